@@ -1,3 +1,7 @@
 //! A Kubernetes operator that installs clusters on machines known by MAC address.
 
+pub mod api;
+pub mod error;
 pub mod model;
+pub mod sources;
+pub mod watch;

@@ -1,0 +1,28 @@
+//! The labels, annotations and finalizer that users and their tools may rely on.
+
+/// The cluster's name, on a Provisioning, a Software and everything made for them.
+pub const CLUSTER: &str = "cluster";
+pub const CLUSTER_TYPE: &str = "cluster-type";
+pub const VIRTLET_VM: &str = "virtlet-vm";
+
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+pub const OPERATOR: &str = "bpa-operator";
+/// Annotation: the name of the Provisioning that an object belongs to. Unlike a UID, it survives a restore.
+pub const OWNER: &str = "bpa.akraino.org/provisioning";
+/// Label on the ConfigMaps that hold records.
+pub const RECORD: &str = "bpa.akraino.org/record";
+pub const FINALIZER: &str = "bpa.akraino.org/cleanup";
+
+/// Annotation that we put on an installed Provisioning, so that a copy restored ahead of its record waits for it.
+pub const INSTALLED: &str = "bpa.akraino.org/installed";
+/// Annotation: the id of the one plan that may go ahead.
+pub const APPROVE: &str = "bpa.akraino.org/approve";
+/// Annotation: the name of the failed or stuck Job to run again.
+pub const RETRY: &str = "bpa.akraino.org/retry";
+/// Annotation: `JOB:NODE,NODE`, the nodes whose pinned SSH keys the retry of that Job discards.
+pub const FORGET_HOST_KEYS: &str = "bpa.akraino.org/forget-host-keys";
+
+/// Annotation on a released BareMetalHost that still runs the named cluster.
+pub const HOLDS_CLUSTER: &str = "bpa.akraino.org/holds-cluster";
+/// Annotation on the kubeconfig Secret: what the running Job has to say.
+pub const REPORT: &str = "bpa.akraino.org/report";

@@ -1,0 +1,34 @@
+//! What a Virtlet VM's pod says about the VM, through Multus's network status.
+
+use kube::{ResourceExt, api::DynamicObject};
+use serde_json::Value;
+
+use super::{items, parsed};
+use crate::model::{Facts, Sighting, parse_address};
+
+const RUNTIME: &str = "kubernetes.io/target-runtime";
+/// Multus 3 wrote the plural, and Multus 4 writes the singular. They are alternatives, never added together.
+const NETWORK_STATUS: [&str; 2] = ["k8s.v1.cni.cncf.io/network-status", "k8s.v1.cni.cncf.io/networks-status"];
+
+/// Empty for any pod that is not a running Virtlet VM.
+pub fn pod_facts(pod: &DynamicObject) -> Facts {
+    let is_vm = pod.annotations().get(RUNTIME).is_some_and(|runtime| runtime == "virtlet.cloud");
+    let is_running = pod.data["status"]["phase"] == "Running" && pod.metadata.deletion_timestamp.is_none();
+    let status = NETWORK_STATUS.iter().find_map(|key| pod.annotations().get(*key)).filter(|_| is_vm && is_running);
+    let networks: Value = status.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let pod_address = pod.data["status"]["podIP"].as_str().and_then(parse_address);
+
+    let mut sightings = Vec::new();
+    for network in items(&networks) {
+        let Some(mac) = parsed(&network["mac"]) else { continue };
+        let before = sightings.len();
+        let addresses = items(&network["ips"]).iter().filter_map(Value::as_str).filter_map(parse_address);
+        sightings.extend(addresses.map(|address| Sighting::new(mac, Some(address))));
+        if sightings.len() == before {
+            // The pod's own address belongs to the default network alone.
+            let is_default = network["default"] == true || items(&networks).len() == 1;
+            sightings.push(Sighting::new(mac, pod_address.filter(|_| is_default)));
+        }
+    }
+    Facts { sightings, host: None }
+}

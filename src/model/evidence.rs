@@ -1,0 +1,184 @@
+//! What sources say about machines, shrunk to the little that decides an address.
+
+use std::{fmt, net::IpAddr};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Key, Mac};
+
+/// The kind of evidence behind an address, as status names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    Virtlet,
+    KubeVirt,
+    Libvirt,
+    Lease,
+    BareMetalHost,
+}
+
+impl Source {
+    pub fn is_vm(self) -> bool {
+        matches!(self, Self::Virtlet | Self::KubeVirt | Self::Libvirt)
+    }
+
+    /// Whether anyone who may create objects in a namespace can forge this evidence.
+    pub fn is_tenant_written(self) -> bool {
+        matches!(self, Self::Virtlet | Self::KubeVirt)
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(out)
+    }
+}
+
+/// The kind of thing that evidence is read from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum OriginKind {
+    VirtletPod,
+    VirtualMachineInstance,
+    LibvirtDomain,
+    LeaseFile,
+    BareMetalHost,
+    HardwareData,
+}
+
+impl OriginKind {
+    pub fn source(self) -> Source {
+        match self {
+            Self::VirtletPod => Source::Virtlet,
+            Self::VirtualMachineInstance => Source::KubeVirt,
+            Self::LibvirtDomain => Source::Libvirt,
+            Self::LeaseFile => Source::Lease,
+            Self::BareMetalHost | Self::HardwareData => Source::BareMetalHost,
+        }
+    }
+}
+
+impl fmt::Display for OriginKind {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::VirtletPod => "Virtlet pod",
+            Self::VirtualMachineInstance => "VirtualMachineInstance",
+            Self::LibvirtDomain => "libvirt domain",
+            Self::LeaseFile => "lease file",
+            Self::BareMetalHost => "BareMetalHost",
+            Self::HardwareData => "HardwareData",
+        })
+    }
+}
+
+/// One object, file or domain. A file has no namespace, and a domain's namespace is its connection's name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Origin {
+    pub kind: OriginKind,
+    pub key: Key,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} {}", self.kind, self.key)
+    }
+}
+
+/// One thing that is followed: a watch, a `--leases` path or a libvirt connection.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Feed {
+    pub kind: OriginKind,
+    /// The namespace (empty for all of them), path or connection.
+    pub scope: String,
+}
+
+impl fmt::Display for Feed {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "the {} source", self.kind)?;
+        if self.scope.is_empty() { Ok(()) } else { write!(out, " {}", self.scope) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum FeedState {
+    /// Known not to exist, such as a CRD that is not installed. A refusal or a timeout is not absence.
+    Absent,
+    Syncing,
+    Ready,
+    /// What was read last still stands, but may be stale.
+    Failing(String),
+}
+
+/// One statement that a MAC exists, and perhaps that it has an address. Times are Unix seconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Sighting {
+    pub mac: Mac,
+    pub address: Option<IpAddr>,
+    /// When a lease was last renewed, if the file says.
+    pub renewed: Option<i64>,
+    /// When a lease runs out. `None` is never.
+    pub expires: Option<i64>,
+}
+
+impl Sighting {
+    pub fn new(mac: Mac, address: Option<IpAddr>) -> Self {
+        Self { mac, address, renewed: None, expires: None }
+    }
+
+    pub fn is_expired(&self, now: i64) -> bool {
+        self.expires.is_some_and(|expires| expires <= now)
+    }
+}
+
+/// All that one origin says.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Facts {
+    pub sightings: Vec<Sighting>,
+    /// Only a BareMetalHost has this.
+    pub host: Option<HostState>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostState {
+    pub state: String,
+    pub lacks_os: bool,
+    pub consumer: Option<Consumer>,
+}
+
+/// A BareMetalHost's `consumerRef`, less the version and UID, which change in an upgrade or a restore.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Consumer {
+    pub group: String,
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Consumer {
+    pub fn is_provisioning(&self, key: &Key) -> bool {
+        self.group == "bpa.akraino.org"
+            && self.kind == "Provisioning"
+            && self.namespace == key.namespace
+            && self.name == key.name
+    }
+}
+
+impl fmt::Display for Consumer {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} {}", self.kind, Key::new(&self.namespace, &self.name))
+    }
+}
+
+/// Reads an address as sources write it, perhaps with a zone or a prefix length.
+pub fn parse_address(text: &str) -> Option<IpAddr> {
+    let bare = text.trim().split(['%', '/']).next()?;
+    bare.parse::<IpAddr>().ok().map(|address| address.to_canonical())
+}
+
+/// Whether an address can lead to one other machine from anywhere.
+pub fn is_usable(address: IpAddr) -> bool {
+    let is_local = match address {
+        IpAddr::V4(v4) => v4.is_link_local() || v4.is_broadcast() || v4.octets()[0] == 0,
+        IpAddr::V6(v6) => v6.is_unicast_link_local() || v6.to_ipv4_mapped().is_some(),
+    };
+    !(is_local || address.is_loopback() || address.is_unspecified() || address.is_multicast())
+}

@@ -1,0 +1,109 @@
+//! Everything that the sources say, by MAC and by address. It stores evidence; `resolve` weighs it.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    net::IpAddr,
+    sync::Arc,
+};
+
+use super::{Facts, Feed, FeedState, HostState, Key, Mac, Origin, OriginKind, Sighting};
+
+#[derive(Default, Debug)]
+pub struct HostIndex {
+    feeds: BTreeMap<Feed, FeedState>,
+    /// Sightings are sorted, so that a large lease file is compared with its last version by binary search.
+    origins: HashMap<Arc<Origin>, Facts>,
+    by_mac: HashMap<Mac, Vec<(Arc<Origin>, Sighting)>>,
+    by_address: HashMap<IpAddr, Vec<Mac>>,
+}
+
+impl HostIndex {
+    /// Replaces what an origin says; empty facts remove it. Returns the MACs whose resolution may have changed.
+    pub fn put(&mut self, origin: Origin, mut facts: Facts) -> Vec<Mac> {
+        facts.sightings.sort_unstable();
+        facts.sightings.dedup();
+        let (origin, old) = self.origins.remove_entry(&origin).unwrap_or_else(|| (Arc::new(origin), Facts::default()));
+
+        let mut changed = Vec::new();
+        for gone in old.sightings.iter().filter(|sighting| facts.sightings.binary_search(sighting).is_err()) {
+            self.note_affected(gone, &mut changed);
+            self.unlink(&origin, gone);
+        }
+        for new in facts.sightings.iter().filter(|sighting| old.sightings.binary_search(sighting).is_err()) {
+            self.note_affected(new, &mut changed);
+            self.link(&origin, *new);
+        }
+        if old.host != facts.host {
+            let hardware = self.origins.get(&Origin { kind: OriginKind::HardwareData, key: origin.key.clone() });
+            changed.extend(hardware.into_iter().chain([&facts]).flat_map(|facts| &facts.sightings).map(|s| s.mac));
+        }
+        if facts != Facts::default() {
+            self.origins.insert(origin, facts);
+        }
+        changed.sort_unstable();
+        changed.dedup();
+        changed
+    }
+
+    /// Returns whether the state changed.
+    pub fn set_state(&mut self, feed: Feed, state: FeedState) -> bool {
+        self.feeds.insert(feed, state.clone()) != Some(state)
+    }
+
+    pub fn feeds(&self) -> impl Iterator<Item = (&Feed, &FeedState)> {
+        self.feeds.iter()
+    }
+
+    /// Every known MAC, in no particular order.
+    pub fn macs(&self) -> impl Iterator<Item = Mac> {
+        self.by_mac.keys().copied()
+    }
+
+    pub fn sightings(&self, mac: Mac) -> impl Iterator<Item = (&Origin, &Sighting)> {
+        self.by_mac.get(&mac).into_iter().flatten().map(|(origin, sighting)| (&**origin, sighting))
+    }
+
+    /// Every statement that some MAC has this address.
+    pub fn sightings_at(&self, address: IpAddr) -> impl Iterator<Item = (&Origin, &Sighting)> {
+        let macs = self.by_address.get(&address).into_iter().flatten();
+        macs.flat_map(|&mac| self.sightings(mac)).filter(move |(_, sighting)| sighting.address == Some(address))
+    }
+
+    pub fn host(&self, key: &Key) -> Option<&HostState> {
+        self.origins.get(&Origin { kind: OriginKind::BareMetalHost, key: key.clone() })?.host.as_ref()
+    }
+
+    /// An address that one MAC gains or loses matters to every other MAC that was seen at it.
+    fn note_affected(&self, sighting: &Sighting, changed: &mut Vec<Mac>) {
+        changed.push(sighting.mac);
+        changed.extend(sighting.address.and_then(|address| self.by_address.get(&address)).into_iter().flatten());
+    }
+
+    fn link(&mut self, origin: &Arc<Origin>, sighting: Sighting) {
+        self.by_mac.entry(sighting.mac).or_insert_with(|| Vec::with_capacity(1)).push((origin.clone(), sighting));
+        // Every guest has 127.0.0.1, and indexing that would make each change touch them all.
+        if let Some(address) = sighting.address.filter(|&address| super::is_usable(address)) {
+            let macs = self.by_address.entry(address).or_insert_with(|| Vec::with_capacity(1));
+            if !macs.contains(&sighting.mac) {
+                macs.push(sighting.mac);
+            }
+        }
+    }
+
+    fn unlink(&mut self, origin: &Origin, gone: &Sighting) {
+        let Some(sightings) = self.by_mac.get_mut(&gone.mac) else { return };
+        sightings.retain(|(from, sighting)| sighting != gone || **from != *origin);
+        let keeps_address = sightings.iter().any(|(_, sighting)| sighting.address == gone.address);
+        if sightings.is_empty() {
+            self.by_mac.remove(&gone.mac);
+        }
+        if let Some(address) = gone.address.filter(|_| !keeps_address)
+            && let Some(macs) = self.by_address.get_mut(&address)
+        {
+            macs.retain(|&mac| mac != gone.mac);
+            if macs.is_empty() {
+                self.by_address.remove(&address);
+            }
+        }
+    }
+}

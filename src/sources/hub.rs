@@ -1,0 +1,51 @@
+//! The host index as the running operator shares it between its sources and its reconciles.
+
+use std::sync::Arc;
+
+use parking_lot::{RwLock, RwLockReadGuard};
+
+use crate::model::{Facts, Feed, FeedState, HostIndex, Mac, Origin};
+
+/// What changed in the index.
+pub enum Notice {
+    Macs(Vec<Mac>),
+    FeedState,
+}
+
+#[derive(Clone)]
+pub struct Hub {
+    index: Arc<RwLock<HostIndex>>,
+    notify: Arc<dyn Fn(Notice) + Send + Sync>,
+}
+
+impl Hub {
+    /// `notify` is called after each real change, with no lock held.
+    pub fn new(notify: impl Fn(Notice) + Send + Sync + 'static) -> Self {
+        Self { index: Arc::default(), notify: Arc::new(notify) }
+    }
+
+    pub fn index(&self) -> RwLockReadGuard<'_, HostIndex> {
+        self.index.read()
+    }
+
+    /// Replaces what an origin says; empty facts remove it.
+    pub fn put(&self, origin: Origin, facts: Facts) {
+        let changed = self.index.write().put(origin, facts);
+        if !changed.is_empty() {
+            (self.notify)(Notice::Macs(changed));
+        }
+    }
+
+    pub fn set_state(&self, feed: &Feed, state: FeedState) {
+        if !self.index.write().set_state(feed.clone(), state.clone()) {
+            return;
+        }
+        match state {
+            FeedState::Absent => tracing::info!("{feed} is absent"),
+            FeedState::Syncing => tracing::debug!("{feed} is loading"),
+            FeedState::Ready => tracing::info!("{feed} is ready"),
+            FeedState::Failing(cause) => tracing::warn!("{feed} is failing: {cause}"),
+        }
+        (self.notify)(Notice::FeedState);
+    }
+}

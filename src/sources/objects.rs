@@ -1,0 +1,129 @@
+//! The sources that are Kubernetes objects. A new one is a view in `api` and a row in [`SOURCES`].
+
+use anyhow::Context;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    Client,
+    api::{ApiResource, DynamicObject, ListParams},
+};
+use tokio::task::JoinSet;
+
+use super::{Hub, SourceSettings};
+use crate::{
+    api::{baremetalhost, virtlet},
+    model::{Facts, Feed, FeedState, HostIndex, Key, Origin, OriginKind},
+    watch::{Change, Watch},
+};
+
+pub struct ObjectSource {
+    pub kind: OriginKind,
+    pub resource: fn() -> ApiResource,
+    /// A field selector that spares us objects that cannot matter.
+    pub fields: &'static str,
+    pub facts: fn(&DynamicObject) -> Facts,
+}
+
+pub static SOURCES: &[ObjectSource] = &[
+    ObjectSource {
+        kind: OriginKind::BareMetalHost,
+        resource: baremetalhost::host_resource,
+        fields: "",
+        facts: baremetalhost::host_facts,
+    },
+    ObjectSource {
+        kind: OriginKind::HardwareData,
+        resource: baremetalhost::hardware_resource,
+        fields: "",
+        facts: baremetalhost::hardware_facts,
+    },
+    ObjectSource {
+        kind: OriginKind::VirtletPod,
+        resource: || ApiResource::erase::<Pod>(&()),
+        fields: "status.phase=Running",
+        facts: virtlet::pod_facts,
+    },
+];
+
+impl ObjectSource {
+    fn origin(&self, key: Key) -> Origin {
+        Origin { kind: self.kind, key }
+    }
+
+    /// One watch for each namespace that matters, or a single one over all.
+    fn watches(&self, settings: &SourceSettings, provisioning_namespaces: &[String]) -> Vec<Watch> {
+        let mut namespaces = match self.kind.source().is_tenant_written() {
+            true if provisioning_namespaces.is_empty() => Vec::new(),
+            true => [provisioning_namespaces, &settings.vm_namespaces].concat(),
+            false => settings.host_namespaces.clone(),
+        };
+        namespaces.sort();
+        namespaces.dedup();
+        if namespaces.is_empty() {
+            namespaces.push(String::new());
+        }
+        namespaces.iter().map(|namespace| Watch::new((self.resource)(), namespace).fields(self.fields)).collect()
+    }
+}
+
+pub(super) fn follow(
+    client: &Client,
+    settings: &SourceSettings,
+    namespaces: &[String],
+    hub: &Hub,
+    tasks: &mut JoinSet<()>,
+) {
+    for source in SOURCES {
+        for watch in source.watches(settings, namespaces) {
+            let (hub, feed) = (hub.clone(), Feed { kind: source.kind, scope: watch.namespace.clone() });
+            hub.set_state(&feed, FeedState::Syncing);
+            tasks.spawn(watch.follow(client.clone(), move |change: Change<DynamicObject>| match change {
+                Change::Put(object) => hub.put(source.origin(Key::of(&object)), (source.facts)(&object)),
+                Change::Gone(key) => hub.put(source.origin(key), Facts::default()),
+                Change::State(state) => hub.set_state(&feed, state),
+            }));
+        }
+    }
+}
+
+/// Lists every source once. `namespaces` are those of the Provisionings; none means all.
+pub async fn read_cluster(
+    client: &Client,
+    settings: &SourceSettings,
+    namespaces: &[String],
+    index: &mut HostIndex,
+) -> anyhow::Result<()> {
+    for source in SOURCES {
+        for watch in source.watches(settings, namespaces) {
+            let api = watch.api::<DynamicObject>(client);
+            let mut params = ListParams::default().fields(source.fields).limit(500);
+            loop {
+                let page = match api.list(&params).await {
+                    Err(kube::Error::Api(status)) if status.code == 404 => break,
+                    page => page.with_context(|| format!("cannot list {}", watch.resource.plural))?,
+                };
+                for object in &page.items {
+                    index.put(source.origin(Key::of(object)), (source.facts)(object));
+                }
+                params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+                if params.continue_token.is_none() {
+                    break;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Indexes an object from a file, if it is of a kind that a source reads.
+pub fn read_object(object: &DynamicObject, settings: &SourceSettings, index: &mut HostIndex) {
+    let key = Key::of(object);
+    for source in SOURCES.iter().filter(|source| crate::api::is_kind(object, &(source.resource)())) {
+        if source
+            .watches(settings, &[])
+            .iter()
+            .any(|watch| watch.namespace.is_empty() || watch.namespace == key.namespace)
+        {
+            index.put(source.origin(key.clone()), (source.facts)(object));
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! Follows one kind of object for ever, as a plain series of changes.
+//!
+//! Each watch has its own task and back-off, so an absent CRD or a refusal holds up no other.
+
+use std::{collections::HashSet, fmt::Debug, pin::pin, time::Duration};
+
+use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{
+    Api, Client, Resource,
+    api::{ApiResource, DynamicObject, PartialObjectMeta},
+    runtime::watcher::{self, Event, watcher},
+};
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::{
+    error::describe,
+    model::{FeedState, Key},
+};
+
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+/// Short enough that a CRD or a permission that arrives is noticed within seconds.
+const LONGEST_RETRY: Duration = Duration::from_secs(5);
+/// How long one page of a list may take.
+const LIST_DEADLINE: Duration = Duration::from_secs(90);
+
+/// An object's metadata alone, for kinds whose changes only need to be noticed.
+pub type Metadata = PartialObjectMeta<DynamicObject>;
+
+pub enum Change<K> {
+    Put(K),
+    /// Also sent for what vanished while the watch was down.
+    Gone(Key),
+    State(FeedState),
+}
+
+pub struct Watch {
+    pub resource: ApiResource,
+    /// Empty for all namespaces.
+    pub namespace: String,
+    pub config: watcher::Config,
+}
+
+impl Watch {
+    pub fn new(resource: ApiResource, namespace: &str) -> Self {
+        Self { resource, namespace: namespace.into(), config: watcher::Config::default() }
+    }
+
+    pub fn labels(mut self, selector: &str) -> Self {
+        self.config = self.config.labels(selector);
+        self
+    }
+
+    pub fn fields(mut self, selector: &str) -> Self {
+        self.config = self.config.fields(selector);
+        self
+    }
+
+    pub fn api<K: Watched>(&self, client: &Client) -> Api<K> {
+        match self.namespace.as_str() {
+            "" => Api::all_with(client.clone(), &self.resource),
+            namespace => Api::namespaced_with(client.clone(), namespace, &self.resource),
+        }
+    }
+
+    /// Never returns.
+    pub async fn follow<K: Watched>(self, client: Client, mut on: impl FnMut(Change<K>)) {
+        let mut known = HashSet::new();
+        let mut delay = FIRST_RETRY;
+        on(Change::State(FeedState::Syncing));
+        loop {
+            let began = Instant::now();
+            // A watcher that resumes says nothing until the next event, so only a new list can prove recovery.
+            let ended = self.until_error(&client, &mut known, &mut on).await;
+            if began.elapsed() > LONGEST_RETRY {
+                delay = FIRST_RETRY;
+            }
+            match ended {
+                Ended::Expired => on(Change::State(FeedState::Syncing)),
+                Ended::Failed(cause) => on(Change::State(FeedState::Failing(cause))),
+                Ended::NotServed => {
+                    known.drain().for_each(|key| on(Change::Gone(key)));
+                    on(Change::State(FeedState::Absent));
+                    self.wait_for_crd(&client).await;
+                }
+            }
+            sleep(delay.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+            delay = LONGEST_RETRY.min(delay * 2);
+        }
+    }
+
+    /// Lists, then watches. `known` holds what `on` has been told of, across calls.
+    pub async fn until_error<K: Watched>(
+        &self,
+        client: &Client,
+        known: &mut HashSet<Key>,
+        on: &mut impl FnMut(Change<K>),
+    ) -> Ended {
+        let mut events = watcher(self.api::<K>(client), self.config.clone()).boxed();
+        let mut unlisted = Some(known.clone());
+        loop {
+            let deadline = if unlisted.is_some() { LIST_DEADLINE } else { Duration::MAX };
+            let event = match timeout(deadline, events.try_next()).await {
+                Ok(Ok(Some(event))) => event,
+                Ok(Ok(None)) => return Ended::Expired,
+                Ok(Err(error)) => return Ended::from(error),
+                Err(_) => return Ended::Failed("the API server did not answer in time".into()),
+            };
+            match event {
+                Event::Init => unlisted = Some(known.clone()),
+                Event::Apply(object) | Event::InitApply(object) => {
+                    let key = Key::of(&object);
+                    if let Some(unlisted) = &mut unlisted {
+                        unlisted.remove(&key);
+                    }
+                    known.insert(key);
+                    on(Change::Put(object));
+                }
+                Event::Delete(object) => {
+                    let key = Key::of(&object);
+                    known.remove(&key);
+                    on(Change::Gone(key));
+                }
+                Event::InitDone => {
+                    for key in unlisted.take().into_iter().flatten() {
+                        known.remove(&key);
+                        on(Change::Gone(key));
+                    }
+                    on(Change::State(FeedState::Ready));
+                }
+            }
+        }
+    }
+
+    /// Returns once the CRD exists, or cannot be watched, in which case the caller polls.
+    async fn wait_for_crd(&self, client: &Client) {
+        let crds = Watch::new(ApiResource::erase::<CustomResourceDefinition>(&()), "")
+            .fields(&format!("metadata.name={}.{}", self.resource.plural, self.resource.group));
+        let mut events = pin!(watcher(crds.api::<Metadata>(client), crds.config));
+        while let Some(Ok(Event::Init | Event::InitDone | Event::Delete(_))) = events.next().await {}
+    }
+}
+
+/// A whole untyped object, or its [`Metadata`].
+pub trait Watched:
+    Resource<DynamicType = ApiResource, Scope = kube::core::DynamicResourceScope>
+    + Clone
+    + DeserializeOwned
+    + Debug
+    + Send
+    + 'static
+{
+}
+
+impl Watched for DynamicObject {}
+impl Watched for Metadata {}
+
+/// Why a watch stopped.
+pub enum Ended {
+    /// The server no longer has the changes since our last event.
+    Expired,
+    NotServed,
+    Failed(String),
+}
+
+impl From<watcher::Error> for Ended {
+    fn from(error: watcher::Error) -> Self {
+        use watcher::Error::*;
+        let error = match error {
+            InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => error,
+            WatchError(status) => kube::Error::Api(status),
+            NoResourceVersion => return Self::Failed(error.to_string()),
+        };
+        match &error {
+            kube::Error::Api(status) if status.code == 404 => Self::NotServed,
+            kube::Error::Api(status) if status.code == 410 => Self::Expired,
+            _ => Self::Failed(describe(&error)),
+        }
+    }
+}
