@@ -1,0 +1,198 @@
+# shellcheck shell=sh
+# The start of every installer Job: sets up SSH, and proves that each address is the machine we
+# mean before anything changes it. The installer's own script follows in the same shell, and may
+# use $work, $work/reached (names), $work/left-out (name, reason), step, publish, supervise and fail.
+#
+# This text is a container's command, in which Kubernetes rewrites a doubled dollar sign and a
+# dollar sign before a bracketed variable name. It has to run on OpenSSH 7.6.
+set -eu
+
+: "${BPA_CONFIG:=/run/bpa/config}" "${BPA_SSH:=/.ssh}" "${BPA_OUT:=/run/bpa/out}"
+: "${BPA_SSH_USER:=root}" "${BPA_SSH_PORT:=22}" "${BPA_TERMINATION_LOG:=/dev/termination-log}"
+: "${BPA_NAME:=$BPA_CLUSTER}"
+job="$0 ${1-}"
+work=$(mktemp -d)
+child=
+
+clean_up() {
+    for socket in "$work"/*.sock; do
+        [ ! -S "$socket" ] || ssh -F /dev/null -S "$socket" -O exit any 2>/dev/null || true
+    done
+    rm -rf "$work"
+}
+trap clean_up EXIT
+trap '[ -z "$child" ] || kill "$child" 2>/dev/null || true; fail "the run was stopped" 143' TERM INT
+
+# publish NAME: hands standard input to the sidecar, which must never see half a file.
+publish() {
+    cat >"$BPA_OUT/.$1"
+    chmod 644 "$BPA_OUT/.$1"
+    mv -f "$BPA_OUT/.$1" "$BPA_OUT/$1"
+}
+
+step() {
+    printf '%s\n' "$1" | publish step
+}
+
+# fail MESSAGE [STATUS]: ends the run. The software step reports by node, in JSON.
+fail() {
+    printf '%s\n' "$1" >&2
+    printf '%s\n' "$1" | LC_ALL=C tr -c '\n -~' ' ' | if [ "$job" = "kubeadm software" ]; then
+        tr '\\"\n' "/' " | awk '
+            FILENAME == "-" { message = $0; next }
+            NF { names[++count] = $1; room -= length($1) + 6 }
+            END {
+                printf "{\"ok\":[],\"failed\":{"
+                for (i = 1; i <= count; i++)
+                    printf "%s\"%s\":\"%s\"", (i > 1 ? "," : ""), names[i], substr(message, 1, int(room / count))
+                printf "}}"
+            }' room=3900 - "$BPA_CONFIG/hosts"
+    else
+        head -c 1000
+    fi >"$BPA_TERMINATION_LOG"
+    exit "${2:-1}"
+}
+
+# supervise COMMAND...: a shell runs its traps only while it waits for a background job.
+supervise() {
+    "$@" &
+    child=$!
+    wait "$child"
+}
+
+load_credentials() {
+    methods=
+    for name in id_rsa ssh-privatekey; do
+        [ -s "$BPA_SSH/$name" ] || continue
+        (umask 077 && tr -d '\r' <"$BPA_SSH/$name" | awk 1 >"$work/key")
+        ssh-keygen -y -P '' -f "$work/key" >/dev/null 2>&1 ||
+            fail "$name in the SSH Secret is not a private key, or it has a passphrase"
+        methods=publickey
+        break
+    done
+
+    password=
+    if [ -s "$BPA_SSH/password" ]; then
+        password=$(tr -d '\r' <"$BPA_SSH/password" | head -n 1)
+    elif grep -Eq ' ansible_ssh_pass=root( |$)' "$BPA_CONFIG/hosts.ini"; then
+        # The inventory for Virtlet VMs names the login that their image comes with.
+        password=root
+    fi
+    if [ -n "$password" ]; then
+        (umask 077 && printf '%s\n' "$password" >"$work/password")
+        printf '#!/bin/sh\nexec cat "%s"\n' "$work/password" >"$work/askpass"
+        chmod 700 "$work/askpass"
+        # OpenSSH before 8.4 asks the program only when DISPLAY is set.
+        export SSH_ASKPASS="$work/askpass" SSH_ASKPASS_REQUIRE=force DISPLAY=none
+        export ANSIBLE_BECOME_PASS="$password"
+        methods="${methods:+$methods,}password,keyboard-interactive"
+    fi
+    [ -n "$methods" ] || fail "the SSH Secret has none of the keys id_rsa, ssh-privatekey and password"
+}
+
+# The connection on which a host is checked stays open, and the installer goes on using it.
+common_ssh_config() {
+    cat <<CONFIG
+Host *
+  User "$BPA_SSH_USER"
+  Port $BPA_SSH_PORT
+  IdentityFile "$work/key"
+  IdentitiesOnly yes
+  IdentityAgent none
+  PreferredAuthentications $methods
+  NumberOfPasswordPrompts 1
+  UserKnownHostsFile "$work/known_hosts"
+  GlobalKnownHostsFile /dev/null
+  StrictHostKeyChecking yes
+  CheckHostIP no
+  HashKnownHosts no
+  UpdateHostKeys no
+  ConnectTimeout 10
+  ServerAliveInterval 10
+  ServerAliveCountMax 6
+  ControlMaster auto
+  ControlPersist 30m
+  LogLevel ERROR
+CONFIG
+}
+
+# check_host NAME ADDRESS MAC NEED: leaves NAME.passed, NAME.absent or NAME.refused in $work/check.
+check_host() {
+    at="$work/check/$1"
+    alias=$(printf %s "$3" | tr -cd '0-9a-fA-F' | tr A-F a-f)
+    printf 'Host %s\n  HostKeyAlias %s\n  ControlPath "%s"\n' "$2" "$alias" "$work/$alias.sock" >"$at.block"
+    common_ssh_config | cat "$at.block" - >"$at.config"
+    # accept-new alone would let a pinned host come back with a key of another type.
+    strict=yes
+    grep -s "^$alias " "$BPA_CONFIG/known_hosts" >"$at.keys" || strict=accept-new
+
+    # A bond gives its members one address, so their permanent ones count too.
+    list_macs='cat /sys/class/net/*/address /sys/class/net/*/bonding_slave/perm_hwaddr; PATH=/sbin:/usr/sbin:/bin:/usr/bin ip -o link; true'
+    patience=25
+    [ "$4" = required ] || patience=3
+    deadline=$(($(date +%s) + patience))
+    denials=0
+    until timeout 20 ssh -n -F "$at.config" -o "UserKnownHostsFile=\"$at.keys\"" -o "StrictHostKeyChecking=$strict" \
+        -- "$2" "sh -c '$list_macs' 2>/dev/null" >"$at.macs" 2>"$at.error"; do
+        if grep -q 'Host key verification failed' "$at.error"; then
+            echo "the SSH host key at $2 is not the one pinned for $3. Check that the address is still this machine's, and run \`bpa retry $BPA_NAME --forget-host-key $1\` if the machine was reinstalled" >"$at.refused"
+            return
+        fi
+        why=$(tr -d '\r' <"$at.error" | tail -n 1)
+        # A new machine may still be installing its keys, but many tries would lock the account.
+        case $why in *"Permission denied"*) denials=$((denials + 1)) ;; esac
+        if [ "$denials" -ge 2 ]; then
+            echo "SSH login as $BPA_SSH_USER at $2 was refused; check the SSH Secret and spec.ssh ($why)" >"$at.absent"
+            return
+        elif [ "$(date +%s)" -ge "$deadline" ]; then
+            echo "unreachable over SSH at $2 port $BPA_SSH_PORT (${why:-no answer})" >"$at.absent"
+            return
+        fi
+        sleep $((denials ? 5 : 2))
+    done
+
+    if tr -s ' \t\r' '\n' <"$at.macs" | tr -d : | grep -qix "$alias"; then
+        : >"$at.passed"
+    else
+        echo "the machine at $2 does not have the MAC $3, so nothing was changed" >"$at.refused"
+    fi
+}
+
+# Only hosts that passed get into the SSH configuration, so no other can pass the key check later.
+check_hosts() {
+    mkdir "$work/check"
+    awk NF "$BPA_CONFIG/hosts" >"$work/hosts"
+    while read -r name address mac need; do
+        check_host "$name" "$address" "$mac" "$need" &
+    done <"$work/hosts"
+    wait
+
+    for file in ssh_config known_hosts reached left-out problems; do : >"$work/$file"; done
+    while read -r name address mac need; do
+        at="$work/check/$name"
+        if [ -e "$at.passed" ]; then
+            cat "$at.block" >>"$work/ssh_config"
+            cat "$at.keys" >>"$work/known_hosts"
+            echo "$name" >>"$work/reached"
+        elif [ -e "$at.absent" ] && [ "$need" = optional ]; then
+            printf '%s %s\n' "$name" "$(cat "$at.absent")" | tee -a "$work/left-out"
+        else
+            why=$(cat "$at.refused" "$at.absent" 2>/dev/null || true)
+            printf 'host %s, task "Check hosts": %s\n' "$name" "${why:-the check did not finish}" >>"$work/problems"
+        fi
+    done <"$work/hosts"
+    common_ssh_config >>"$work/ssh_config"
+    publish known_hosts <"$work/known_hosts"
+
+    [ ! -s "$work/problems" ] || fail "$(cat "$work/problems")"
+    [ -s "$work/reached" ] || fail "no host answered: $(sed 's/ /: /' "$work/left-out")"
+}
+
+step "Checking hosts"
+load_credentials
+check_hosts
+
+# Ansible appends options that forbid passwords; ssh keeps the first value that it is given.
+export ANSIBLE_SSH_ARGS="-F '$work/ssh_config' -o StrictHostKeyChecking=yes -o PreferredAuthentications=$methods -o PasswordAuthentication=yes -o KbdInteractiveAuthentication=yes"
+export ANSIBLE_HOST_KEY_CHECKING=true ANSIBLE_REMOTE_USER="$BPA_SSH_USER"
+export ANSIBLE_INVENTORY_UNPARSED_FAILED=true ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED=true
