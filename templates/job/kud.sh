@@ -73,5 +73,6 @@ for _ in 1 2 3 4 5 6 7 8 9 10; do
 done
 hand_over
 [ "$status" -ne 0 ] || exit 0
+[ "$status" -ne "$untouched" ] || status=1
 failure=$(last_failure)
 fail "${failure:-the KUD installer exited with status $status; see the log of the Job}" "$status"

@@ -13,6 +13,8 @@ set -eu
 job="$0 ${1-}"
 work=$(mktemp -d)
 child=
+# This exit status tells the operator that no host was changed.
+untouched=90
 
 clean_up() {
     for socket in "$work"/*.sock; do
@@ -21,7 +23,12 @@ clean_up() {
     rm -rf "$work"
 }
 trap clean_up EXIT
-trap '[ -z "$child" ] || kill "$child" 2>/dev/null || true; fail "the run was stopped" 143' TERM INT
+stop() {
+    [ -n "$child" ] || fail "the run was stopped"
+    kill "$child" 2>/dev/null || true
+    fail "the run was stopped" 143
+}
+trap stop TERM INT
 
 # publish NAME: hands standard input to the sidecar, which must never see half a file.
 publish() {
@@ -34,7 +41,8 @@ step() {
     printf '%s\n' "$1" | publish step
 }
 
-# fail MESSAGE [STATUS]: ends the run. The software step reports by node, in JSON.
+# fail MESSAGE [STATUS]: ends the run; with no STATUS, as one that changed nothing.
+# The software step reports by node, in JSON.
 fail() {
     printf '%s\n' "$1" >&2
     printf '%s\n' "$1" | LC_ALL=C tr -c '\n -~' ' ' | if [ "$job" = "kubeadm software" ]; then
@@ -50,7 +58,7 @@ fail() {
     else
         head -c 1000
     fi >"$BPA_TERMINATION_LOG"
-    exit "${2:-1}"
+    exit "${2:-$untouched}"
 }
 
 # supervise COMMAND...: a shell runs its traps only while it waits for a background job.
