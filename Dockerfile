@@ -1,0 +1,22 @@
+# The operator. BASE is Debian or a derivative, with a libc no older than BUILDER's.
+# To package a binary built elsewhere, name the folder that holds it: --build-context binary=DIR
+ARG BASE=debian:bookworm-slim
+ARG BUILDER=rust:1.95-bookworm
+
+FROM ${BUILDER} AS binary
+RUN apt-get update && apt-get install -y --no-install-recommends libvirt-dev
+WORKDIR /src
+COPY . .
+RUN cargo build --release --locked --features libvirt && cp target/release/bpa /bpa
+
+FROM ${BASE}
+RUN apt-get update \
+ && apt-get install -y --no-install-recommends libvirt0 \
+ && rm -rf /var/lib/apt/lists/* /var/cache/apt/* \
+ && useradd --uid 65532 --user-group --no-create-home --shell /usr/sbin/nologin bpa
+COPY --from=binary /bpa /usr/local/bin/bpa
+USER 65532:65532
+# A binary from elsewhere may need libraries that this base lacks. Fail here, and not in a pod.
+RUN bpa --version
+ENTRYPOINT ["bpa"]
+CMD ["run"]
