@@ -3,20 +3,16 @@
 set -euo pipefail
 shopt -s inherit_errexit
 
-# shellcheck source=e2etest/lab/common.sh
-. "$(dirname "$0")/lab/common.sh"
-# shellcheck source=e2etest/lab/prepare.sh
-. "$LAB/prepare.sh"
-# shellcheck source=e2etest/lab/network.sh
-. "$LAB/network.sh"
-# shellcheck source=e2etest/lab/hosts.sh
-. "$LAB/hosts.sh"
+# shellcheck source=e2etest/lab/all.sh
+. "$(dirname "$0")/lab/all.sh"
 
 usage() {
   cat >&2 <<TEXT
 usage: $0 COMMAND
+  demo                     all the way to a Provisioning that is Ready
   prepare                  fetch the tools and fill the cache
   up                       start the network, DHCP and the mirrors
+  operator                 start the management cluster, or update its operator
   start [--password] N...  boot hosts (0 to 99); with --password: user $SUDO_USER_NAME, sudo, port $SUDO_SSH_PORT, no key
   stop N...                cut their power
   remove N...              destroy them
@@ -34,18 +30,35 @@ need_hosts() {
   for n; do [[ $n =~ ^[1-9]?[0-9]$ ]] || die "a host is a number from 0 to 99, not '$n'"; done
 }
 
-inside() { in_lab "$REPO/e2etest/lab.sh" call "$@"; }
+demo() {
+  cat >&2 <<TEXT
+The lab needs root. It installs with apt whichever of these are missing:
+  $("$REPO/scripts/tools.sh" --lab-packages)
+All else goes into $BPA_TOOLS, $BPA_LAB_CACHE and $BPA_LAB_STATE (about 6 GB).
+Its hosts run in namespaces with no link to this machine's network.
+
+TEXT
+  need_root
+  prepare
+  network_up
+  trap network_down EXIT
+  management_up
+  inside show_first_cluster
+  trap - EXIT
+}
 
 (($#)) || usage
 verb=$1
 shift
-[[ $verb == -h || $verb == --help ]] || need_root
+[[ $verb =~ ^(-h|--help|demo)$ ]] || need_root
 case $verb in
+  demo) demo ;;
   prepare) prepare ;;
   up)
     prepare
     network_up
     ;;
+  operator) management_up ;;
   start)
     if [[ ${1:-} == --password ]]; then need_hosts "${@:2}"; else need_hosts "$@"; fi
     inside start_hosts "$@"

@@ -217,11 +217,15 @@ group_lab() {
 usage() {
   echo "usage: $0 test|lint|lab...   fetch those groups into $tools" >&2
   echo "       $0 --debian-mirror    print the Debian mirror in use (BPA_DEBIAN_MIRROR, else apt's)" >&2
+  echo "       $0 --lab-packages     print what the lab group may install with apt" >&2
   exit 2
 }
 
 if [[ $* == --debian-mirror ]]; then
   debian_mirror || { say "apt names no Debian mirror: set BPA_DEBIAN_MIRROR" && exit 1; }
+  exit
+elif [[ $* == --lab-packages ]]; then
+  echo "${LAB_PACKAGES[@]#*:}"
   exit
 fi
 (($#)) || usage

@@ -16,6 +16,7 @@ BINARY_MIRROR=http://$LAB_ADDRESS:8080
 IMAGE_MIRROR=http://$LAB_ADDRESS:5000
 KUBERNETES=1.34.3
 KUBERNETES_PREVIOUS=1.33.4
+export VERIFY_IMAGE=registry.k8s.io/busybox:lab
 
 # A lab runs on what `prepare` made. That is named after its inputs, so an edit never changes it under a running lab.
 PREPARED=$BPA_LAB_CACHE/$(cat "$LAB"/{prepare.sh,host/*,images/*} <(echo "$BPA_TOOLS $KUBERNETES $KUBERNETES_PREVIOUS") |
@@ -39,3 +40,6 @@ in_lab() {
   nsenter -t "$pid" --net --mount --pid -- env --chdir="$PWD" -u http_proxy -u https_proxy -u HTTP_PROXY -u HTTPS_PROXY \
     BPA_IN_LAB=1 KUBECONFIG="$BPA_LAB_STATE/management.conf" KUBECACHEDIR="$BPA_LAB_STATE/kube-cache" "$@"
 }
+
+# inside FUNCTION ARG...: one of the lab's own functions, in the lab.
+inside() { in_lab "$REPO/e2etest/lab.sh" call "$@"; }

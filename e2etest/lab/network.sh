@@ -44,11 +44,11 @@ network_down() {
   [[ -e $BPA_LAB_STATE/init ]] || die "$BPA_LAB_STATE is not a lab's state: move it, or set BPA_LAB_STATE"
   if pid=$(lab_pid); then
     # Through runc, because a host's cgroups would outlive its processes.
-    in_lab "$REPO/e2etest/lab.sh" call remove_all_hosts || say "could not remove every host"
+    inside remove_all_hosts || say "could not remove every host"
     kill -KILL "$pid"
     AWAIT_INTERVAL=0.1 await 60 "the lab to end" lab_is_down
   fi
   rm -rf --one-file-system "$BPA_LAB_STATE"
 }
 
-lab_is_down() { ! lab_pid; }
+lab_is_down() { ! lab_pid >/dev/null; }

@@ -8,7 +8,7 @@ buildah() { command buildah --root "$BPA_LAB_CACHE/buildah" --runroot "$BPA_LAB_
 
 # build_image ARG...: the limits are low, since raising one takes a capability that root may lack.
 build_image() {
-  quietly buildah build --layers --pull-never --isolation chroot --build-arg "BASE_IMAGE=$BASE_IMAGE" \
+  quietly buildah build --layers --pull-never --isolation chroot --build-arg "BASE=$BASE_IMAGE" \
     --ulimit nofile=4096 --ulimit nproc=4096 "$@"
 }
 

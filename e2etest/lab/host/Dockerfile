@@ -1,7 +1,7 @@
 # A lab host: a minimal server with SSH and Python, and nothing of Kubernetes.
-ARG BASE_IMAGE
+ARG BASE
 
-FROM ${BASE_IMAGE} AS server
+FROM ${BASE} AS server
 ARG DEBIAN_FRONTEND=noninteractive
 RUN apt-get update \
  && apt-get install -y --no-install-recommends systemd systemd-sysv dbus openssh-server python3 sudo iproute2

@@ -1,7 +1,7 @@
 # The layer under every image in the lab's registry: BusyBox, libc, and what kube-proxy calls.
-ARG BASE_IMAGE
+ARG BASE
 
-FROM ${BASE_IMAGE} AS collect
+FROM ${BASE} AS collect
 RUN apt-get update && apt-get install -y --no-install-recommends iptables nftables
 COPY --from=tools busybox /out/bin/busybox
 RUN set -- /usr/sbin/nft /usr/sbin/xtables-nft-multi /usr/lib/*/xtables/*.so /lib/*/libresolv.so.2 \

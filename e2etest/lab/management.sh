@@ -1,0 +1,90 @@
+# shellcheck shell=bash
+# The management cluster on host 0, where the operator runs as a pod from deploy/.
+
+BPA=$(realpath -m "${BPA:-${CARGO_TARGET_DIR:-$REPO/target}/debug/bpa}")
+KUD_IMAGE=kud-stand-in:lab
+
+# Builds the images from this checkout, into an archive for the management node.
+build_product_images() {
+  local version dir=$BPA_LAB_STATE/images
+  version=$(sed -n '/^version = /{s/.*"\(.*\)"/\1/p;q}' "$REPO/Cargo.toml")
+  mkdir -p "$dir/binary" "$dir/empty"
+  cp "$BPA" "$dir/binary/bpa"
+  build_image -f "$REPO/Dockerfile" --build-context "binary=$dir/binary" -t "bpa-operator:$version" "$dir/empty"
+  build_image -t "bpa-installer:$version" "$REPO/installer"
+  build_image -f "$LAB/kud/Dockerfile" --build-arg "INSTALLER=bpa-installer:$version" -t $KUD_IMAGE "$LAB"
+  for image in {bpa-operator,bpa-installer}:"$version" $KUD_IMAGE; do
+    rm -f "$dir/${image%:*}.tar"
+    quietly buildah push "$image" "docker-archive:$dir/${image%:*}.tar:$image"
+  done
+  quietly buildah rmi --prune
+}
+
+# bare_install POD_SUBNET NAME=ADDRESS...
+bare_install() {
+  cat >"$BPA_LAB_STATE/ssh_config" <<CONFIG
+IdentityFile "$BPA_LAB_STATE/id"
+IdentitiesOnly yes
+BatchMode yes
+StrictHostKeyChecking no
+UserKnownHostsFile /dev/null
+CONFIG
+  env "KUBERNETES=$KUBERNETES" "BINARY_MIRROR=$BINARY_MIRROR" "IMAGE_MIRROR=$IMAGE_MIRROR" \
+    "SSH_CONFIG=$BPA_LAB_STATE/ssh_config" "$LAB/bare-install.sh" "$@"
+}
+
+install_management_cluster() {
+  local log=$BPA_LAB_STATE/management.log
+  [[ -s $KUBECONFIG ]] && return
+  say "Installing the management cluster"
+  start_hosts 0
+  bare_install 10.240.0.0/16 "management=$(host_address 0)" >"$KUBECONFIG" 2>"$log" || die "$(tail -n 30 "$log")"
+  # Nothing here looks a name up, and the lab has little CPU to spare.
+  quietly kubectl -n kube-system delete deployment coredns
+}
+
+deploy_operator() {
+  local archive overlay=$BPA_LAB_STATE/overlay
+  say "Starting the operator"
+  for archive in "$BPA_LAB_STATE"/images/*.tar; do quietly on_host 0 ctr -n k8s.io images import - <"$archive"; done
+  rm -rf "$overlay" "$BPA_LAB_STATE/images"
+  mkdir "$overlay"
+  cp -r "$REPO/deploy" "$overlay/base"
+  cat >"$overlay/kustomization.yaml" <<YAML
+resources: [base]
+patches:
+  - patch: |
+      apiVersion: apps/v1
+      kind: Deployment
+      metadata: {name: bpa-operator, namespace: bpa-system}
+      spec:
+        template:
+          # The images keep their tags when they are rebuilt.
+          metadata: {annotations: {lab/deployed: "$(date +%s)"}}
+          spec:
+            containers:
+              - name: operator
+                env:
+                  - {name: BPA_BINARY_MIRROR, value: "$BINARY_MIRROR"}
+                  - {name: BPA_IMAGE_MIRROR, value: "$IMAGE_MIRROR"}
+                  - {name: BPA_KUD_IMAGE, value: "$KUD_IMAGE"}
+                  - {name: BPA_LEASES, value: $OPERATOR_LEASES}
+                volumeMounts: [{name: lab-dhcp, mountPath: ${OPERATOR_LEASES%/*}, readOnly: true}]
+            volumes: [{name: lab-dhcp, hostPath: {path: /srv/dhcp}}]
+YAML
+  quietly kubectl apply --server-side --force-conflicts -k "$overlay"
+  quietly kubectl apply --server-side -f "${BPA_TEST_CRDS:-$REPO/scripts/crds}"
+  await_operator
+}
+
+# management_up: also brings a running operator up to date with this checkout.
+management_up() {
+  local builder
+  [[ -x $BPA ]] || die "there is no operator at $BPA: run 'make build', or set BPA"
+  say "Building the images of the operator and the installer"
+  building build_product_images &
+  builder=$!
+  inside install_management_cluster || { wait $builder; exit 1; }
+  wait $builder
+  inside deploy_operator
+}

@@ -1,0 +1,83 @@
+#!/usr/bin/env bash
+# usage: scenario.sh FILE. Runs one scenario inside a lab that has its management cluster; run.sh sees to that.
+# A scenario's Provisioning is named after its file, and its hosts are numbered from 10.
+set -euo pipefail
+shopt -s inherit_errexit
+
+# shellcheck source=e2etest/lab/all.sh
+. "$(dirname "$0")/lab/all.sh"
+[[ -n ${BPA_IN_LAB:-} ]] || die "run this through e2etest/run.sh"
+
+NAME=$(basename "$1" .sh)
+SCRATCH=$(mktemp -d -p "$BPA_LAB_STATE")
+
+# expect WHAT COMMAND...: status follows the cluster with a small delay, so this gives it a while.
+expect() {
+  await 120 "$@"
+  say "ok: $1"
+}
+
+not() { ! "$@"; }
+
+# matches REGEX COMMAND...
+matches() {
+  local actual
+  actual=$("${@:2}") || return
+  [[ $actual =~ $1 ]] || { echo "'$actual' does not match '$1'" && return 1; }
+}
+
+verify() { verify_cluster "$NAME" "$@"; }
+
+# edit SPEC: merges a jq object into the spec.
+edit() { quietly kubectl patch provisioning "$NAME" --type=merge -p "$(jq -cn "{spec: $1}")"; }
+
+# bpa ARG...: the command line, as a user runs it.
+bpa() { quietly "$BPA" "$@"; }
+
+delete_provisioning() { quietly kubectl delete provisioning "$NAME" --ignore-not-found --timeout="${VERIFY_TIMEOUT}s"; }
+
+# never_leaks WHAT REGEX: it is in no log, Event, ConfigMap, Job or status.
+never_leaks() {
+  local job
+  {
+    kubectl get events,configmaps,jobs,provisionings -A -o yaml
+    kubectl -n bpa-system logs deployment/bpa-operator
+    for job in $(kubectl get jobs -l "cluster=$NAME" -o name); do kubectl logs "$job" --all-containers; done
+  } >"$SCRATCH/public"
+  not grep -E -e "$2" "$SCRATCH/public" || die "$1 leaked"
+  say "ok: $1 is in no log, Event, ConfigMap or status"
+}
+
+scenario_hosts() { all_hosts | awk '$1 >= 10'; }
+
+# Also run first, to clear what a failed run left for inspection.
+clear_scenario() {
+  local n
+  for n in $(scenario_hosts); do remove_hosts "$n"; done
+  edit '{deletionPolicy: "Release"}' &>/dev/null &
+  wait $! || true
+  delete_provisioning
+  quietly kubectl delete baremetalhosts,pods,softwares,configmaps -l "lab=$NAME"
+}
+
+finish() {
+  local n job
+  for job in $(jobs -p); do kill "$job" 2>/dev/null || true; done
+  if (($1)); then
+    diagnose "$NAME" || true
+    say "The operator's log"
+    kubectl -n bpa-system logs deployment/bpa-operator --tail=30 || true
+    for n in $(scenario_hosts); do
+      say "The journal of host $n"
+      on_host "$n" journalctl --no-pager --lines=10 | cut -c1-300 || true
+    done
+  fi >&2
+  rm -rf "$SCRATCH"
+}
+trap 'finish $?' EXIT
+
+clear_scenario
+ssh_secret ssh-key-secret "id_rsa=$BPA_LAB_STATE/id"
+# shellcheck source=/dev/null
+. "$1"
+clear_scenario

@@ -1,0 +1,49 @@
+# shellcheck shell=bash
+# One control plane and one worker, known only as BareMetalHosts, with subnets of the user's choice.
+
+# bare_metal_host N: what Metal3 would record of that lab host.
+bare_metal_host() {
+  quietly kubectl apply -f - <<YAML
+apiVersion: metal3.io/v1alpha1
+kind: BareMetalHost
+metadata: {name: host$1, labels: {lab: $NAME}}
+spec: {online: true, bootMACAddress: "$(host_mac "$1")"}
+YAML
+  quietly kubectl patch baremetalhost "host$1" --subresource=status --type=merge --patch-file=/dev/stdin <<YAML
+status:
+  operationalStatus: OK
+  poweredOn: true
+  errorCount: 0
+  errorMessage: ""
+  provisioning: {state: provisioned, ID: host$1}
+  hardware: {nics: [{name: eth0, mac: "$(host_mac "$1")", ip: "$(host_address "$1")"}]}
+YAML
+}
+
+consumers() { kubectl get baremetalhosts -l "lab=$NAME" -o 'jsonpath={.items[*].spec.consumerRef.name}'; }
+
+operator_reads_leases no
+start_hosts 10 11
+provision "$NAME" "{masters: $(nodes master-1=10), workers: $(nodes worker-1=11),
+  PodSubnet: \"172.21.64.0/18\", serviceSubnet: \"10.112.0.0/16\"}"
+await_reason "$NAME" WaitingForHosts
+bare_metal_host 10
+bare_metal_host 11
+verify
+
+expect "the addresses came from the BareMetalHosts" equals "baremetalhost baremetalhost" field "$NAME" '{.status.nodes[*].source}'
+expect "both hosts are claimed" equals "$NAME $NAME" consumers
+expect "the address map is right" equals "{\"MASTER_master-1\":\"$(host_address 10)\",\"WORKER_worker-1\":\"$(host_address 11)\"}" \
+  kubectl get configmap "$NAME-configmap" -o 'jsonpath={.data}'
+expect "pods are in the pod subnet" matches '^(172\.21\.6[45]\.[0-9]+ ?)+$' \
+  guest "$NAME" -n kube-system get pods -l k8s-app=kube-dns -o 'jsonpath={.items[*].status.podIP}'
+expect "Services are in the service subnet" equals 10.112.0.1 guest "$NAME" get service kubernetes -o 'jsonpath={.spec.clusterIP}'
+expect "the cluster is reported healthy" equals True condition "$NAME" ClusterHealthy status
+expect "status follows the Nodes" matches "^true true v?$KUBERNETES v?$KUBERNETES$" \
+  field "$NAME" '{.status.nodes[*].ready} {.status.nodes[*].version}'
+never_leaks "a key or token" 'PRIVATE KEY|client-key-data|--token[ =][a-z0-9]{6}\.[a-z0-9]{16}'
+
+delete_provisioning
+expect "deleting frees the hosts" equals "" consumers
+expect "deleting removes the operator's objects" equals "" kubectl get jobs,configmaps,secrets -l "cluster=$NAME" -o name
+expect "deleting leaves the cluster running" on_host 10 kubectl --kubeconfig /etc/kubernetes/admin.conf get node worker-1
