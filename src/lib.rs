@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod error;
+pub mod input;
 pub mod leases;
 pub mod model;
 pub mod sources;

@@ -1,0 +1,123 @@
+//! Finds misspelt kinds and fields in our own resources. The CRDs' schemas say what the right names are.
+
+use std::sync::LazyLock;
+
+use kube::{
+    CustomResourceExt,
+    api::{ApiResource, ObjectMeta, TypeMeta},
+};
+use serde_json::{Map, Value, json};
+
+use super::{
+    lines::Step,
+    objects::{Problem, keys},
+};
+use crate::api::{Provisioning, Software};
+
+/// Two slips of the finger.
+const MAX_EDITS: usize = 2;
+
+static OUR_KINDS: LazyLock<[(ApiResource, Value); 2]> = LazyLock::new(|| [kind::<Provisioning>(), kind::<Software>()]);
+
+fn kind<Kind: CustomResourceExt>() -> (ApiResource, Value) {
+    let crd = json!(Kind::crd());
+    // Status is ours to write, and another version of the operator may have written other fields.
+    let schema = json!({"properties": {
+        "apiVersion": {},
+        "kind": {},
+        "metadata": schemars::schema_for!(ObjectMeta),
+        "spec": crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"],
+        "status": {},
+    }});
+    (Kind::api_resource(), schema)
+}
+
+/// The schema of one of our kinds, nothing for someone else's, and an error for a near miss of ours.
+pub(super) fn schema_of(types: &TypeMeta) -> Result<Option<&'static Value>, Problem> {
+    let ours = &OUR_KINDS[0].0;
+    let group = types.api_version.split('/').next().unwrap_or_default();
+    // Other groups have a Provisioning too, Metal3's on OpenShift among them.
+    if closest(group, [ours.group.as_str()]).is_none() {
+        return Ok(None);
+    }
+    if types.api_version != ours.api_version {
+        let message = format!("unknown apiVersion `{}`; write `{}`", types.api_version, ours.api_version);
+        return Err((keys(&["apiVersion"]), message));
+    }
+    match OUR_KINDS.iter().find(|(resource, _)| resource.kind == types.kind) {
+        Some((_, schema)) => Ok(Some(schema)),
+        None => {
+            let advice = advice(&types.kind, OUR_KINDS.iter().map(|(resource, _)| resource.kind.as_str()).collect());
+            Err((keys(&["kind"]), format!("unknown kind `{}`; {advice}", types.kind)))
+        }
+    }
+}
+
+pub(super) fn unknown_fields(object: &Map<String, Value>, schema: &Value) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    check_fields(object, schema, &[], &mut problems);
+    problems
+}
+
+fn check_fields(fields: &Map<String, Value>, schema: &Value, path: &[Step], problems: &mut Vec<Problem>) {
+    for (name, value) in fields {
+        let inner_path = [path, &keys(&[name])].concat();
+        match schema["properties"].as_object() {
+            Some(known) if !known.contains_key(name) => {
+                let advice = advice(name, known.keys().map(String::as_str).collect());
+                problems.push((inner_path, format!("unknown field `{name}`{}; {advice}", place(path))));
+            }
+            Some(known) => check_value(value, &known[name], &inner_path, problems),
+            None => check_value(value, &schema["additionalProperties"], &inner_path, problems),
+        }
+    }
+}
+
+/// A value of the wrong type finds no schema for its parts, and so is left for the planner to refuse.
+fn check_value(value: &Value, schema: &Value, path: &[Step], problems: &mut Vec<Problem>) {
+    match value {
+        _ if !schema.is_object() => {}
+        Value::Object(fields) => check_fields(fields, schema, path, problems),
+        Value::Array(items) => {
+            for (position, item) in items.iter().enumerate() {
+                check_value(item, &schema["items"], &[path, &[Step::Index(position)]].concat(), problems);
+            }
+        }
+        _ => {}
+    }
+}
+
+fn place(path: &[Step]) -> String {
+    let step = |(position, step): (usize, &Step)| match step {
+        Step::Key(name) if position == 0 => format!(" in {name}"),
+        Step::Key(name) => format!(".{name}"),
+        Step::Index(index) => format!("[{index}]"),
+    };
+    path.iter().enumerate().map(step).collect()
+}
+
+fn advice(written: &str, known: Vec<&str>) -> String {
+    // `mac` for `mac-address`, or `plugins` for `KUDPlugins`, as long as only one name fits.
+    let mut longer =
+        known.iter().copied().filter(|name| written.len() >= 3 && letters(name).contains(&letters(written)));
+    match closest(written, known.iter().copied()).or_else(|| longer.next().filter(|_| longer.next().is_none())) {
+        Some(name) => format!("write `{name}`"),
+        None => format!("check its indentation, or use one of {}", known.join(", ")),
+    }
+}
+
+/// The name that `written` is a misspelling of. Case and punctuation count for nothing.
+pub(super) fn closest<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let written = letters(written);
+    let edits = |name: &'a str| {
+        let candidate = letters(name);
+        let allowed = MAX_EDITS.min(candidate.len() / 3);
+        let is_near = written.len().abs_diff(candidate.len()) <= allowed;
+        is_near.then(|| strsim::osa_distance(&written, &candidate)).filter(|&edits| edits <= allowed).zip(Some(name))
+    };
+    known.into_iter().filter_map(edits).min().map(|(_, name)| name)
+}
+
+fn letters(name: &str) -> String {
+    name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
