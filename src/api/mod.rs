@@ -2,6 +2,7 @@
 
 pub mod baremetalhost;
 pub mod keys;
+pub mod kubevirt;
 mod provisioning;
 mod software;
 mod status;
@@ -46,6 +47,11 @@ pub fn items(value: &Value) -> &[Value] {
 /// Reads a JSON string as a `T`, or gives nothing for any other value.
 pub fn parsed<T: std::str::FromStr>(value: &Value) -> Option<T> {
     value.as_str()?.parse().ok()
+}
+
+/// The IP addresses in a JSON array of strings.
+pub fn addresses(value: &Value) -> Vec<std::net::IpAddr> {
+    items(value).iter().filter_map(Value::as_str).filter_map(crate::model::parse_address).collect()
 }
 
 /// Whether an object is of this group and kind, in any version.

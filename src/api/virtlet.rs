@@ -3,7 +3,7 @@
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::Value;
 
-use super::{items, parsed};
+use super::{addresses, items, parsed};
 use crate::model::{Facts, Sighting, parse_address};
 
 const RUNTIME: &str = "kubernetes.io/target-runtime";
@@ -21,14 +21,12 @@ pub fn pod_facts(pod: &DynamicObject) -> Facts {
     let mut sightings = Vec::new();
     for network in items(&networks) {
         let Some(mac) = parsed(&network["mac"]) else { continue };
-        let before = sightings.len();
-        let addresses = items(&network["ips"]).iter().filter_map(Value::as_str).filter_map(parse_address);
-        sightings.extend(addresses.map(|address| Sighting::new(mac, Some(address))));
-        if sightings.len() == before {
-            // The pod's own address belongs to the default network alone.
-            let is_default = network["default"] == true || items(&networks).len() == 1;
-            sightings.push(Sighting::new(mac, pod_address.filter(|_| is_default)));
+        let mut addresses = addresses(&network["ips"]);
+        // The pod's own address belongs to the default network alone.
+        if addresses.is_empty() && (network["default"] == true || items(&networks).len() == 1) {
+            addresses.extend(pod_address);
         }
+        sightings.extend(Sighting::of_nic(mac, addresses));
     }
     Facts { sightings, host: None }
 }

@@ -77,6 +77,11 @@ pub fn parse(content: &[u8]) -> Result<LeaseFile, LeaseError> {
     Ok(reader.finish())
 }
 
+/// The format that a file's first line shows, if any.
+pub fn format_of(content: &[u8]) -> Option<Format> {
+    detect(&to_utf8(content)).ok().flatten()
+}
+
 /// Reads a lease database that is spread over several files, oldest first, as Kea's is.
 #[derive(Default)]
 pub struct Reader {

@@ -117,11 +117,34 @@ pub struct Sighting {
     pub renewed: Option<i64>,
     /// When a lease runs out. `None` is never.
     pub expires: Option<i64>,
+    pub caveat: Option<Caveat>,
+}
+
+/// Why a sighting cannot be taken at face value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Caveat {
+    /// The VM is behind its pod's NAT, so no address that reaches it is its own.
+    Masquerade,
+    /// Its file no longer says so, but may be half-written. It still stands, though no Job may start on it.
+    Unconfirmed,
 }
 
 impl Sighting {
     pub fn new(mac: Mac, address: Option<IpAddr>) -> Self {
-        Self { mac, address, renewed: None, expires: None }
+        Self { mac, address, renewed: None, expires: None, caveat: None }
+    }
+
+    /// One sighting for each address family of a NIC, or one with no address if it has none.
+    ///
+    /// The first usable address of a family is the NIC's own; later ones are aliases, or virtual addresses that move.
+    pub fn of_nic(mac: Mac, addresses: impl IntoIterator<Item = IpAddr>) -> Vec<Self> {
+        let addresses: Vec<IpAddr> = addresses.into_iter().collect();
+        let first = |is_v4| addresses.iter().copied().find(|&found| is_usable(found) && found.is_ipv4() == is_v4);
+        match (first(true), first(false)) {
+            // An unusable address is kept so that a message can name it.
+            (None, None) => vec![Self::new(mac, addresses.first().copied())],
+            (v4, v6) => v4.into_iter().chain(v6).map(|address| Self::new(mac, Some(address))).collect(),
+        }
     }
 
     pub fn is_expired(&self, now: i64) -> bool {

@@ -1,10 +1,10 @@
 //! From a MAC to an address: weighs the evidence, and keeps the reason for each piece's fate.
 
-use std::{cmp::Reverse, fmt, net::IpAddr};
+use std::{cmp::Reverse, collections::HashSet, fmt, net::IpAddr};
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{FeedState, HostIndex, Key, Mac, Origin, OriginKind, Sighting, Source, is_usable};
+use super::{Caveat, FeedState, HostIndex, Key, Mac, Origin, OriginKind, Sighting, Source, is_usable};
 
 /// Whose evidence counts for one cluster, and when.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +25,7 @@ pub enum Verdict {
     Outranked,
     NoAddress,
     Unusable,
+    Masquerade,
     Expired,
     OtherNamespace,
     NotVirtlet,
@@ -79,10 +80,11 @@ pub fn resolve(index: &HostIndex, mac: Mac, scope: &Scope) -> Resolution {
     evidence.sort_by_cached_key(|Evidence { origin, sighting, .. }| {
         let family = sighting.address.map_or(2, |address| u8::from(address.is_ipv6()));
         let freshness = Reverse((sighting.renewed, sighting.expires.unwrap_or(i64::MAX)));
-        (rank(origin, sighting, scope.now), family, freshness, origin.clone(), sighting.address)
+        (rank(origin, sighting, scope.now), family, sighting.caveat, freshness, origin.clone(), sighting.address)
     });
     // A boot MAC says nothing new beside the same host's inspected NIC.
-    evidence.dedup_by(|later, first| later.sighting.address.is_none() && later.origin == first.origin);
+    let mut seen = HashSet::new();
+    evidence.retain(|piece| seen.insert(piece.origin.clone()) || piece.sighting.address.is_some());
 
     let mut hosts: Vec<&Key> = evidence
         .iter()
@@ -119,13 +121,14 @@ pub fn other_holder(index: &HostIndex, mac: Mac, address: IpAddr, scope: &Scope)
     })
 }
 
-/// Why the index cannot be trusted with this resolution yet: a source that could overrule it is not loaded.
+/// Why the index cannot be trusted with this resolution yet: a source that could overrule it is not loaded, or
+/// the file that it rests on is being rewritten.
 pub fn doubt(index: &HostIndex, resolution: &Resolution, scope: &Scope) -> Option<String> {
     let winner = match &resolution.outcome {
         Outcome::Found { origin, .. } => Some(origin),
         _ => None,
     };
-    index.feeds().find_map(|(feed, state)| {
+    let feed_doubt = index.feeds().find_map(|(feed, state)| {
         let matters = match feed.kind {
             OriginKind::VirtletPod => true,
             _ if scope.virtlet_only => *state == FeedState::Syncing,
@@ -142,6 +145,12 @@ pub fn doubt(index: &HostIndex, resolution: &Resolution, scope: &Scope) -> Optio
             FeedState::Failing(cause) if matters => Some(format!("{feed} is failing: {cause}")),
             _ => None,
         }
+    });
+    feed_doubt.or_else(|| {
+        let chosen = resolution.evidence.iter().find(|piece| piece.verdict == Verdict::Chosen)?;
+        let is_unconfirmed = chosen.sighting.caveat == Some(Caveat::Unconfirmed);
+        is_unconfirmed
+            .then(|| format!("{} is being rewritten, and has yet to confirm {}", chosen.origin, resolution.mac))
     })
 }
 
@@ -162,6 +171,7 @@ fn objection(index: &HostIndex, origin: &Origin, sighting: &Sighting, scope: &Sc
     Some(match sighting.address {
         _ if source.is_tenant_written() && !is_believed => Verdict::OtherNamespace,
         _ if origin.kind == OriginKind::HardwareData && index.host(&origin.key).is_none() => Verdict::NoBareMetalHost,
+        _ if sighting.caveat == Some(Caveat::Masquerade) => Verdict::Masquerade,
         None => Verdict::NoAddress,
         Some(address) if !is_usable(address) => Verdict::Unusable,
         _ if sighting.is_expired(scope.now) && !scope.accept_expired_leases => Verdict::Expired,
@@ -241,6 +251,10 @@ impl Evidence {
             Verdict::Outranked => "other evidence ranks higher".into(),
             Verdict::NoAddress => "it gives no address".into(),
             Verdict::Unusable => "the address is link-local, loopback or otherwise unusable".into(),
+            Verdict::Masquerade => {
+                "its interface uses masquerade, so the guest has no address that other nodes can reach; use bridge"
+                    .into()
+            }
             Verdict::Expired => {
                 let when = self.sighting.expires.and_then(|at| Timestamp::from_second(at).ok()).unwrap_or_default();
                 format!("the lease expired at {when} (--accept-expired-leases would use it)")
@@ -295,12 +309,18 @@ impl Resolution {
             Outcome::NoOs { host, state } => {
                 format!("BareMetalHost {host} is \"{state}\" and has no operating system yet; provision it")
             }
-            Outcome::NoAddress if self.evidence.is_empty() => match nearest(index, self.mac, scope).first() {
-                Some(near) => {
-                    format!("no source knows this MAC (the nearest known is {near}); check it, or start the machine")
-                }
-                None => "no source knows this MAC; check it, or start the machine".into(),
-            },
+            Outcome::NoAddress if self.evidence.is_empty() => {
+                let near = nearest(index, self.mac, scope).first().map(|near| format!("the nearest known is {near}"));
+                let absent = index
+                    .feeds()
+                    .filter(|(feed, state)| feed.kind == OriginKind::LeaseFile && **state == FeedState::Absent);
+                let hints: Vec<_> = near
+                    .into_iter()
+                    .chain(absent.map(|(feed, _)| format!("there is no lease file at {}", feed.scope)))
+                    .collect();
+                let hints = if hints.is_empty() { String::new() } else { format!(" ({})", hints.join("; ")) };
+                format!("no source knows this MAC{hints}; check it, or start the machine")
+            }
             Outcome::NoAddress => self.evidence.iter().take(3).map(Evidence::to_string).collect::<Vec<_>>().join("; "),
         }
     }

@@ -1,12 +1,16 @@
 //! The sources that feed the host index: followed by `bpa run`, and read once by the other commands.
 
 mod hub;
+mod leases;
+mod libvirt;
 pub mod objects;
+mod poll;
 
 use std::path::PathBuf;
 
 pub use hub::{Hub, Notice};
 use kube::Client;
+pub use libvirt::Hypervisor;
 use tokio::task::JoinSet;
 
 use crate::model::HostIndex;
@@ -22,6 +26,10 @@ pub struct SourceSettings {
     #[arg(long, env = "BPA_ACCEPT_EXPIRED_LEASES")]
     pub accept_expired_leases: bool,
 
+    /// Ask this libvirt connection for the addresses of its domains, such as kvm1=qemu+tls://kvm1/system; repeatable
+    #[arg(long = "libvirt", value_name = "NAME=URI", env = "BPA_LIBVIRT", value_delimiter = ',')]
+    pub hypervisors: Vec<Hypervisor>,
+
     /// Read BareMetalHosts from this namespace only; repeatable [default: all]
     #[arg(long = "host-namespace", value_name = "NAMESPACE", env = "BPA_HOST_NAMESPACE", value_delimiter = ',')]
     pub host_namespaces: Vec<String>,
@@ -36,9 +44,15 @@ pub struct SourceSettings {
 /// Every feed has a state before this returns, so that no plan can mistake a source not yet started for an empty one.
 pub fn follow(client: &Client, settings: &SourceSettings, namespaces: &[String], hub: &Hub, tasks: &mut JoinSet<()>) {
     objects::follow(client, settings, namespaces, hub, tasks);
+    leases::follow(&settings.leases, hub, tasks);
+    libvirt::follow(&settings.hypervisors, hub, tasks);
 }
 
 /// Reads the sources that are not Kubernetes objects, once.
-pub async fn read_local(_settings: &SourceSettings, _index: &mut HostIndex) -> anyhow::Result<()> {
+///
+/// A lease path that cannot be read is an error. A hypervisor that cannot be reached is a failing feed.
+pub async fn read_local(settings: &SourceSettings, index: &mut HostIndex) -> anyhow::Result<()> {
+    leases::read_once(&settings.leases, index)?;
+    libvirt::read_once(&settings.hypervisors, index).await;
     Ok(())
 }

@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 
 use super::{Hub, SourceSettings};
 use crate::{
-    api::{baremetalhost, virtlet},
+    api::{baremetalhost, kubevirt, virtlet},
     model::{Facts, Feed, FeedState, HostIndex, Key, Origin, OriginKind},
     watch::{Change, Watch},
 };
@@ -41,6 +41,12 @@ pub static SOURCES: &[ObjectSource] = &[
         resource: || ApiResource::erase::<Pod>(&()),
         fields: "status.phase=Running",
         facts: virtlet::pod_facts,
+    },
+    ObjectSource {
+        kind: OriginKind::VirtualMachineInstance,
+        resource: kubevirt::instance_resource,
+        fields: "",
+        facts: kubevirt::instance_facts,
     },
 ];
 

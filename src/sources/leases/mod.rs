@@ -1,0 +1,220 @@
+//! `--leases PATH`: a lease file or a folder of them, read once or followed.
+//!
+//! Following is by polling. Unlike inotify, that sees through renames, ConfigMap swaps and network file systems alike.
+
+mod files;
+mod settle;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use files::{Database, Error, Stamp};
+use k8s_openapi::jiff::Timestamp;
+use settle::Settler;
+use tokio::task::JoinSet;
+
+use super::{
+    Hub,
+    poll::{self, Deadlines, Round},
+};
+use crate::{
+    error::describe,
+    leases::Lease,
+    model::{Caveat, Facts, Feed, FeedState, HostIndex, Key, Origin, OriginKind, Sighting},
+};
+
+/// An idle poll costs a few `stat` calls.
+const POLL: Duration = Duration::from_millis(250);
+/// A large file on a busy server is read less often, so that following it takes at most a fifth of a core.
+const REST_PER_WORK: u32 = 4;
+/// A file system that takes longer than this has hung.
+const DEADLINES: Deadlines = Deadlines { first: Duration::from_secs(60), later: Duration::from_secs(60) };
+/// How long a file may be unreadable or missing before that is a fault, and not a writer caught in the act.
+const GRACE: Duration = Duration::from_secs(3);
+/// How long the leases of a file that has left its folder are kept, unconfirmed, in case it comes back.
+const FORGET: Duration = Duration::from_secs(30);
+
+pub(super) fn follow(paths: &[PathBuf], hub: &Hub, tasks: &mut JoinSet<()>) {
+    for path in BTreeSet::from_iter(paths) {
+        let mut follower = Follower::new(path);
+        poll::spawn(feed(path), DEADLINES, hub, tasks, move |hub| {
+            let began = Instant::now();
+            let state = follower.poll(hub, began);
+            Round { state, pause: POLL.max(began.elapsed() * REST_PER_WORK).min(GRACE) }
+        });
+    }
+}
+
+pub(super) fn read_once(paths: &[PathBuf], index: &mut HostIndex) -> Result<(), Error> {
+    for path in BTreeSet::from_iter(paths) {
+        let mut is_found = false;
+        for database in files::list(path)? {
+            let file = match database.read(None) {
+                Err(error) if database.is_stranger(&error) => {
+                    tracing::warn!("ignoring {}", describe(&error));
+                    continue;
+                }
+                reading => reading?.file,
+            };
+            if let Some(line) = file.unfinished_line {
+                tracing::warn!("{}: line {line}: ignoring a last record that is cut short", database.path.display());
+            }
+            index.put(origin(&database.path), facts(file.leases.iter().map(|lease| (lease, true))));
+            is_found = true;
+        }
+        if !is_found {
+            return Err(Error::NoLeaseFile { folder: path.clone() });
+        }
+        index.set_state(feed(path), FeedState::Ready);
+    }
+    Ok(())
+}
+
+/// Follows one `--leases` path.
+struct Follower {
+    path: PathBuf,
+    files: BTreeMap<PathBuf, FollowedFile>,
+    first_poll: Option<Instant>,
+    /// True until the files have been seen at rest.
+    is_loading: bool,
+}
+
+struct FollowedFile {
+    settler: Settler,
+    stamp: Option<Stamp>,
+    changed_at: Instant,
+    read_at: Instant,
+    trouble: Option<Trouble>,
+}
+
+struct Trouble {
+    since: Instant,
+    cause: String,
+    is_missing: bool,
+    /// A file in a folder that is no lease file, and never was.
+    is_stranger: bool,
+}
+
+impl Follower {
+    fn new(path: &Path) -> Self {
+        Self { path: path.into(), files: BTreeMap::new(), first_poll: None, is_loading: true }
+    }
+
+    fn poll(&mut self, hub: &Hub, now: Instant) -> FeedState {
+        let mut databases = match files::list(&self.path) {
+            Ok(databases) => databases,
+            Err(error) if error.is_missing() => Vec::new(),
+            Err(error) => return FeedState::Failing(describe(&error)),
+        };
+        let listed: BTreeSet<PathBuf> = databases.iter().map(|database| database.path.clone()).collect();
+        databases.extend(self.files.keys().filter(|path| !listed.contains(*path)).map(|path| Database::named(path)));
+        for database in databases {
+            let file = self.files.entry(database.path.clone()).or_insert_with(|| FollowedFile::new(now));
+            if file.poll(&database, self.is_loading, now) {
+                hub.put(origin(&database.path), facts(file.settler.leases()));
+            }
+        }
+        self.forget_files_that_left(hub, now);
+
+        // The operator may start in the middle of a write, and has nothing earlier to fall back on.
+        let is_changing = self.files.values().any(|file| file.changed_at == now);
+        self.is_loading &= is_changing && now - *self.first_poll.get_or_insert(now) < GRACE;
+        if self.is_loading { FeedState::Syncing } else { self.state(now) }
+    }
+
+    /// The last file is never forgotten: a path with no leases left is a fault, not a server with no clients.
+    fn forget_files_that_left(&mut self, hub: &Hub, now: Instant) {
+        let has_others = self.files.values().any(|file| file.trouble.is_none());
+        self.files.retain(|path, file| {
+            let Some(trouble) = file.trouble.as_ref().filter(|trouble| trouble.is_missing) else { return true };
+            let is_kept = file.settler.has_read() && !(has_others && now - trouble.since >= FORGET);
+            if !is_kept {
+                hub.put(origin(path), Facts::default());
+            }
+            is_kept
+        });
+    }
+
+    fn state(&self, now: Instant) -> FeedState {
+        let has_good_file = self.files.values().any(|file| file.trouble.is_none());
+        let fault = self.files.values().find_map(|file| {
+            let trouble = file.trouble.as_ref()?;
+            let is_harmless = has_good_file && (trouble.is_stranger || trouble.is_missing);
+            // While a file that was once read is in its grace, its leases are unconfirmed, which is caution enough.
+            let is_in_grace = file.settler.has_read() && now - trouble.since < GRACE;
+            (!is_harmless && !is_in_grace).then(|| trouble.cause.clone())
+        });
+        match fault {
+            Some(cause) => FeedState::Failing(cause),
+            None if self.files.is_empty() => FeedState::Absent,
+            None => FeedState::Ready,
+        }
+    }
+}
+
+impl FollowedFile {
+    fn new(now: Instant) -> Self {
+        Self { settler: Settler::default(), stamp: None, changed_at: now, read_at: now, trouble: None }
+    }
+
+    /// Returns whether the leases changed.
+    fn poll(&mut self, database: &Database, is_loading: bool, now: Instant) -> bool {
+        let stamp = Some(database.stamp());
+        if self.stamp != stamp {
+            (self.stamp, self.changed_at) = (stamp, now);
+        } else {
+            // Each wait ends with another read. The first also catches a write within the time stamp's resolution.
+            let has_ended = |wait: &Duration| self.read_at - self.changed_at < *wait && now - self.changed_at >= *wait;
+            let is_retry_due =
+                self.trouble.as_ref().is_some_and(|trouble| !trouble.is_stranger) && now - self.read_at >= GRACE;
+            if !is_retry_due && !self.settler.waits().iter().any(has_ended) {
+                return false;
+            }
+        }
+        self.read_at = now;
+        let error = match database.read(self.settler.trusted()) {
+            Ok(reading) => {
+                self.trouble = None;
+                return self.settler.offer(reading, is_loading, now - self.changed_at, now);
+            }
+            Err(error) => error,
+        };
+        let (cause, is_stranger) = (describe(&error), database.is_stranger(&error) && !self.settler.has_read());
+        if is_stranger && self.trouble.is_none() {
+            tracing::warn!("ignoring {cause}");
+        }
+        let since = self.trouble.as_ref().map_or(now, |trouble| trouble.since);
+        self.trouble = Some(Trouble { since, cause, is_missing: error.is_missing(), is_stranger });
+        self.settler.doubt_all()
+    }
+}
+
+fn feed(path: &Path) -> Feed {
+    Feed { kind: OriginKind::LeaseFile, scope: path.display().to_string() }
+}
+
+fn origin(path: &Path) -> Origin {
+    Origin { kind: OriginKind::LeaseFile, key: Key::new("", path.display().to_string()) }
+}
+
+/// Each lease comes with whether its file still confirms it.
+fn facts<'a>(leases: impl Iterator<Item = (&'a Lease, bool)>) -> Facts {
+    let now = Timestamp::now().as_second();
+    let sighting = |(lease, is_confirmed): (&Lease, bool)| {
+        let sighting = Sighting {
+            mac: lease.mac,
+            address: Some(lease.address.to_canonical()),
+            renewed: lease.renewed,
+            expires: lease.expires,
+            caveat: (!is_confirmed).then_some(Caveat::Unconfirmed),
+        };
+        // A lease that the server took back before its time did not expire: it was revoked.
+        (!lease.reclaimed || sighting.is_expired(now)).then_some(sighting)
+    };
+    Facts { sightings: leases.filter_map(sighting).collect(), host: None }
+}

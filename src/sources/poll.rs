@@ -1,0 +1,108 @@
+//! Runs a source that has to be polled with blocking calls, so that one which hangs holds up nothing else.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    thread,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::oneshot,
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+
+use super::Hub;
+use crate::model::{Feed, FeedState};
+
+/// How one poll ended, and how long to wait before the next.
+pub(super) struct Round {
+    pub state: FeedState,
+    pub pause: Duration,
+}
+
+/// How long a poll may take before its feed is failing.
+#[derive(Clone, Copy)]
+pub(super) struct Deadlines {
+    /// Every cluster waits for a feed's first poll.
+    pub first: Duration,
+    pub later: Duration,
+}
+
+/// Calls `poll` for ever. A late poll is waited for, never overtaken, so a hung source costs one thread.
+pub(super) fn spawn(
+    feed: Feed,
+    deadlines: Deadlines,
+    hub: &Hub,
+    tasks: &mut JoinSet<()>,
+    poll: impl FnMut(&Hub) -> Round + Send + 'static,
+) {
+    hub.set_state(&feed, FeedState::Syncing);
+    let (hub, poll) = (hub.clone(), Arc::new(Mutex::new(poll)));
+    tasks.spawn(async move {
+        let mut deadline = deadlines.first;
+        loop {
+            let (poll, polled_hub) = (poll.clone(), hub.clone());
+            let mut answer = std::pin::pin!(detached(move || poll.lock()(&polled_hub)));
+            let round = match timeout(deadline, &mut answer).await {
+                Ok(round) => round,
+                Err(_) => {
+                    hub.set_state(&feed, late(deadline));
+                    answer.await
+                }
+            };
+            deadline = deadlines.later;
+            let round = round.unwrap_or_else(|state| Round { state, pause: deadline });
+            hub.set_state(&feed, round.state);
+            sleep(round.pause).await;
+        }
+    });
+}
+
+/// Runs `work` on a thread of its own. Unlike with `spawn_blocking`, the process can exit while it hangs.
+pub(super) async fn detached<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, FeedState> {
+    let (sender, receiver) = oneshot::channel();
+    let started = thread::Builder::new().spawn(move || _ = sender.send(catch_unwind(AssertUnwindSafe(work)).ok()));
+    started.map_err(|error| FeedState::Failing(format!("cannot start a thread: {error}")))?;
+    receiver.await.ok().flatten().ok_or_else(|| FeedState::Failing("its reader crashed; see the operator's log".into()))
+}
+
+pub(super) fn late(deadline: Duration) -> FeedState {
+    FeedState::Failing(format!("it has not answered in {deadline:?}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+    use crate::model::OriginKind;
+
+    async fn until(hub: &Hub, scope: &str, wanted: FeedState) {
+        let is_reached = || hub.index().feeds().any(|(feed, state)| feed.scope == scope && *state == wanted);
+        let reached = timeout(Duration::from_secs(60), async {
+            while !is_reached() {
+                sleep(Duration::from_millis(5)).await;
+            }
+        });
+        reached.await.unwrap_or_else(|_| panic!("{scope} never became {wanted:?}: {:?}", hub.index()));
+    }
+
+    #[tokio::test]
+    async fn a_hung_source_fails_alone_and_recovers() {
+        let (hub, mut tasks) = (Hub::new(|_| {}), JoinSet::new());
+        let feed = |scope: &str| Feed { kind: OriginKind::LibvirtDomain, scope: scope.into() };
+        let ready = || Round { state: FeedState::Ready, pause: Duration::from_secs(3600) };
+        let deadlines = Deadlines { first: Duration::from_millis(20), later: Duration::from_secs(3600) };
+        let (release, released) = mpsc::channel::<()>();
+        spawn(feed("hung"), deadlines, &hub, &mut tasks, move |_| released.recv().map(|()| ready()).unwrap());
+        spawn(feed("well"), deadlines, &hub, &mut tasks, move |_| ready());
+
+        until(&hub, "well", FeedState::Ready).await;
+        until(&hub, "hung", late(deadlines.first)).await;
+        release.send(()).unwrap();
+        until(&hub, "hung", FeedState::Ready).await;
+    }
+}
