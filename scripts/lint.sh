@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# Lints every shell script, Python file and Ansible role of the checkout. The Makefile runs the Rust linters.
+set -euo pipefail
+# shellcheck source=scripts/common.sh
+. "$(dirname "$0")/common.sh"
+
+require git shellcheck ansible-lint ruff mypy
+cd "$root"
+
+# files_in EXTENSION INTERPRETER: the files with that extension, and those whose first line names that interpreter.
+files_in() {
+  local file
+  git ls-files --cached --others --exclude-standard | while read -r file; do
+    [[ -f $file ]] || continue
+    if [[ $file == *."$1" ]] || head -n 1 "$file" | grep -qaE "^#!.*[/ ]$2\$"; then echo "$file"; fi
+  done
+}
+
+mapfile -t shell < <(files_in sh '(ba)?sh')
+mapfile -t python < <(files_in py python3)
+
+set -x
+shellcheck --external-sources --source-path SCRIPTDIR "${shell[@]}"
+(cd installer && ansible-lint --offline --strict </dev/null 2>&1 | cat)
+if ((${#python[@]})); then
+  ruff check "${python[@]}"
+  ruff format --check "${python[@]}"
+  mypy --scripts-are-modules "${python[@]}"
+fi
