@@ -1,0 +1,167 @@
+//! One test's world: a namespace, a rack of machines, a lease file and an operator process.
+
+use std::{
+    cell::RefCell,
+    fs,
+    io::{Read, Write},
+    net::{SocketAddr, TcpStream},
+    ops::Deref,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicU8, Ordering},
+    },
+};
+
+use tempfile::TempDir;
+
+use super::{history::History, *};
+
+pub const SSH_SECRET: &str = "ssh-key-secret";
+
+/// When it is dropped, it checks the rules that hold in every test on everything that happened in the namespace.
+pub struct Site {
+    namespace: Namespace,
+    pub rack: Rack,
+    folder: TempDir,
+    listen: SocketAddr,
+    operator: RefCell<Option<Daemon>>,
+    resources: [History; 2],
+    pub(super) jobs: History,
+}
+
+impl Site {
+    /// With the operator running, an SSH Secret, and BareMetalHosts in these slots.
+    pub fn with_hosts(slots: &[u8]) -> Self {
+        let site = Self::stopped(slots);
+        site.start(&[]);
+        site
+    }
+
+    /// The same, before the operator is started.
+    pub fn stopped(slots: &[u8]) -> Self {
+        let site = Self::on(ControlPlane::shared());
+        for slot in slots {
+            site.create(site.machine(*slot).host());
+        }
+        site
+    }
+
+    pub fn on(plane: Arc<ControlPlane>) -> Self {
+        static NEXT: AtomicU8 = AtomicU8::new(0);
+        let id = NEXT.try_update(Ordering::Relaxed, Ordering::Relaxed, |id| id.checked_add(1)).expect("out of racks");
+        let namespace = Namespace::make(plane, &format!("site-{id}"));
+        let site = Self {
+            rack: Rack(id),
+            folder: tempfile::tempdir().unwrap(),
+            listen: free_address(),
+            operator: RefCell::new(None),
+            resources: ["Provisioning", "Software"].map(|kind| History::record(&namespace, kind)),
+            jobs: History::record(&namespace, "Job"),
+            namespace,
+        };
+        site.write_leases(&[]);
+        generate_key(&site.file("id_rsa"));
+        site.create(site.ssh_secret());
+        site
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn machine(&self, slot: u8) -> Machine {
+        self.rack.machine(slot)
+    }
+
+    pub fn spec(&self, masters: &[u8], workers: &[u8]) -> Value {
+        self.rack.spec(masters, workers)
+    }
+
+    pub fn ssh_secret(&self) -> Value {
+        let keys = json!({"id_rsa": read(self.file("id_rsa")), "id_rsa.pub": read(self.file("id_rsa.pub"))});
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": SSH_SECRET}, "stringData": keys})
+    }
+
+    /// Replaces the lease file by renaming, as dhcpd does.
+    pub fn write_leases(&self, blocks: &[String]) {
+        fs::write(self.file("leases.new"), format!("authoring-byte-order little-endian;\n{}", blocks.concat()))
+            .unwrap();
+        fs::rename(self.file("leases.new"), self.file("dhcpd.leases")).unwrap();
+    }
+
+    /// The `consumerRef` of the BareMetalHost in a slot.
+    pub fn claim_on(&self, slot: u8) -> Value {
+        self.await_object("BareMetalHost", &self.machine(slot).name)["spec"]["consumerRef"].take()
+    }
+
+    /// Starts an operator that sees only this namespace.
+    pub fn start(&self, flags: &[&str]) {
+        let here = self.name.as_str();
+        self.start_watching(here, &[&["--host-namespace", here, "--kud-namespace", here], flags].concat());
+    }
+
+    /// Starts an operator with this WATCH_NAMESPACE, and returns once it says that it is ready.
+    pub fn start_watching(&self, namespace: &str, flags: &[&str]) {
+        let mut command = self.command(&bpa_path(), &self.plane.file("operator.conf"));
+        command.args(["run", "--listen", &self.listen.to_string(), "--leases"]).arg(self.file("dhcpd.leases"));
+        command.args(flags).env("WATCH_NAMESPACE", namespace);
+        let mut operator = Daemon::start(&command, &self.file("operator.log"));
+        eventually(|| {
+            assert!(operator.is_running(), "the operator exited");
+            self.probe("/readyz").filter(|answer| answer.contains(" 200 ")).ok_or("the operator is not ready")
+        });
+        assert!(self.operator.replace(Some(operator)).is_none(), "an operator was running already");
+    }
+
+    /// Takes over the operator's process. Dropping it is a crash.
+    pub fn take_operator(&self) -> Daemon {
+        self.operator.take().unwrap()
+    }
+
+    pub fn kill_operator(&self) {
+        drop(self.take_operator());
+    }
+
+    pub fn restart(&self) {
+        self.kill_operator();
+        self.start(&[]);
+    }
+
+    /// The status line of the operator's answer to an HTTP GET.
+    pub fn probe(&self, path: &str) -> Option<String> {
+        let mut stream = TcpStream::connect(self.listen).ok()?;
+        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").ok()?;
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer).ok()?;
+        answer.lines().next().map(String::from)
+    }
+
+    pub fn operator_log(&self) -> String {
+        fs::read_to_string(self.file("operator.log")).unwrap_or_default()
+    }
+}
+
+impl Deref for Site {
+    type Target = Namespace;
+
+    fn deref(&self) -> &Namespace {
+        &self.namespace
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        let log = self.operator_log();
+        // The test runner shows this only for a test that failed.
+        println!("--- the operator's log in {}\n{log}", self.name);
+        if std::thread::panicking() {
+            return;
+        }
+        assert!(self.operator.take().is_none_or(|mut operator| operator.is_running()), "the operator exited");
+        assert!(!log.contains("panicked"), "the operator panicked");
+        assert!(!log.contains("is forbidden: User"), "the operator needs a permission that deploy/ does not give");
+        self.resources.iter().for_each(History::assert_kstatus);
+        self.jobs.assert_one_live_job_per_cluster();
+    }
+}

@@ -1,0 +1,135 @@
+//! A real sshd on loopback, and a Job's real command run against it outside a pod.
+
+use std::{
+    fs,
+    net::SocketAddr,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use base64::prelude::*;
+use tempfile::TempDir;
+
+use super::*;
+
+/// Writes a key pair to `path` and `path.pub`.
+pub fn generate_key(path: &Path) {
+    let mut command = isolated(tool("ssh-keygen"), path.parent().unwrap());
+    run(command.args(["-q", "-t", "ed25519", "-N", "", "-f"]).arg(path), "").exits(0);
+}
+
+pub fn decode(base64: &Value) -> String {
+    String::from_utf8(BASE64_STANDARD.decode(text(base64)).unwrap()).unwrap()
+}
+
+/// Lets the user who runs the tests in with a site's key. Its MACs are those of this machine.
+pub struct Sshd {
+    pub address: SocketAddr,
+    user: String,
+    folder: TempDir,
+    _daemon: Daemon,
+}
+
+impl Sshd {
+    pub fn start(site: &Site) -> Self {
+        let (address, folder) = (free_address(), tempfile::tempdir().unwrap());
+        let user = run(isolated(tool("id"), folder.path()).arg("-un"), "").exits(0).stdout.trim().to_owned();
+        if user == "root" {
+            // Run by root, sshd insists on this empty folder, which its service would have made.
+            fs::create_dir_all("/run/sshd").unwrap();
+        }
+        generate_key(&folder.path().join("host_key"));
+        let mut command = isolated(fs::canonicalize(tool("sshd")).unwrap(), folder.path());
+        command.args(["-D", "-e", "-f", "/dev/null", "-h"]).arg(folder.path().join("host_key"));
+        for option in [
+            &format!("ListenAddress={address}"),
+            &format!("AuthorizedKeysFile={}", site.file("id_rsa.pub").display()),
+            "AuthenticationMethods=publickey",
+            "StrictModes=no",
+            "PidFile=none",
+        ] {
+            command.args(["-o", option]);
+        }
+        let daemon = Daemon::start(&command, &folder.path().join("log"));
+        eventually(|| if daemon.log().contains("Server listening") { Ok(()) } else { Err(daemon.log()) });
+        Self { address, user, folder, _daemon: daemon }
+    }
+
+    /// The part of a spec that logs in here.
+    pub fn login(&self) -> Value {
+        json!({"ssh": {"user": self.user, "port": self.address.port()}})
+    }
+
+    /// The base64 field of its public host key.
+    pub fn host_key(&self) -> String {
+        read(self.folder.path().join("host_key.pub")).split(' ').nth(1).unwrap().into()
+    }
+}
+
+/// The MAC of one of this machine's interfaces.
+pub fn own_mac() -> String {
+    let interfaces = fs::read_dir("/sys/class/net").unwrap();
+    let macs = interfaces.filter_map(|interface| fs::read_to_string(interface.ok()?.path().join("address")).ok());
+    let mut usable = macs.map(|mac| mac.trim().to_owned()).filter(|mac| mac.len() == 17 && mac != "00:00:00:00:00:00");
+    usable.next().expect("these tests need a network interface with a MAC address")
+}
+
+/// The volumes of a kud Job's pod, as folders.
+pub struct Sandbox<'a> {
+    job: &'a Value,
+    folder: TempDir,
+}
+
+impl<'a> Sandbox<'a> {
+    const VOLUMES: [(&'static str, &'static str); 4] = [
+        ("BPA_CONFIG", "/run/bpa/config"),
+        ("BPA_SSH", "/.ssh"),
+        ("BPA_OUT", "/run/bpa/out"),
+        ("BPA_KUD_ROOT", "/opt/kud/multi-cluster"),
+    ];
+
+    /// The operator never hands out a loopback address, so the one in `slot` is changed to that of `sshd`.
+    pub fn new(site: &Site, job: &'a Value, slot: u8, sshd: &Sshd) -> Self {
+        let sandbox = Self { job, folder: tempfile::tempdir().unwrap() };
+        let loopback = sshd.address.ip().to_string();
+        for (_, path) in Self::VOLUMES {
+            fs::create_dir_all(sandbox.path(path)).unwrap();
+            let volume = volume_at(job, installer(job), path);
+            assert!(volume.is_object(), "no volume for {path}");
+        }
+        for (name, content) in site.config_of(job).as_object().unwrap() {
+            let content = text(content).replace(&site.machine(slot).address, &loopback);
+            assert!(!content.contains("198.18."), "{name} would lead off loopback:\n{content}");
+            fs::write(sandbox.path("/run/bpa/config").join(name), content).unwrap();
+        }
+        let secret = site.get("Secret", text(&volume_at(job, installer(job), "/.ssh")["secret"]["secretName"]));
+        for (name, content) in secret["data"].as_object().unwrap() {
+            fs::write(sandbox.path("/.ssh").join(name), decode(content)).unwrap();
+        }
+        sandbox
+    }
+
+    /// Where a path of the container is.
+    pub fn path(&self, path: &str) -> PathBuf {
+        self.folder.path().join(path.trim_start_matches('/'))
+    }
+
+    /// Runs the Job's command in an image whose `./installer` is this script, with `env` as the image's environment.
+    pub fn run(&self, script: &str, env: &[(&str, &str)]) -> Outcome {
+        fs::write(self.path("installer"), script).unwrap();
+        fs::set_permissions(self.path("installer"), fs::Permissions::from_mode(0o755)).unwrap();
+        let container = installer(self.job);
+        let line = command_line(container);
+        let mut command = isolated(line[0], self.folder.path());
+        command.args(&line[1..]).envs(env.iter().copied());
+        for variable in items(&container["env"]) {
+            let name = text(&variable["name"]);
+            assert!(!line.concat().contains(&format!("$({name})")), "Kubernetes would rewrite $({name})");
+            command.env(name, text(&variable["value"]));
+        }
+        assert!(!line.concat().contains("$$"), "Kubernetes would rewrite $$");
+        command.envs(Self::VOLUMES.map(|(name, path)| (name, self.path(path))));
+        command.env("HOME", self.folder.path()).env("BPA_TERMINATION_LOG", self.path("termination-log"));
+        run(&mut command, "")
+    }
+}

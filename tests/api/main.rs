@@ -1,0 +1,22 @@
+//! The operator as users meet it, on a real API server. docs/contributing.md describes the set-up.
+
+mod harness;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod admission;
+mod changes;
+mod claims;
+mod commands;
+mod compat;
+mod deletion;
+mod deploy;
+mod failures;
+mod health;
+mod install;
+mod job_command;
+mod reporter;
+mod restarts;
+mod software;
+mod sources;
+mod takeover;

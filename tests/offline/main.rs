@@ -1,0 +1,11 @@
+//! The command line with no cluster, and its inventories as real Ansible reads them.
+
+#[allow(dead_code, reason = "the API tests use the rest")]
+#[path = "../support/mod.rs"]
+mod support;
+
+mod examples;
+mod harness;
+mod inventory;
+mod original;
+mod plan;
