@@ -1,0 +1,14 @@
+---
+- name: Check the hosts
+  ansible.builtin.import_playbook: preflight.yml
+  vars:
+    bpa_step: roles
+
+- name: Changing roles
+  hosts: bpa_leader
+  tasks:
+    - name: Set the label and the taint
+      bpa_nodes:
+        state: labelled
+        names: "{{ bpa_nodes }}"
+        workers: "{{ groups.kube_node }}"
