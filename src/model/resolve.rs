@@ -346,3 +346,6 @@ pub fn nearest(index: &HostIndex, mac: Mac, scope: &Scope) -> Vec<Mac> {
     near.sort_unstable();
     near.into_iter().take(3).map(|(_, other)| other).collect()
 }
+
+#[cfg(test)]
+mod tests;
