@@ -43,7 +43,9 @@ check-manifests: debug
 	$(BPA) manifests --crds | diff -u deploy/crds.yaml -
 	$(BPA) manifests --no-crds | diff -u deploy/operator.yaml -
 
-lab: debug
+lab:
+	@e2etest/lab.sh announce
+	$(MAKE) debug
 	e2etest/lab.sh demo
 
 e2e: debug

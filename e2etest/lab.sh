@@ -9,6 +9,7 @@ shopt -s inherit_errexit
 usage() {
   cat >&2 <<TEXT
 usage: $0 COMMAND
+  announce                 say what the lab needs and installs
   demo                     all the way to a Provisioning that is Ready
   prepare                  fetch the tools and fill the cache
   up                       start the network, DHCP and the mirrors
@@ -30,15 +31,17 @@ need_hosts() {
   for n; do [[ $n =~ ^[1-9]?[0-9]$ ]] || die "a host is a number from 0 to 99, not '$n'"; done
 }
 
-demo() {
+announce() {
   cat >&2 <<TEXT
 The lab needs root. It installs with apt whichever of these are missing:
-  $("$REPO/scripts/tools.sh" --lab-packages)
-All else goes into $BPA_TOOLS, $BPA_LAB_CACHE and $BPA_LAB_STATE (about 6 GB).
+  $("$REPO/scripts/tools.sh" --lab-packages) libvirt-dev pkg-config
+All else goes into $BPA_TOOLS, $BPA_LAB_CACHE and $BPA_LAB_STATE (10 GB at most).
 Its hosts run in namespaces with no link to this machine's network.
 
 TEXT
-  need_root
+}
+
+demo() {
   prepare
   network_up
   trap network_down EXIT
@@ -50,8 +53,9 @@ TEXT
 (($#)) || usage
 verb=$1
 shift
-[[ $verb =~ ^(-h|--help|demo)$ ]] || need_root
+[[ $verb =~ ^(-h|--help|announce)$ ]] || need_root
 case $verb in
+  announce) announce && need_root ;;
   demo) demo ;;
   prepare) prepare ;;
   up)

@@ -6,7 +6,7 @@ KUD_IMAGE=kud-stand-in:lab
 
 # Builds the images from this checkout, into an archive for the management node.
 build_product_images() {
-  local version dir=$BPA_LAB_STATE/images
+  local version image dir=$BPA_LAB_STATE/images
   version=$(sed -n '/^version = /{s/.*"\(.*\)"/\1/p;q}' "$REPO/Cargo.toml")
   mkdir -p "$dir/binary" "$dir/empty"
   cp "$BPA" "$dir/binary/bpa"
@@ -80,7 +80,8 @@ YAML
 # management_up: also brings a running operator up to date with this checkout.
 management_up() {
   local builder
-  [[ -x $BPA ]] || die "there is no operator at $BPA: run 'make build', or set BPA"
+  in_lab true
+  [[ -x $BPA ]] || die "there is no operator at $BPA: run 'make debug', or set BPA"
   say "Building the images of the operator and the installer"
   building build_product_images &
   builder=$!
