@@ -36,12 +36,12 @@ lint:
 	scripts/lint.sh
 
 manifests: debug
-	$(BPA) manifests --crds >deploy/crds.yaml
-	$(BPA) manifests --no-crds >deploy/operator.yaml
+	$(BPA) manifests --crds >deploy/base/crds.yaml
+	$(BPA) manifests --no-crds >deploy/base/operator.yaml
 
 check-manifests: debug
-	$(BPA) manifests --crds | diff -u deploy/crds.yaml -
-	$(BPA) manifests --no-crds | diff -u deploy/operator.yaml -
+	$(BPA) manifests --crds | diff -u deploy/base/crds.yaml -
+	$(BPA) manifests --no-crds | diff -u deploy/base/operator.yaml -
 
 lab:
 	@e2etest/lab.sh announce

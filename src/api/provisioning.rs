@@ -161,7 +161,6 @@ pub struct SshSpec {
 pub enum InstallerKind {
     #[default]
     Kud,
-    Kubespray,
     Kubeadm,
 }
 

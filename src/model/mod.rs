@@ -1,13 +1,35 @@
 //! The validated vocabulary that every later stage works with. Pure: no client, file or clock.
 
 mod evidence;
+mod health;
 mod index;
 mod key;
+mod kubeconfig;
+mod layout;
+mod ledger;
 mod mac;
+mod names;
+mod packages;
+mod record;
+mod report;
 mod resolve;
+mod spec;
+mod vars;
+mod version;
 
 pub use evidence::*;
-pub use index::HostIndex;
-pub use key::Key;
-pub use mac::{Mac, MacError};
+pub use health::*;
+pub use index::*;
+pub use key::*;
+pub use kubeconfig::*;
+pub use layout::*;
+pub use ledger::*;
+pub use mac::*;
+pub use names::*;
+pub use packages::*;
+pub use record::*;
+pub use report::*;
 pub use resolve::*;
+pub use spec::*;
+pub use vars::*;
+pub use version::*;

@@ -9,7 +9,7 @@ use crate::model::{Facts, Feed, FeedState, HostIndex, Mac, Origin};
 /// What changed in the index.
 pub enum Notice {
     Macs(Vec<Mac>),
-    FeedState,
+    Feed(FeedState),
 }
 
 #[derive(Clone)]
@@ -40,12 +40,12 @@ impl Hub {
         if !self.index.write().set_state(feed.clone(), state.clone()) {
             return;
         }
-        match state {
+        match &state {
             FeedState::Absent => tracing::info!("{feed} is absent"),
             FeedState::Syncing => tracing::debug!("{feed} is loading"),
             FeedState::Ready => tracing::info!("{feed} is ready"),
             FeedState::Failing(cause) => tracing::warn!("{feed} is failing: {cause}"),
         }
-        (self.notify)(Notice::FeedState);
+        (self.notify)(Notice::Feed(state));
     }
 }

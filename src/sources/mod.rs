@@ -13,7 +13,7 @@ use kube::Client;
 pub use libvirt::Hypervisor;
 use tokio::task::JoinSet;
 
-use crate::model::HostIndex;
+use crate::model::{HostIndex, Scope};
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Sources")]
@@ -37,6 +37,18 @@ pub struct SourceSettings {
     /// Believe the VM pods and VMIs of this namespace, besides a Provisioning's own; repeatable
     #[arg(long = "vm-namespace", value_name = "NAMESPACE", env = "BPA_VM_NAMESPACE", value_delimiter = ',')]
     pub vm_namespaces: Vec<String>,
+}
+
+impl SourceSettings {
+    /// Whose evidence counts for a Provisioning in this namespace, at this time in Unix seconds.
+    pub fn scope(&self, namespace: &str, now: i64) -> Scope {
+        Scope {
+            vm_namespaces: Some(self.vm_namespaces.iter().cloned().chain([namespace.into()]).collect()),
+            virtlet_only: false,
+            accept_expired_leases: self.accept_expired_leases,
+            now,
+        }
+    }
 }
 
 /// Starts one task for each source. `namespaces` are those of the Provisionings; none means all.

@@ -1,0 +1,561 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: provisionings.bpa.akraino.org
+spec:
+  group: bpa.akraino.org
+  names:
+    kind: Provisioning
+    plural: provisionings
+    shortNames:
+    - bpa
+    singular: provisioning
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.cluster
+      name: Cluster
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - description: Nodes with an address
+      jsonPath: .status.resolved
+      name: Nodes
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: "A Kubernetes cluster on machines known by MAC address. The label `cluster` names the cluster (default: metadata.name), and the label `cluster-type: virtlet-vm` limits it to Virtlet VMs."
+        properties:
+          spec:
+            description: "The cluster to install: its machines by MAC address, and how to install it."
+            properties:
+              KUDPlugins:
+                description: KUD add-ons to install, such as onap4k8s. Only for the kud installer.
+                items:
+                  maxLength: 63
+                  type: string
+                maxItems: 64
+                nullable: true
+                type: array
+                x-kubernetes-validations:
+                - message: a plugin's name has only letters, digits, '-', '_' and '.'; list each plugin as an item of its own
+                  rule: self.all(name, name.matches('^[A-Za-z0-9][-A-Za-z0-9_.]*$'))
+              PodSubnet:
+                description: The network that pods get their addresses from, such as 172.21.64.0/18. Fixed once installed.
+                maxLength: 64
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: not a network; write an address and a prefix length, such as 172.21.64.0/18
+                  rule: self == '' || isCIDR(self)
+              controlPlaneEndpoint:
+                description: HOST or HOST:PORT of your load balancer for the API servers. Fixed once installed. Not for kud.
+                maxLength: 260
+                nullable: true
+                type: string
+              deletionPolicy:
+                description: What deleting this resource does to the machines. Release (the default) leaves them running and unclaimed, Reset wipes Kubernetes from them first, and Orphan leaves them and their claims untouched.
+                enum:
+                - Release
+                - Reset
+                - Orphan
+                - null
+                nullable: true
+                type: string
+              installer:
+                description: "What installs the cluster: kud (the default), kubespray or kubeadm. Fixed once installed."
+                enum:
+                - kud
+                - kubeadm
+                - null
+                nullable: true
+                type: string
+              kubernetesVersion:
+                description: The Kubernetes release, such as 1.34.3. Raise it to upgrade, one minor version at a time. Not for kud.
+                maxLength: 32
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: not a whole version; write all three numbers, such as 1.34.3
+                  rule: self.matches('^v?[0-9]+[.][0-9]+[.][0-9]+$')
+              masters:
+                description: "The control-plane nodes, each as `NAME: {mac-address: MAC}`. With no workers, they run workloads too."
+                items:
+                  additionalProperties:
+                    description: One machine.
+                    nullable: true
+                    properties:
+                      cpu:
+                        description: Accepted for compatibility. It has no effect.
+                        format: int32
+                        nullable: true
+                        type: integer
+                      mac-address:
+                        description: "The MAC of the NIC to connect to, in quotes: with colons, dashes, dots or no separator, in either case."
+                        maxLength: 32
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: not a MAC address; write six pairs of hex digits, such as "02:00:00:00:00:01"
+                          rule: self.matches('(?i)^ *(|[0-9a-f]{2}([:-]?[0-9a-f]{2}){5}|[0-9a-f]{4}([.][0-9a-f]{4}){2}) *$')
+                        - message: the all-zero and broadcast addresses name no machine; write the MAC of the machine's own NIC
+                          rule: "!self.matches('^ *(0[-0:.]+|[fF][-fF:.]+) *$')"
+                      memory:
+                        description: Accepted for compatibility. It has no effect.
+                        nullable: true
+                        type: string
+                      qat:
+                        description: Accepted for compatibility. It has no effect.
+                        nullable: true
+                        type: boolean
+                      sriov:
+                        description: Accepted for compatibility. It has no effect.
+                        nullable: true
+                        type: boolean
+                    type: object
+                  maxProperties: 16
+                  type: object
+                  x-kubernetes-validations:
+                  - message: a node's name becomes its host name; use at most 63 lower-case letters, digits, '-' and '.'
+                    rule: self.all(name, size(name) <= 63 && name.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$'))
+                maxItems: 100
+                nullable: true
+                type: array
+              requireApproval:
+                description: "Which plans wait for `bpa approve`: Removals (the default), Always or Never."
+                enum:
+                - Removals
+                - Always
+                - Never
+                - null
+                nullable: true
+                type: string
+              serviceSubnet:
+                description: The network that Services get their addresses from, such as 10.96.0.0/12. Fixed once installed.
+                maxLength: 64
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: not a network; write an address and a prefix length, such as 172.21.64.0/18
+                  rule: self == '' || isCIDR(self)
+              ssh:
+                description: How the installer logs in to the machines.
+                nullable: true
+                properties:
+                  port:
+                    description: "The port that sshd listens on. Default: 22."
+                    format: int32
+                    maximum: 65535.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  secretName:
+                    description: "A Secret in this namespace with the key id_rsa (a private key of any type), ssh-privatekey or password. Default: ssh-key-secret."
+                    maxLength: 253
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  user:
+                    description: "The user to log in as. Any other than root needs sudo. Default: root."
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: not a user name; use letters, digits, '-', '_', '.' and '@'
+                      rule: self.matches('^[A-Za-z0-9_][-A-Za-z0-9_.@]*$')
+                type: object
+              suspend:
+                description: While true, the operator starts, stops and deletes nothing for this cluster. A running Job goes on.
+                nullable: true
+                type: boolean
+              ungracefulRemovals:
+                description: Dead nodes that may be removed without being contacted, once they are out of masters and workers.
+                items:
+                  maxLength: 63
+                  type: string
+                maxItems: 1000
+                nullable: true
+                type: array
+              vars:
+                description: Extra Ansible variables. No Jinja, no ansible_* or bpa_* names, and none that the operator sets. They are written to a ConfigMap, so keep secrets out of them.
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              workers:
+                description: "The worker nodes, each as `NAME: {mac-address: MAC}`. Write a master as `NAME: {}` to give it both roles."
+                items:
+                  additionalProperties:
+                    description: One machine.
+                    nullable: true
+                    properties:
+                      cpu:
+                        description: Accepted for compatibility. It has no effect.
+                        format: int32
+                        nullable: true
+                        type: integer
+                      mac-address:
+                        description: "The MAC of the NIC to connect to, in quotes: with colons, dashes, dots or no separator, in either case."
+                        maxLength: 32
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: not a MAC address; write six pairs of hex digits, such as "02:00:00:00:00:01"
+                          rule: self.matches('(?i)^ *(|[0-9a-f]{2}([:-]?[0-9a-f]{2}){5}|[0-9a-f]{4}([.][0-9a-f]{4}){2}) *$')
+                        - message: the all-zero and broadcast addresses name no machine; write the MAC of the machine's own NIC
+                          rule: "!self.matches('^ *(0[-0:.]+|[fF][-fF:.]+) *$')"
+                      memory:
+                        description: Accepted for compatibility. It has no effect.
+                        nullable: true
+                        type: string
+                      qat:
+                        description: Accepted for compatibility. It has no effect.
+                        nullable: true
+                        type: boolean
+                      sriov:
+                        description: Accepted for compatibility. It has no effect.
+                        nullable: true
+                        type: boolean
+                    type: object
+                  maxProperties: 16
+                  type: object
+                  x-kubernetes-validations:
+                  - message: a node's name becomes its host name; use at most 63 lower-case letters, digits, '-' and '.'
+                    rule: self.all(name, size(name) <= 63 && name.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$'))
+                maxItems: 1000
+                nullable: true
+                type: array
+            type: object
+            x-kubernetes-validations:
+            - message: "masters is empty, and a cluster needs a control plane; add one as `- master-1: {mac-address: MAC}`"
+              rule: has(self.masters) && size(self.masters) > 0
+            - message: "KUDPlugins are add-ons of the kud installer; remove them, or set installer: kud"
+              rule: (!has(self.installer) || self.installer == 'kud') || !has(self.KUDPlugins) || self.KUDPlugins.all(plugin, plugin == 'bpa')
+            - message: "the KUD image fixes the Kubernetes version; remove kubernetesVersion, or set installer: kubeadm"
+              rule: "!(!has(self.installer) || self.installer == 'kud') || !has(self.kubernetesVersion)"
+          status:
+            description: What the operator found, did and waits for.
+            nullable: true
+            properties:
+              cluster:
+                description: The cluster's name.
+                nullable: true
+                type: string
+              conditions:
+                description: Ready, Reconciling and Stalled as in kstatus; KubeconfigAvailable and ClusterHealthy once installed.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed. If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              nodes:
+                description: Each node, and where its address came from.
+                items:
+                  properties:
+                    address:
+                      description: The address that the node is, or will be, installed at.
+                      nullable: true
+                      type: string
+                    host:
+                      description: The BareMetalHost or VM that is this machine, as NAMESPACE/NAME.
+                      nullable: true
+                      type: string
+                    mac:
+                      description: The MAC address, as lower-case colon hex.
+                      type: string
+                    name:
+                      description: The node's name.
+                      type: string
+                    observedAddress:
+                      description: Where the sources see an installed node now, if that is not its address.
+                      nullable: true
+                      type: string
+                    providerID:
+                      description: The Node's providerID.
+                      nullable: true
+                      type: string
+                    ready:
+                      description: Whether the new cluster reports the Node as Ready.
+                      nullable: true
+                      type: boolean
+                    roles:
+                      description: master, worker, or both.
+                      items:
+                        type: string
+                      type: array
+                    source:
+                      description: "What gave the address: virtlet, kubevirt, libvirt, lease or baremetalhost."
+                      nullable: true
+                      type: string
+                    version:
+                      description: The kubelet's version.
+                      nullable: true
+                      type: string
+                  required:
+                  - mac
+                  - name
+                  - roles
+                  type: object
+                type: array
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                nullable: true
+                type: integer
+              phase:
+                description: The state in one word. The Ready condition gives the reason.
+                enum:
+                - Pending
+                - AwaitingApproval
+                - Installing
+                - Updating
+                - Ready
+                - Failed
+                - Deleting
+                - null
+                nullable: true
+                type: string
+              plan:
+                description: The work that the spec still asks for.
+                nullable: true
+                properties:
+                  id:
+                    description: Names exactly these steps for exactly this spec. `bpa approve` copies it to an annotation.
+                    type: string
+                  steps:
+                    description: One Job each, in order.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - id
+                - steps
+                type: object
+              resolved:
+                description: How many of the nodes have an address, such as 2/3.
+                nullable: true
+                type: string
+              runs:
+                description: The last few Jobs, oldest first.
+                items:
+                  properties:
+                    finishedAt:
+                      description: When the run ended.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    job:
+                      description: The Job's name.
+                      type: string
+                    message:
+                      description: Why it failed.
+                      nullable: true
+                      type: string
+                    number:
+                      description: Counts from 1 over the cluster's life.
+                      format: int32
+                      type: integer
+                    result:
+                      description: Running, Succeeded or Failed.
+                      type: string
+                    startedAt:
+                      description: When the run began.
+                      format: date-time
+                      type: string
+                    step:
+                      description: What the Job was to do.
+                      type: string
+                  required:
+                  - job
+                  - number
+                  - result
+                  - startedAt
+                  - step
+                  type: object
+                type: array
+              step:
+                description: What the running Job is doing.
+                nullable: true
+                type: string
+              warnings:
+                description: What deserves a look but stops nothing.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        title: Provisioning
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: softwares.bpa.akraino.org
+spec:
+  group: bpa.akraino.org
+  names:
+    kind: Software
+    plural: softwares
+    shortNames:
+    - sw
+    singular: software
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.labels.cluster
+      name: Cluster
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Operating-system packages for the nodes of the cluster that the label `cluster` names.
+        properties:
+          spec:
+            description: The packages to install, by role.
+            properties:
+              masterSoftware:
+                description: "Packages for the masters. Each item is a name, or `NAME: {version: \"1.5\"}`."
+                items:
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 200
+                nullable: true
+                type: array
+              workerSoftware:
+                description: "Packages for the workers. Each item is a name, or `NAME: {version: \"1.5\"}`."
+                items:
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 200
+                nullable: true
+                type: array
+            type: object
+          status:
+            description: What has been installed where.
+            nullable: true
+            properties:
+              conditions:
+                description: Ready, Reconciling and Stalled, as in kstatus.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed. If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              nodes:
+                description: The result for each node that is to have packages.
+                items:
+                  properties:
+                    job:
+                      description: The Job that gave the result.
+                      nullable: true
+                      type: string
+                    message:
+                      description: Why it failed.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The node's name.
+                      type: string
+                    result:
+                      description: Pending, Installed or Failed.
+                      type: string
+                  required:
+                  - name
+                  - result
+                  type: object
+                type: array
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                nullable: true
+                type: integer
+            type: object
+        required:
+        - spec
+        title: Software
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,241 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: bpa-system
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: bpa-operator
+  namespace: bpa-system
+  labels:
+    app.kubernetes.io/name: bpa-operator
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: bpa-operator
+  labels:
+    app.kubernetes.io/name: bpa-operator
+rules:
+- apiGroups:
+  - bpa.akraino.org
+  resources:
+  - provisionings
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - bpa.akraino.org
+  resources:
+  - softwares
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - bpa.akraino.org
+  resources:
+  - provisionings/status
+  - softwares/status
+  verbs:
+  - update
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - serviceaccounts
+  verbs:
+  - get
+  - create
+  - delete
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - roles
+  - rolebindings
+  verbs:
+  - get
+  - create
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - get
+- apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - events.k8s.io
+  resources:
+  - events
+  verbs:
+  - create
+- apiGroups:
+  - metal3.io
+  resources:
+  - baremetalhosts
+  verbs:
+  - get
+  - patch
+- apiGroups:
+  - metal3.io
+  resources:
+  - baremetalhosts
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - metal3.io
+  resources:
+  - hardwaredata
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - kubevirt.io
+  resources:
+  - virtualmachineinstances
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - apiextensions.k8s.io
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - list
+  - watch
+  resourceNames:
+  - provisionings.bpa.akraino.org
+  - softwares.bpa.akraino.org
+  - baremetalhosts.metal3.io
+  - hardwaredata.metal3.io
+  - virtualmachineinstances.kubevirt.io
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: bpa-operator
+  labels:
+    app.kubernetes.io/name: bpa-operator
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: bpa-operator
+subjects:
+- kind: ServiceAccount
+  name: bpa-operator
+  namespace: bpa-system
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: bpa-operator
+  namespace: bpa-system
+  labels:
+    app.kubernetes.io/name: bpa-operator
+spec:
+  replicas: 1
+  strategy:
+    type: Recreate
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: bpa-operator
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: bpa-operator
+    spec:
+      serviceAccountName: bpa-operator
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+      - name: operator
+        image: bpa-operator:0.1.0
+        imagePullPolicy: IfNotPresent
+        args:
+        - run
+        env:
+        - name: POD_NAME
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.name
+        ports:
+        - name: http
+          containerPort: 8080
+        livenessProbe:
+          httpGet:
+            path: /livez
+            port: http
+          periodSeconds: 20
+          timeoutSeconds: 5
+        readinessProbe:
+          httpGet:
+            path: /readyz
+            port: http
+          periodSeconds: 5
+          timeoutSeconds: 5
+        resources:
+          requests:
+            cpu: 10m
+            memory: 64Mi
+          limits:
+            memory: 512Mi
+        securityContext:
+          allowPrivilegeEscalation: false
+          capabilities:
+            drop:
+            - ALL
+          readOnlyRootFilesystem: true

@@ -1,0 +1,206 @@
+//! `bpa plan`: the operator's own planner, with nothing written.
+
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
+use kube::{ResourceExt, api::DynamicObject};
+use serde_json::{Value, json};
+use similar::TextDiff;
+
+use super::{Answer, Connection, print, say, table, world::World};
+use crate::{
+    api::{NodeStatus, Provisioning, is_kind, keys},
+    client::{Objects, kind, typed},
+    installer::{InstallerSettings, installer},
+    manifests,
+    model::{Basis, Holding, Key},
+    plan::{self, Action, Input, Observed, Plan, PodFacts, owner},
+    sources::SourceSettings,
+    templates::Templates,
+};
+
+/// Show what applying these Provisionings would do, and write nothing
+///
+/// Exits 0 when every cluster can go ahead, 1 when one waits or is refused, and 2 when a file or the cluster cannot
+/// be read. Give it the source and installer flags that the operator runs with.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  bpa plan -f edge-7.yaml\n  bpa plan --offline -f site/ --leases dhcpd.leases -o inventory"
+)]
+pub struct Args {
+    /// A file or folder of manifests, or - for standard input; repeatable
+    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true, num_args = 1..)]
+    files: Vec<PathBuf>,
+
+    /// Use no cluster: take hosts, pods and VMIs from the files
+    #[arg(long)]
+    offline: bool,
+
+    /// The form of the output
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Output,
+
+    #[command(flatten)]
+    sources: SourceSettings,
+
+    #[command(flatten)]
+    installers: InstallerSettings,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy)]
+enum Output {
+    Text,
+    Json,
+    Inventory,
+}
+
+struct Planned {
+    key: Key,
+    plan: Plan,
+    /// The inventory of what is installed now.
+    before: Option<String>,
+}
+
+pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Answer> {
+    let mut world = World::load(&args.files, args.offline, &args.sources, connection).await?;
+    let settings = args.installers.for_operator_in(manifests::NAMESPACE);
+    let templates = Templates::load(settings.templates.as_deref())?;
+
+    let mut planned = Vec::new();
+    for written in provisionings(&world.objects)? {
+        let key = Key::of(&written);
+        let observed = observe(&world, written).await?;
+        let scope = args.sources.scope(&key.namespace, Timestamp::now().as_second());
+        let (index, ledger) = (&world.index, &world.ledger);
+        let plan =
+            plan::plan(Input { observed: &observed, index, ledger, scope, settings: &settings, templates: &templates });
+        // The first cluster to want a machine keeps it, as it would when applied.
+        world.ledger.set(&key, Basis::Planned, plan.writes.outcome.as_ref().map(Holding::from));
+        let installed = observed.record.decoded().filter(|record| record.installed).map(|record| &record.layout);
+        let before = installed.map(|layout| installer(layout.settings.installer).inventory(layout, &[]));
+        planned.push(Planned { key, plan, before });
+    }
+
+    match args.output {
+        Output::Text => print(&planned.iter().map(text).collect::<Vec<_>>().join("\n"))?,
+        Output::Json => print(&format!("{:#}\n", json!({"clusters": Vec::from_iter(planned.iter().map(as_json))})))?,
+        Output::Inventory => print_inventories(&planned)?,
+    }
+    Ok(if planned.iter().all(Planned::goes_ahead) { Answer::Yes } else { Answer::No })
+}
+
+/// In the order written. As with `kubectl apply`, a later copy of one replaces the earlier.
+fn provisionings(objects: &[DynamicObject]) -> anyhow::Result<Vec<DynamicObject>> {
+    let mut found: Vec<DynamicObject> = Vec::new();
+    for object in objects.iter().filter(|object| is_kind(object, &kind::<Provisioning>())) {
+        ensure!(object.metadata.name.is_some(), "a Provisioning has no metadata.name; give it one");
+        match found.iter_mut().find(|earlier| Key::of(*earlier) == Key::of(object)) {
+            Some(earlier) => earlier.clone_from(object),
+            None => found.push(object.clone()),
+        }
+    }
+    ensure!(!found.is_empty(), "the files hold no Provisioning (apiVersion: bpa.akraino.org/v1alpha1)");
+    Ok(found)
+}
+
+async fn observe(world: &World, written: DynamicObject) -> anyhow::Result<Observed> {
+    let key = Key::of(&written);
+    let record = world.reader().record(&key).await?;
+    let Some(client) = &world.client else { return Ok(world.reader().observe(written, record).await?) };
+    let provisioning = match Objects::of::<Provisioning>(client, &key.namespace).get(&key.name).await? {
+        Some(live) => as_applied(live, written),
+        None => written,
+    };
+    let mut observed = world.reader().observe(provisioning, record).await?;
+    let pods =
+        Objects::of::<Pod>(client, &key.namespace).list(&format!("{}={}", keys::MANAGED_BY, keys::OPERATOR)).await?;
+    let own = pods.into_iter().filter(|pod| owner(&pod.metadata).as_ref() == Some(&key));
+    observed.pods = own.filter_map(typed).filter_map(|pod| PodFacts::of(&pod)).collect();
+    Ok(observed)
+}
+
+/// The live resource as it would be once the file is applied.
+fn as_applied(mut live: DynamicObject, mut written: DynamicObject) -> DynamicObject {
+    if live.data["spec"] != written.data["spec"] {
+        live.metadata.generation = live.metadata.generation.map(|generation| generation + 1);
+    }
+    live.data["spec"] = written.data["spec"].take();
+    live.annotations_mut().append(written.annotations_mut());
+    live.metadata.labels = written.metadata.labels;
+    live
+}
+
+impl Planned {
+    fn goes_ahead(&self) -> bool {
+        !matches!(self.plan.action, Action::Wait | Action::Refuse)
+    }
+
+    fn steps(&self) -> &[String] {
+        self.plan.status.plan.as_ref().map_or(&[], |plan| &plan.steps)
+    }
+
+    /// Status speaks of a Job that has started, and here none has.
+    fn message(&self) -> String {
+        match (&self.plan.writes.launch, self.steps().first()) {
+            (Some(launch), Some(step)) => format!("Job {} would {step}", launch.job.body.name_any()),
+            _ => self.plan.decision.message.clone(),
+        }
+    }
+}
+
+fn as_json(planned: &Planned) -> Value {
+    let Planned { key, plan, .. } = planned;
+    json!({
+        "name": plan.status.cluster,
+        "namespace": key.namespace,
+        "provisioning": key.name,
+        "action": plan.action,
+        "reason": plan.decision.reason,
+        "message": planned.message(),
+        "podSubnet": plan.pod_subnet,
+        "nodes": plan.status.nodes,
+        "steps": planned.steps(),
+        "warnings": plan.status.warnings,
+        "inventory": plan.inventory,
+    })
+}
+
+fn text(planned: &Planned) -> String {
+    let Planned { key, plan, before } = planned;
+    let reason = if planned.goes_ahead() { String::new() } else { format!(" ({})", plan.decision.reason) };
+    let mut sections = vec![planned.message() + "\n"];
+    sections.push(plan.status.warnings.iter().map(|warning| format!("warning: {warning}\n")).collect());
+    if !plan.status.nodes.is_empty() {
+        let header = ["NODE", "ROLES", "MAC", "ADDRESS", "SOURCE", "HOST"].map(String::from).into();
+        sections.push(table(&Vec::from_iter([header].into_iter().chain(plan.status.nodes.iter().map(node_row)))));
+    }
+    if let Some((before, after)) = before.as_ref().zip(plan.inventory.as_ref()) {
+        sections.push(planned.steps().iter().zip(1..).map(|(step, number)| format!("{number}. {step}\n")).collect());
+        sections.push(
+            TextDiff::from_lines(before, after).unified_diff().header("hosts.ini", "hosts.ini (planned)").to_string(),
+        );
+    }
+    sections.retain(|section| !section.is_empty());
+    let body: String =
+        sections.join("\n").lines().map(|line| format!("{}\n", format!("  {line}").trim_end())).collect();
+    format!("{key}: {:?}{reason}\n{body}", plan.action)
+}
+
+fn node_row(node: &NodeStatus) -> Vec<String> {
+    let optional = [&node.address, &node.source, &node.host].map(|cell| cell.clone().unwrap_or_else(|| "-".into()));
+    [node.name.clone(), node.roles.join(","), node.mac.clone()].into_iter().chain(optional).collect()
+}
+
+fn print_inventories(all: &[Planned]) -> anyhow::Result<()> {
+    for planned in all {
+        let Planned { key, plan, .. } = planned;
+        plan.status.warnings.iter().for_each(|warning| say(format_args!("{key}: warning: {warning}")));
+        match plan.inventory.as_ref().filter(|_| planned.goes_ahead()) {
+            Some(inventory) if all.len() > 1 => print(&format!("# {key}\n{inventory}\n"))?,
+            Some(inventory) => print(inventory)?,
+            None => say(format_args!("{key}: {}: {}", plan.decision.reason, plan.decision.message)),
+        }
+    }
+    Ok(())
+}

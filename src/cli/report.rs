@@ -1,0 +1,123 @@
+//! `bpa report`: the sidecar of every installer Job.
+//!
+//! It holds the pod's only token, which can patch one Secret. It copies there what the installer leaves in a shared
+//! folder, and trusts none of it.
+
+use std::{
+    fs::{self, File},
+    io::Read,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    pin::pin,
+    time::Duration,
+};
+
+use anyhow::anyhow;
+use base64::{Engine, engine::general_purpose::STANDARD};
+use k8s_openapi::api::core::v1::Secret;
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+use super::{Answer, Connection};
+use crate::{
+    api::keys,
+    client::Objects,
+    error::describe,
+    model::{KUBECONFIG_KEY, Kubeconfig, Report, parse_known_hosts},
+    shutdown,
+    text::clip,
+};
+
+const POLL: Duration = Duration::from_millis(500);
+const CALL_DEADLINE: Duration = Duration::from_secs(8);
+/// Within the pod's 30 s of grace.
+const LAST_REPORT_DEADLINE: Duration = Duration::from_secs(25);
+/// Keeps the report within what an object's annotations may hold.
+const MAX_FILE_BYTES: u64 = 200 * 1024;
+
+/// Publish an installer's progress and kubeconfig, as the sidecar of its Job
+#[derive(clap::Args)]
+pub struct Args {
+    /// The kubeconfig Secret
+    #[arg(long, value_name = "NAME")]
+    secret: String,
+
+    /// The Job that this pod belongs to
+    #[arg(long, value_name = "NAME")]
+    job: String,
+
+    /// The folder that the installer writes to
+    #[arg(long)]
+    dir: PathBuf,
+}
+
+pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Answer> {
+    let mut stop = pin!(shutdown::signal()?);
+    let client = connection.client().await?;
+    let mut reporter =
+        Reporter { secrets: Objects::of::<Secret>(&client, client.default_namespace()), args, sent: Value::Null };
+    loop {
+        let round = async {
+            reporter.catch_up().await;
+            sleep(POLL).await;
+        };
+        tokio::select! {
+            () = &mut stop => break,
+            () = round => {}
+        }
+    }
+    let last = timeout(LAST_REPORT_DEADLINE, reporter.catch_up()).await;
+    last.map(|()| Answer::Yes).map_err(|_| anyhow!("the last report could not be published"))
+}
+
+struct Reporter {
+    secrets: Objects,
+    args: Args,
+    sent: Value,
+}
+
+impl Reporter {
+    /// Returns once the Secret has what the folder has.
+    async fn catch_up(&mut self) {
+        loop {
+            let patch = self.patch();
+            if patch == self.sent {
+                return;
+            }
+            match timeout(CALL_DEADLINE, self.secrets.merge(&self.args.secret, patch.clone())).await {
+                Ok(Ok(_)) => return self.sent = patch,
+                Ok(Err(error)) => tracing::warn!("{}", describe(&error)),
+                Err(_) => tracing::warn!("the API server did not answer"),
+            }
+            sleep(2 * POLL).await;
+        }
+    }
+
+    fn patch(&self) -> Value {
+        let Args { secret, job, dir } = &self.args;
+        let text = |name: &str| read(&dir.join(name)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let kubeconfig = read(&dir.join("kubeconfig")).map(|bytes| Kubeconfig::parse(&bytes));
+        let report = Report {
+            job: job.clone(),
+            step: text("step").map(|step| clip(&step, 200)).filter(|step| !step.is_empty()),
+            host_keys: parse_known_hosts(&text("known_hosts").unwrap_or_default()),
+            kubeconfig_refused: kubeconfig.clone().and_then(Result::err),
+        };
+        let mut patch = json!({"metadata": {"annotations": {keys::REPORT: json!(report).to_string()}}});
+        if let Some(Ok(kubeconfig)) = kubeconfig {
+            let cluster = secret.strip_suffix("-kubeconfig").unwrap_or(secret);
+            patch["data"] = json!({KUBECONFIG_KEY: STANDARD.encode(kubeconfig.to_yaml(cluster))});
+        }
+        patch
+    }
+}
+
+/// Plain files only: a link would be followed in this container, where it could lead to the token.
+fn read(path: &Path) -> Option<Vec<u8>> {
+    let named = fs::symlink_metadata(path).ok().filter(fs::Metadata::is_file)?;
+    let file = File::open(path).ok()?;
+    file.metadata().ok().filter(|opened| (opened.dev(), opened.ino()) == (named.dev(), named.ino()))?;
+    let mut bytes = Vec::new();
+    file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}

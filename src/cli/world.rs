@@ -1,0 +1,75 @@
+//! Loads what the operator would know, from a cluster or from files, for the verbs that only look.
+
+use std::path::PathBuf;
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Client, ResourceExt, api::DynamicObject};
+
+use super::Connection;
+use crate::{
+    api::{is_kind, keys},
+    client::{Objects, kind, typed},
+    controller::observe::Reader,
+    input,
+    model::{Basis, Holding, HostIndex, Ledger},
+    plan::{StoredRecord, owner},
+    sources::{self, SourceSettings},
+};
+
+pub struct World {
+    /// `None` offline.
+    pub client: Option<Client>,
+    /// From the `-f` files, each with a namespace.
+    pub objects: Vec<DynamicObject>,
+    pub index: HostIndex,
+    pub ledger: Ledger,
+}
+
+impl World {
+    /// Offline, hosts and records come from the files. Otherwise they come from the cluster.
+    pub async fn load(
+        files: &[PathBuf],
+        is_offline: bool,
+        settings: &SourceSettings,
+        connection: &Connection,
+    ) -> anyhow::Result<Self> {
+        let mut objects = if files.is_empty() { Vec::new() } else { input::read(files)? };
+        let client = if is_offline { None } else { Some(connection.client().await?) };
+        let namespace = client.as_ref().map(Client::default_namespace).or(connection.namespace.as_deref());
+        let namespace = namespace.unwrap_or("default").to_owned();
+        for object in objects.iter_mut().filter(|object| object.namespace().is_none_or(|given| given.is_empty())) {
+            object.metadata.namespace = Some(namespace.clone());
+        }
+
+        let mut index = HostIndex::default();
+        sources::read_local(settings, &mut index).await?;
+        let records = match &client {
+            Some(client) => {
+                sources::objects::read_cluster(client, settings, &[], &mut index).await?;
+                Objects::of::<ConfigMap>(client, "").list(keys::RECORD).await?
+            }
+            None => {
+                objects.iter().for_each(|object| sources::objects::read_object(object, settings, &mut index));
+                let is_record = |object: &&DynamicObject| {
+                    is_kind(object, &kind::<ConfigMap>()) && object.labels().contains_key(keys::RECORD)
+                };
+                objects.iter().filter(is_record).cloned().collect()
+            }
+        };
+        let mut ledger = Ledger::default();
+        for stored in records {
+            if let Some(owner) = owner(&stored.metadata) {
+                ledger.set(
+                    &owner,
+                    Basis::Stored,
+                    StoredRecord::read(typed(stored), &owner).decoded().map(Holding::from),
+                );
+            }
+        }
+        Ok(Self { client, objects, index, ledger })
+    }
+
+    pub fn reader(&self) -> Reader<'_> {
+        self.client.as_ref().map_or(Reader::Files(&self.objects), Reader::Cluster)
+    }
+}

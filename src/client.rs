@@ -1,0 +1,143 @@
+//! Talks to an API server about untyped objects, so that one of the wrong shape cannot fail a whole call.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::{
+    Api, Client, Resource,
+    api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions},
+};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use crate::{api::keys, model::Key};
+
+/// A call that failed. The message names the action and the object, and the cause is in `source`.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action} {object}")]
+pub struct CallError {
+    action: &'static str,
+    object: String,
+    source: Box<kube::Error>,
+}
+
+impl CallError {
+    fn status(&self) -> Option<&kube::core::Status> {
+        match &*self.source {
+            kube::Error::Api(status) => Some(status),
+            _ => None,
+        }
+    }
+
+    pub fn code(&self) -> Option<u16> {
+        self.status().map(|status| status.code)
+    }
+
+    /// Whether the object changed since it was read, which is cause to plan again and no failure.
+    pub fn is_conflict(&self) -> bool {
+        self.status().is_some_and(|status| status.reason == "Conflict")
+    }
+}
+
+pub type Call<T> = Result<T, CallError>;
+
+pub fn kind<K: Resource<DynamicType = ()>>() -> ApiResource {
+    ApiResource::erase::<K>(&())
+}
+
+/// An untyped object as the type that the server guarantees it to be.
+pub fn typed<K: DeserializeOwned>(object: DynamicObject) -> Option<K> {
+    serde_json::to_value(object).and_then(serde_json::from_value).ok()
+}
+
+/// One kind of object in one namespace, or in all of them if that is empty.
+pub struct Objects {
+    api: Api<DynamicObject>,
+    resource: ApiResource,
+    namespace: String,
+}
+
+impl Objects {
+    pub fn new(client: &Client, resource: &ApiResource, namespace: &str) -> Self {
+        let api = match namespace {
+            "" => Api::all_with(client.clone(), resource),
+            _ => Api::namespaced_with(client.clone(), namespace, resource),
+        };
+        Self { api, resource: resource.clone(), namespace: namespace.into() }
+    }
+
+    pub fn of<K: Resource<DynamicType = ()>>(client: &Client, namespace: &str) -> Self {
+        Self::new(client, &kind::<K>(), namespace)
+    }
+
+    fn failure(&self, action: &'static str, name: &str) -> impl FnOnce(kube::Error) -> CallError {
+        move |source| {
+            let object = match name {
+                "" => self.resource.plural.clone(),
+                _ => format!("{} {}", self.resource.kind, Key::new(&self.namespace, name)),
+            };
+            CallError { action, object, source: Box::new(source) }
+        }
+    }
+
+    /// `None` too when the kind itself is not served.
+    pub async fn get(&self, name: &str) -> Call<Option<DynamicObject>> {
+        or_none(self.api.get(name).await.map_err(self.failure("read", name)))
+    }
+
+    /// Empty when the kind is not served.
+    pub async fn list(&self, labels: &str) -> Call<Vec<DynamicObject>> {
+        let list = self.api.list(&ListParams::default().labels(labels)).await.map_err(self.failure("list", ""));
+        Ok(or_none(list)?.map(|list| list.items).unwrap_or_default())
+    }
+
+    /// Replaces an object that has a resourceVersion, if it is unchanged. Creates any other.
+    pub async fn put(&self, object: &DynamicObject) -> Call<DynamicObject> {
+        let name = object.metadata.name.as_ref().or(object.metadata.generate_name.as_ref()).map_or("", String::as_str);
+        match object.metadata.resource_version {
+            Some(_) => self.api.replace(name, &post(), object).await.map_err(self.failure("update", name)),
+            None => self.api.create(&post(), object).await.map_err(self.failure("create", name)),
+        }
+    }
+
+    pub async fn merge(&self, name: &str, patch: Value) -> Call<DynamicObject> {
+        let params = PatchParams { field_manager: Some(keys::OPERATOR.into()), ..PatchParams::default() };
+        self.api.patch(name, &params, &Patch::Merge(patch)).await.map_err(self.failure("patch", name))
+    }
+
+    /// A merge patch that applies only to the very version that was read.
+    pub async fn merge_unchanged(&self, read: &ObjectMeta, mut patch: Value) -> Call<DynamicObject> {
+        patch["metadata"]["resourceVersion"] = json!(read.resource_version);
+        self.merge(read.name.as_deref().unwrap_or_default(), patch).await
+    }
+
+    pub async fn put_status(&self, object: &DynamicObject, status: &impl Serialize) -> Call<DynamicObject> {
+        let name = object.metadata.name.as_deref().unwrap_or_default();
+        let mut body = object.clone();
+        body.metadata.managed_fields = None;
+        body.data["status"] = json!(status);
+        self.api.replace_status(name, &post(), &body).await.map_err(self.failure("write the status of", name))
+    }
+
+    /// Deletes the object if it exists and `may_delete` agrees, and never a successor of the same name.
+    pub async fn delete_if(
+        &self,
+        name: &str,
+        params: DeleteParams,
+        may_delete: impl FnOnce(&ObjectMeta) -> bool,
+    ) -> Call<()> {
+        let Some(object) = self.get(name).await?.filter(|object| may_delete(&object.metadata)) else { return Ok(()) };
+        let params = params.preconditions(Preconditions { uid: object.metadata.uid, resource_version: None });
+        or_none(self.api.delete(name, &params).await.map_err(self.failure("delete", name))).map(drop)
+    }
+}
+
+fn post() -> PostParams {
+    PostParams { field_manager: Some(keys::OPERATOR.into()), dry_run: false }
+}
+
+/// Reads "not found" as nothing.
+pub fn or_none<T>(result: Call<T>) -> Call<Option<T>> {
+    match result {
+        Err(error) if error.code() == Some(404) => Ok(None),
+        other => other.map(Some),
+    }
+}

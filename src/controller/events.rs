@@ -1,0 +1,69 @@
+//! Events for what has changed in a status.
+//!
+//! They are created directly, since kube's recorder merges Events of one reason and keeps only the first one's text.
+
+use k8s_openapi::{api::events::v1::Event, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
+use kube::{Client, ResourceExt, api::DynamicObject};
+use serde_json::json;
+
+use crate::{
+    api::{ProvisioningStatus, Reason, keys},
+    client::{Objects, kind},
+    error::describe,
+    plan::Decision,
+    text::clip,
+};
+
+/// The API server's limit.
+const MAX_NOTE_BYTES: usize = 1024;
+
+pub struct Note {
+    reason: String,
+    is_normal: bool,
+    text: String,
+}
+
+impl From<&Decision> for Note {
+    fn from(Decision { reason, message }: &Decision) -> Self {
+        Self { reason: reason.to_string(), is_normal: reason.is_normal(), text: message.clone() }
+    }
+}
+
+pub fn between(previous: &ProvisioningStatus, status: &ProvisioningStatus, decision: &Decision) -> Vec<Note> {
+    let milestone = |status: &ProvisioningStatus| {
+        let run = status.runs.last().map(|run| run.number).filter(|_| decision.reason != Reason::Installed);
+        (status.ready().map(|ready| ready.reason.clone()), run, status.plan.as_ref().map(|plan| plan.id.clone()))
+    };
+    let warnings = status.warnings.iter().filter(|warning| !previous.warnings.contains(warning));
+    let warnings = warnings.map(|warning| Note { reason: "Attention".into(), is_normal: false, text: warning.clone() });
+    (milestone(previous) != milestone(status)).then(|| decision.into()).into_iter().chain(warnings).collect()
+}
+
+/// An Event that cannot be published is logged, and fails nothing.
+pub async fn publish(client: &Client, about: &DynamicObject, notes: Vec<Note>) {
+    let (namespace, name) = (about.namespace().unwrap_or_default(), about.name_any());
+    for Note { reason, is_normal, text } in notes {
+        tracing::info!(object = format!("{namespace}/{name}"), reason, "{text}");
+        let mut event = DynamicObject::new("", &kind::<Event>()).data(json!({
+            "eventTime": MicroTime(Timestamp::now()),
+            "type": if is_normal { "Normal" } else { "Warning" },
+            "reason": reason,
+            "note": clip(&text, MAX_NOTE_BYTES),
+            "action": "Reconcile",
+            "reportingController": "bpa.akraino.org/operator",
+            "reportingInstance": keys::OPERATOR,
+            "regarding": {
+                "apiVersion": about.types.as_ref().map(|types| &types.api_version),
+                "kind": about.types.as_ref().map(|types| &types.kind),
+                "namespace": namespace,
+                "name": name,
+                "uid": about.uid(),
+            },
+        }));
+        let stem = name[..name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
+        event.metadata.name = Some(format!("{stem}.{:x}", Timestamp::now().as_nanosecond()));
+        if let Err(error) = Objects::of::<Event>(client, &namespace).put(&event).await {
+            tracing::warn!("{}", describe(&error));
+        }
+    }
+}

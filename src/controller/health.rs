@@ -1,0 +1,158 @@
+//! Follows each provisioned cluster's Nodes, in a task of its own, so that one which is unreachable delays no other.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::future::select_ok;
+use k8s_openapi::api::core::v1::Node;
+use kube::{
+    Client, Config, ResourceExt,
+    api::{DynamicObject, ListParams},
+};
+use parking_lot::Mutex;
+use tokio::{
+    task::AbortHandle,
+    time::{sleep, timeout},
+};
+
+use super::state::State;
+use crate::{
+    api::{items, parsed},
+    client::kind,
+    error::describe,
+    model::{FeedState, Health, Key, Kubeconfig, NodeHealth},
+    plan::Follow,
+    watch::{Change, Ended, Watch},
+};
+
+/// A machine that loses power closes no connection, so only a watch that is renewed often notices.
+const WATCH_SECONDS: u32 = 15;
+const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
+const RETRY: Duration = Duration::from_secs(5);
+
+pub struct Monitors {
+    state: Arc<State>,
+    running: Mutex<HashMap<Key, Monitor>>,
+}
+
+struct Monitor {
+    follow: Follow,
+    health: Arc<Mutex<Option<Health>>>,
+    task: AbortHandle,
+}
+
+impl Drop for Monitor {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+impl Monitors {
+    pub fn new(state: Arc<State>) -> Self {
+        Self { state, running: Mutex::default() }
+    }
+
+    pub fn health(&self, key: &Key) -> Option<Health> {
+        self.running.lock().get(key)?.health.lock().clone()
+    }
+
+    /// Starts, replaces or stops a cluster's monitor.
+    pub fn set(&self, key: &Key, follow: Option<Follow>) {
+        let mut running = self.running.lock();
+        if running.get(key).map(|monitor| &monitor.follow) == follow.as_ref() {
+            return;
+        }
+        running.remove(key);
+        let Some(follow) = follow else { return };
+        let health = Arc::new(Mutex::new(None));
+        let (state, shared, woken) = (self.state.clone(), health.clone(), key.clone());
+        let publish = move |news: Health| {
+            if shared.lock().replace(news.clone()) != Some(news) {
+                state.clusters.wake(&woken);
+            }
+        };
+        let task = tokio::spawn(monitor(follow.clone(), publish)).abort_handle();
+        running.insert(key.clone(), Monitor { follow, health, task });
+    }
+}
+
+async fn monitor(Follow { kubeconfig, fallbacks }: Follow, publish: impl Fn(Health)) {
+    loop {
+        if let Some(cause) = follow_nodes(&kubeconfig, &publish).await {
+            // One dropped connection is no reason to report anything, or to move.
+            if answers(&kubeconfig).await.is_err() {
+                publish(survivor(&kubeconfig, &fallbacks).await.map_or(Health::Unreachable(cause), Health::AnswersAt));
+            }
+        }
+        sleep(RETRY.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+    }
+}
+
+/// Returns why it stopped, unless the watch merely expired.
+async fn follow_nodes(kubeconfig: &Kubeconfig, publish: &impl Fn(Health)) -> Option<String> {
+    let client = match connect(kubeconfig).await {
+        Ok(client) => client,
+        Err(cause) => return Some(cause),
+    };
+    let mut watch = Watch::new(kind::<Node>(), "");
+    watch.config = watch.config.timeout(WATCH_SECONDS);
+    let (mut nodes, mut is_listed) = (BTreeMap::new(), false);
+    let mut on_change = |change: Change<DynamicObject>| {
+        match change {
+            Change::Put(node) => drop(nodes.insert(node.name_any(), node_health(&node))),
+            Change::Gone(key) => drop(nodes.remove(&key.name)),
+            Change::State(state) => is_listed = state == FeedState::Ready,
+        }
+        if is_listed {
+            publish(Health::Nodes(nodes.clone()));
+        }
+    };
+    match watch.until_error(&client, &mut HashSet::new(), &mut on_change).await {
+        Ended::Expired => None,
+        Ended::NotServed => Some("it does not serve Nodes".into()),
+        Ended::Failed(cause) => Some(cause),
+    }
+}
+
+fn node_health(node: &DynamicObject) -> NodeHealth {
+    let status = &node.data["status"];
+    let text =
+        |value| parsed::<String>(value).filter(|text| !text.is_empty()).map(|text| crate::text::clip(&text, 253));
+    NodeHealth {
+        ready: items(&status["conditions"])
+            .iter()
+            .any(|condition| condition["type"] == "Ready" && condition["status"] == "True"),
+        version: text(&status["nodeInfo"]["kubeletVersion"]),
+        provider_id: text(&node.data["spec"]["providerID"]),
+    }
+}
+
+/// The first other control plane that proves itself with the same CA and accepts the same credentials.
+async fn survivor(kubeconfig: &Kubeconfig, servers: &[String]) -> Option<String> {
+    let probes = servers
+        .iter()
+        .map(|server| Box::pin(async move { answers(&kubeconfig.with_server(server)).await.map(|()| server) }));
+    if servers.is_empty() { None } else { select_ok(probes).await.ok().map(|(server, _)| server.clone()) }
+}
+
+async fn answers(kubeconfig: &Kubeconfig) -> Result<(), ()> {
+    let nodes = Watch::new(kind::<Node>(), "").api::<DynamicObject>(&connect(kubeconfig).await.map_err(drop)?);
+    timeout(ANSWER_DEADLINE, nodes.list(&ListParams::default().limit(1))).await.map_err(drop)?.map(drop).map_err(drop)
+}
+
+async fn connect(kubeconfig: &Kubeconfig) -> Result<Client, String> {
+    let unusable =
+        |error: &(dyn std::error::Error + 'static)| format!("the kubeconfig is unusable: {}", describe(error));
+    // The parser's own error would quote the file, key and all.
+    let file =
+        kube::config::Kubeconfig::from_yaml(&kubeconfig.to_yaml("cluster")).or(Err("the kubeconfig is unusable"))?;
+    let mut config =
+        Config::from_custom_kubeconfig(file, &Default::default()).await.map_err(|error| unusable(&error))?;
+    config.connect_timeout = Some(ANSWER_DEADLINE);
+    config.read_timeout = Some(Duration::from_secs(u64::from(WATCH_SECONDS) * 2));
+    config.proxy_url = None;
+    Client::try_from(config).map_err(|error| unusable(&error))
+}

@@ -1,0 +1,121 @@
+//! One pass over one resource: observe, plan, apply, report.
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use kube::{ResourceExt, api::DynamicObject};
+
+use super::{
+    Context, apply,
+    driver::{Error, Reconciled},
+    events,
+    observe::Reader,
+};
+use crate::{
+    api::{self, Provisioning, ProvisioningStatus, Reason, Software, SoftwareStatus, keys},
+    client::{Objects, or_none},
+    error::describe,
+    model::{Basis, Holding, Key},
+    plan::{self, Decision, Input, Observed, Plan, StoredRecord},
+};
+
+/// When two new clusters want one machine, the older gets this long to take it first. Safety does not rest on it.
+const HEAD_START: Duration = Duration::from_millis(400);
+
+pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
+    let provisionings = Objects::of::<Provisioning>(&context.client, &key.namespace);
+    let reader = Reader::Cluster(&context.client);
+    let (provisioning, record) = tokio::try_join!(provisionings.get(&key.name), reader.record(&key))?;
+    let Some(provisioning) = provisioning else {
+        context.state.hold(&key, Basis::Planned, None);
+        context.monitors.set(&key, None);
+        context.state.forget(&key);
+        return Ok(None);
+    };
+    let must_yield = matches!(record, StoredRecord::Absent) && context.state.interests.lock().has_senior_rival(&key);
+    if must_yield {
+        tokio::time::sleep(HEAD_START).await;
+    }
+    let mut observed = reader.observe(provisioning, record).await?;
+    context.state.complete(&mut observed);
+    observed.health = context.monitors.health(&key);
+
+    let plan = decide(&context, &observed);
+    context.monitors.set(&key, plan.follow.clone());
+    let mut provisioning = observed.provisioning.clone();
+    match apply::apply(&context.client, &observed, &plan.writes, &mut provisioning).await {
+        Ok(()) if plan.writes.let_go => Ok(None),
+        Ok(()) => report(&context, &provisioning, &plan.decision, &plan.status).await.map(|()| plan.recheck),
+        // An installed cluster is no less Ready for a repair that has to be tried again.
+        Err(error) if error.is_race() || plan.decision.reason == Reason::Installed => Err(error),
+        Err(error) => {
+            let decision = Reason::WriteFailed.because(format!("{}; trying again", describe(&error)));
+            let status = plan::status_after_failure(&provisioning, &decision, now());
+            // The first error is the one to log, whatever becomes of this write.
+            let _ = report(&context, &provisioning, &decision, &status).await;
+            Err(error)
+        }
+    }
+}
+
+/// Plans and reserves under one lock, so that two plans cannot both find a machine free.
+fn decide(context: &Context, observed: &Observed) -> Plan {
+    let key = Key::of(&observed.provisioning);
+    let mut ledger = context.state.ledger.lock();
+    let plan = plan::plan(Input {
+        observed,
+        index: &context.hub.index(),
+        ledger: &ledger,
+        scope: context.settings.sources.scope(&key.namespace, now().0.as_second()),
+        settings: &context.settings.installers,
+        templates: &context.templates,
+    });
+    let freed = ledger.set(&key, Basis::Planned, plan.writes.outcome.as_ref().map(Holding::from));
+    drop(ledger);
+    context.state.wake_waiting_for(freed);
+    plan
+}
+
+/// Writes status only when it differs, and Events only once it is written.
+async fn report(
+    context: &Context,
+    provisioning: &DynamicObject,
+    decision: &Decision,
+    status: &ProvisioningStatus,
+) -> Result<(), Error> {
+    let previous: ProvisioningStatus = api::read_status(provisioning);
+    if previous == *status {
+        return Ok(());
+    }
+    let provisionings = Objects::of::<Provisioning>(&context.client, &provisioning.namespace().unwrap_or_default());
+    if or_none(provisionings.put_status(provisioning, status).await)?.is_some() {
+        events::publish(&context.client, provisioning, events::between(&previous, status, decision)).await;
+    }
+    Ok(())
+}
+
+pub async fn software(context: Arc<Context>, key: Key) -> Reconciled {
+    let softwares = Objects::of::<Software>(&context.client, &key.namespace);
+    let Some(software) = softwares.get(&key.name).await? else { return Ok(None) };
+    let owner = software.labels().get(keys::CLUSTER).and_then(|cluster| {
+        let ledger = context.state.ledger.lock();
+        ledger.namesakes(cluster).map(|(owner, _)| owner).find(|owner| owner.namespace == key.namespace).cloned()
+    });
+    let record = match owner {
+        Some(owner) => Reader::Cluster(&context.client).record(&owner).await?,
+        None => StoredRecord::Absent,
+    };
+    let (decision, status) = plan::software::status(&software, record.decoded(), now());
+    let previous: SoftwareStatus = api::read_status(&software);
+    if previous != status && or_none(softwares.put_status(&software, &status).await)?.is_some() {
+        let is_news = previous.conditions.first().is_none_or(|ready| ready.reason != decision.reason.to_string());
+        events::publish(&context.client, &software, Vec::from_iter(is_news.then(|| events::Note::from(&decision))))
+            .await;
+    }
+    Ok(None)
+}
+
+/// In whole seconds, as the API server stores it.
+fn now() -> Time {
+    Time(Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default())
+}

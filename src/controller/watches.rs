@@ -1,0 +1,199 @@
+//! The watches on our own resources and objects. Each keeps [`State`] current and wakes whom its changes concern.
+
+use std::{collections::HashMap, sync::Arc};
+
+use k8s_openapi::api::{
+    batch::v1::Job,
+    core::v1::{ConfigMap, Event, Pod, Secret},
+};
+use kube::{Resource, ResourceExt, api::DynamicObject};
+use tokio::task::JoinSet;
+
+use super::{Context, state::State, wake::Interest};
+use crate::{
+    api::{Provisioning, Software, keys},
+    client::{kind, typed},
+    model::{Basis, FeedState, Holding, Key},
+    plan::{LEGACY_JOB_NAMESPACE, PodFacts, StoredRecord, owner},
+    sources::{Hub, Notice},
+    text::clip,
+    watch::{Change, Metadata, Watch, Watched},
+};
+
+/// The host index, wired to wake the clusters that its changes concern.
+pub fn hub(state: &Arc<State>) -> Hub {
+    let state = state.clone();
+    Hub::new(move |notice| match notice {
+        Notice::Macs(macs) => state.wake_macs(&macs),
+        Notice::Feed(FeedState::Syncing) => {}
+        Notice::Feed(_) => state.interests.lock().all().for_each(|key| state.clusters.wake(key)),
+    })
+}
+
+pub fn is_loading(hub: &Hub) -> bool {
+    hub.index().feeds().any(|(_, state)| *state == FeedState::Syncing)
+}
+
+pub fn start(context: &Arc<Context>, tasks: &mut JoinSet<()>) {
+    let all = [String::new()];
+    let namespaces = if context.settings.namespaces.is_empty() { &all[..] } else { &context.settings.namespaces };
+    let ours = format!("{}={}", keys::MANAGED_BY, keys::OPERATOR);
+    let mut spawner = Spawner { context, tasks };
+    for namespace in namespaces {
+        let watch = |resource| Watch::new(resource, namespace);
+        spawner.spawn(watch(kind::<Provisioning>()), on_provisioning);
+        spawner.spawn(watch(kind::<Software>()), on_software);
+        spawner.spawn(watch(kind::<Pod>()).labels(&ours), on_pod);
+        spawner.spawn(watch(kind::<Event>()).fields("reason=FailedCreate,involvedObject.kind=Job"), on_pod_refusal);
+        spawner.spawn(watch(kind::<Job>()).labels(keys::CLUSTER), on_cluster_object());
+        spawner.spawn(
+            watch(kind::<ConfigMap>()).labels(&format!("{},!{}", keys::CLUSTER, keys::RECORD)),
+            on_cluster_object(),
+        );
+        let mut on_own_secret = on_cluster_object();
+        spawner.spawn(watch(kind::<Secret>()), move |state: &State, key: Key, secret: Option<Metadata>| {
+            state.wake_interested(&Interest::Secret(key.clone()));
+            on_own_secret(state, key, secret);
+        });
+    }
+    // Machines are shared across namespaces, so every record counts, whoever acts on it.
+    spawner.spawn(Watch::new(kind::<ConfigMap>(), "").labels(keys::RECORD), on_record());
+    if !namespaces.iter().any(|namespace| namespace.is_empty() || namespace == LEGACY_JOB_NAMESPACE) {
+        spawner.spawn(Watch::new(kind::<Job>(), LEGACY_JOB_NAMESPACE).labels(keys::CLUSTER), on_cluster_object());
+    }
+}
+
+struct Spawner<'a> {
+    context: &'a Arc<Context>,
+    tasks: &'a mut JoinSet<()>,
+}
+
+impl Spawner<'_> {
+    /// `on` gets each object, or `None` once it is gone.
+    fn spawn<K: Watched>(&mut self, watch: Watch, mut on: impl FnMut(&State, Key, Option<K>) + Send + 'static) {
+        let state = self.context.state.clone();
+        let plural = watch.resource.plural.clone();
+        let name =
+            format!("{} {}", Key::new(&watch.namespace, &plural), watch.config.label_selector.as_deref().unwrap_or(""));
+        let name = name.trim_end().to_owned();
+        state.unloaded.lock().insert(name.clone(), "loading".into());
+        let mut last = FeedState::Syncing;
+        self.tasks.spawn(watch.follow(self.context.client.clone(), move |change: Change<K>| match change {
+            Change::Put(object) => on(&state, Key::of(&object), Some(object)),
+            Change::Gone(key) => on(&state, key, None),
+            Change::State(feed) if feed == last => {}
+            Change::State(feed) => {
+                let trouble = match &feed {
+                    FeedState::Failing(cause) => Some(cause.as_str()),
+                    FeedState::Absent if plural == Provisioning::plural(&()) => {
+                        Some("the CRD is not installed; run `bpa manifests --crds | kubectl apply -f -`")
+                    }
+                    _ => None,
+                };
+                let mut unloaded = state.unloaded.lock();
+                if let Some(trouble) = trouble {
+                    tracing::warn!("cannot watch {name}: {trouble}");
+                    unloaded.entry(name.clone()).and_modify(|cause| *cause = trouble.into());
+                } else if feed != FeedState::Syncing {
+                    unloaded.remove(&name);
+                }
+                last = feed;
+            }
+        }));
+    }
+}
+
+fn on_provisioning(state: &State, key: Key, provisioning: Option<DynamicObject>) {
+    match provisioning {
+        Some(provisioning) if state.interests.lock().put(&provisioning) => state.clusters.add(&key),
+        Some(_) => {}
+        None => {
+            state.interests.lock().remove(&key);
+            // Its last reconcile finds it gone, and forgets it.
+            state.clusters.wake(&key);
+        }
+    }
+}
+
+fn on_software(state: &State, key: Key, software: Option<DynamicObject>) {
+    let entry = software.map(|mut software| {
+        software.metadata.managed_fields = None;
+        software.metadata.resource_version = None;
+        software.data["status"].take();
+        (key.sibling(software.labels().get(keys::CLUSTER).cloned().unwrap_or_default()), software)
+    });
+    let exists = entry.is_some();
+    let clusters = state.software_resources.lock().set(key.clone(), entry);
+    if exists && !clusters.is_empty() {
+        state.software.add(&key);
+    } else if !exists {
+        state.software.remove(&key);
+    }
+    clusters.into_iter().for_each(|cluster| state.wake_interested(&Interest::Cluster(cluster.name)));
+}
+
+fn on_pod(state: &State, key: Key, pod: Option<DynamicObject>) {
+    let entry = pod.and_then(typed::<Pod>).and_then(|pod| Some((owner(&pod.metadata)?, PodFacts::of(&pod)?)));
+    let owners = state.pods.lock().set(key, entry);
+    owners.iter().for_each(|owner| state.clusters.wake(owner));
+}
+
+/// A Job that admission refuses a pod says so nowhere but in an Event.
+fn on_pod_refusal(state: &State, key: Key, event: Option<DynamicObject>) {
+    let entry = event.and_then(|event| {
+        let message = event.data["message"].as_str()?;
+        // What comes before names a pod, and differs with each try.
+        let cause = message.split_once("is forbidden: ").map_or(message, |(_, cause)| cause);
+        Some((key.sibling(event.data["involvedObject"]["uid"].as_str()?), clip(cause, 500)))
+    });
+    let is_refusal = entry.is_some();
+    if !state.pod_refusals.lock().set(key.clone(), entry).is_empty() && is_refusal {
+        let interests = state.interests.lock();
+        interests
+            .all()
+            .filter(|cluster| cluster.namespace == key.namespace)
+            .for_each(|cluster| state.clusters.wake(cluster));
+    }
+}
+
+fn on_record() -> impl FnMut(&State, Key, Option<DynamicObject>) {
+    let mut known: HashMap<Key, (Key, Key)> = HashMap::new();
+    move |state, key, stored| {
+        let is_gone = stored.is_none();
+        let current = stored.as_ref().and_then(|stored| {
+            let cluster = key.sibling(stored.labels().get(keys::CLUSTER)?);
+            Some((owner(&stored.metadata)?, cluster))
+        });
+        let previous = match &current {
+            Some(current) => known.insert(key, current.clone()),
+            None => known.remove(&key),
+        };
+        let Some((owner, cluster)) = current.or(previous) else { return };
+        // One that cannot be read keeps what it last held.
+        match StoredRecord::read(stored.and_then(typed), &owner).decoded() {
+            Some(record) => state.hold(&owner, Basis::Stored, Some(Holding::from(record))),
+            None if is_gone => state.hold(&owner, Basis::Stored, None),
+            None => {}
+        }
+        state.clusters.wake(&owner);
+        state.wake_software_of(&cluster);
+    }
+}
+
+/// Wakes the owner of an object of ours, or else whoever wants the name of the cluster that it is labelled with.
+fn on_cluster_object() -> impl FnMut(&State, Key, Option<Metadata>) {
+    let mut known: HashMap<Key, (Option<Key>, String)> = HashMap::new();
+    move |state, key, object| {
+        let current =
+            object.and_then(|object| Some((owner(&object.metadata), object.labels().get(keys::CLUSTER)?.clone())));
+        let previous = match &current {
+            Some(current) => known.insert(key, current.clone()),
+            None => known.remove(&key),
+        };
+        match current.or(previous) {
+            Some((Some(owner), _)) => state.clusters.wake(&owner),
+            Some((None, cluster)) => state.wake_interested(&Interest::Cluster(cluster)),
+            None => {}
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! The installers: what each can do, its inventory, and its Job. Pure: no client, file or clock.
+
+pub mod inventory;
+pub mod job;
+mod kubeadm;
+mod kud;
+mod settings;
+
+use ipnet::IpNet;
+pub use settings::InstallerSettings;
+
+use crate::{
+    api::InstallerKind,
+    model::{ClusterSettings, ClusterSpec, Contact, Layout, Member, Step},
+};
+
+/// The exit status of a run that stopped before it changed any host.
+pub const EXIT_NOTHING_CHANGED: i32 = 90;
+
+pub fn installer(kind: InstallerKind) -> &'static dyn Installer {
+    match kind {
+        InstallerKind::Kud => &kud::Kud,
+        InstallerKind::Kubeadm => &kubeadm::Kubeadm,
+    }
+}
+
+/// Whose image runs a step. Packages are installed by our own playbooks, whoever installed the cluster.
+pub fn runner(step: &Step, layout: &Layout) -> InstallerKind {
+    match step {
+        Step::Software { .. } => InstallerKind::Kubeadm,
+        _ => layout.settings.installer,
+    }
+}
+
+pub trait Installer: Sync {
+    /// Refuses a spec that it cannot install, naming the alternative. Otherwise gives its warnings.
+    fn check(&self, spec: &ClusterSpec) -> Result<Vec<String>, String>;
+
+    /// Why it cannot take this step, and the alternative.
+    fn refusal(&self, _step: &Step) -> Option<String> {
+        None
+    }
+
+    /// Fills in the defaults that are ours to choose, so that the record outlives a change of them.
+    fn fill_defaults(&self, _settings: &mut ClusterSettings, _is_ipv6: bool) {}
+
+    /// The subnets that it would use.
+    fn subnets(&self, settings: &ClusterSettings, is_ipv6: bool) -> Subnets;
+
+    /// Refuses addresses and subnets that it cannot join into one network.
+    fn check_network(&self, _layout: &Layout) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// Adapts the layout of a step's inventory to the installer's needs.
+    fn arrange(&self, _step: &Step, _layout: &mut Layout) {}
+
+    /// How much the step needs this member to answer.
+    fn need(&self, step: &Step, member: &Member) -> Need;
+
+    /// The text of `hosts.ini`. A member that is among `contacts` is reached at the address given there.
+    fn inventory(&self, cluster: &Layout, contacts: &[Contact]) -> String;
+
+    /// The shell that follows the prelude.
+    fn script(&self) -> &'static str;
+
+    fn arguments(&self, step: &Step, layout: &Layout) -> Vec<String>;
+
+    fn privilege(&self) -> Privilege;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Subnets {
+    pub pods: IpNet,
+    pub services: IpNet,
+}
+
+impl Subnets {
+    /// The cluster's own subnets, or else these.
+    fn or(settings: &ClusterSettings, pods: &'static str, services: &'static str) -> Self {
+        let literal = |network: &str| network.parse().expect("a literal network parses");
+        Self {
+            pods: settings.pod_subnet.unwrap_or_else(|| literal(pods)),
+            services: settings.service_subnet.unwrap_or_else(|| literal(services)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    Required,
+    /// The step goes on without it.
+    Optional,
+    /// The step must not contact it.
+    Untouched,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Privilege {
+    /// Privileged, on the host's network, with a host path.
+    Host,
+    /// Root in the container, with no capabilities.
+    Root,
+    NonRoot,
+}

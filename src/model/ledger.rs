@@ -1,0 +1,84 @@
+//! Which Provisioning holds which machine and which cluster name.
+//!
+//! A BareMetalHost carries its own claim, but a machine known from a lease or a VM has nowhere to put one. So the
+//! records are the claims, and this is their index.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::{Key, Mac, Member, Record};
+use crate::api::InstallerKind;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Holding {
+    pub cluster: String,
+    pub installer: InstallerKind,
+    pub machines: Vec<Member>,
+}
+
+impl From<&Record> for Holding {
+    fn from(record: &Record) -> Self {
+        let mut machines: Vec<Member> = record.machines().cloned().collect();
+        machines.sort_by_key(|machine| machine.mac);
+        machines.dedup_by_key(|machine| machine.mac);
+        Self { cluster: record.cluster().into(), installer: record.layout.settings.installer, machines }
+    }
+}
+
+/// How a holding is known. Both count, so a watch that lags can never free what a plan has just taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Basis {
+    Stored,
+    Planned,
+}
+
+type Entry = (Key, Basis);
+
+#[derive(Debug, Default)]
+pub struct Ledger {
+    holdings: HashMap<Entry, Holding>,
+    by_mac: HashMap<Mac, BTreeSet<Entry>>,
+    by_cluster: HashMap<String, BTreeSet<Entry>>,
+}
+
+impl Ledger {
+    /// Returns the holding that this replaced, if it was different: others may be waiting for what it had.
+    pub fn set(&mut self, owner: &Key, basis: Basis, holding: Option<Holding>) -> Option<Holding> {
+        let entry = (owner.clone(), basis);
+        if self.holdings.get(&entry) == holding.as_ref() {
+            return None;
+        }
+        let old = self.holdings.remove(&entry);
+        if let Some(old) = &old {
+            unlink(&mut self.by_cluster, &old.cluster, &entry);
+            old.machines.iter().for_each(|machine| unlink(&mut self.by_mac, &machine.mac, &entry));
+        }
+        if let Some(holding) = holding {
+            self.by_cluster.entry(holding.cluster.clone()).or_default().insert(entry.clone());
+            for machine in &holding.machines {
+                self.by_mac.entry(machine.mac).or_default().insert(entry.clone());
+            }
+            self.holdings.insert(entry, holding);
+        }
+        old
+    }
+
+    /// Everyone who holds a machine with this MAC. May repeat one.
+    pub fn holders(&self, mac: Mac) -> impl Iterator<Item = (&Key, &Member)> {
+        self.by_mac.get(&mac).into_iter().flatten().flat_map(move |entry| {
+            let machines = self.holdings.get(entry).into_iter().flat_map(|holding| &holding.machines);
+            machines.filter(move |machine| machine.mac == mac).map(|machine| (&entry.0, machine))
+        })
+    }
+
+    /// Everyone, in any namespace, who has a cluster of this name. May repeat one.
+    pub fn namesakes(&self, cluster: &str) -> impl Iterator<Item = (&Key, InstallerKind)> {
+        let entries = self.by_cluster.get(cluster).into_iter().flatten();
+        entries.filter_map(|entry| Some((&entry.0, self.holdings.get(entry)?.installer)))
+    }
+}
+
+fn unlink<K: std::hash::Hash + Eq>(index: &mut HashMap<K, BTreeSet<Entry>>, key: &K, entry: &Entry) {
+    if index.get_mut(key).is_some_and(|entries| entries.remove(entry) && entries.is_empty()) {
+        index.remove(key);
+    }
+}

@@ -1,0 +1,191 @@
+//! The record: what is installed, and the run that is changing it. Plans compare the spec with this.
+//!
+//! It is stored, so every later release must read it. Add fields with defaults; anything else needs a new
+//! `format` and a migration in [`Record::decode`].
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Key, Layout, Mac, Member, NodeName, Package, Version};
+
+/// The record's key in its ConfigMap.
+pub const RECORD_KEY: &str = "record.json";
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    format: u32,
+    /// Whether an install has succeeded. Until then, members are machines that a failed one may have changed.
+    pub installed: bool,
+    pub layout: Layout,
+    /// The version that a failed upgrade may have left some nodes at.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upgrading_to: Option<Version>,
+    /// The run that is under way, or that failed and has not been retried.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<Attempt>,
+    /// The last few runs before it, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<PastRun>,
+    /// The edit whose plan was approved, so that its later steps need no second approval.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approved: Option<String>,
+    /// Each machine's SSH public keys, as `TYPE BASE64`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub host_keys: BTreeMap<Mac, Vec<String>>,
+    /// By Software resource, then by node.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub software: BTreeMap<String, BTreeMap<NodeName, SoftwareResult>>,
+}
+
+/// What one Job does.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum Step {
+    Install,
+    /// All masters, or all workers.
+    Add {
+        nodes: Vec<NodeName>,
+    },
+    Remove {
+        node: NodeName,
+        ungraceful: bool,
+    },
+    /// These masters gain or lose the worker role.
+    Roles {
+        nodes: Vec<NodeName>,
+    },
+    Upgrade {
+        to: Version,
+    },
+    Reset,
+    Software {
+        name: String,
+        packages: BTreeMap<NodeName, Vec<Package>>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Attempt {
+    pub run: Run,
+    pub step: Step,
+    /// The cluster as this run's inventory has it: with the nodes that join, and with the one that leaves.
+    pub layout: Layout,
+    pub contacts: Vec<Contact>,
+    /// Of the spec that it was planned for.
+    pub fingerprint: String,
+    /// Whether its Job is known to have existed. If so, a missing Job is never created again.
+    pub launched: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Failure>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Run {
+    pub number: i32,
+    pub job: Key,
+    /// The step in words.
+    pub title: String,
+    pub started: Time,
+    /// Whether the Go operator made the Job.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adopted: bool,
+}
+
+/// A machine that a run may log in to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Contact {
+    pub name: NodeName,
+    pub address: IpAddr,
+    pub mac: Mac,
+    /// Whether the run stops if it does not answer.
+    pub required: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Failure {
+    pub message: String,
+    pub at: Time,
+    /// False only when the run is known to have stopped before any change.
+    pub may_have_changed_hosts: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PastRun {
+    pub run: Run,
+    pub finished: Time,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SoftwareResult {
+    /// The hash of the packages that the node was to get.
+    pub packages: String,
+    pub job: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+impl Default for Record {
+    fn default() -> Self {
+        Self {
+            format: FORMAT,
+            installed: false,
+            layout: Layout::default(),
+            upgrading_to: None,
+            attempt: None,
+            history: Vec::new(),
+            approved: None,
+            host_keys: BTreeMap::new(),
+            software: BTreeMap::new(),
+        }
+    }
+}
+
+impl Record {
+    pub fn decode(text: &str) -> Result<Self, String> {
+        let json: Value = serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))?;
+        match json["format"].as_u64() {
+            Some(format) if format == u64::from(FORMAT) => {
+                serde_path_to_error::deserialize(json).map_err(|error| format!("it is damaged at {error}"))
+            }
+            Some(format) => Err(format!("it has format {format}, and this release reads only format {FORMAT}")),
+            None => Err("it has no format number".into()),
+        }
+    }
+
+    pub fn encode(&self) -> String {
+        serde_json::to_string(self).expect("a record has only string keys")
+    }
+
+    pub fn cluster(&self) -> &str {
+        &self.layout.settings.name
+    }
+
+    /// Whether it says nothing that is worth storing.
+    pub fn is_blank(&self) -> bool {
+        !self.installed && self.attempt.is_none() && self.history.is_empty() && self.layout.members.is_empty()
+    }
+
+    /// The machines that no other cluster may take: the members, and those that the run is adding. May repeat one.
+    pub fn machines(&self) -> impl Iterator<Item = &Member> {
+        self.layout.members.iter().chain(self.attempt.iter().flat_map(|attempt| &attempt.layout.members))
+    }
+
+    /// Oldest first, the attempt last.
+    pub fn runs(&self) -> impl DoubleEndedIterator<Item = &Run> {
+        self.history.iter().map(|past| &past.run).chain(self.attempt.iter().map(|attempt| &attempt.run))
+    }
+
+    pub fn next_run_number(&self) -> i32 {
+        self.runs().next_back().map_or(1, |run| run.number.saturating_add(1))
+    }
+}

@@ -1,0 +1,63 @@
+//! Deleting a Provisioning: stop its Job, deal with its machines as its policy says, remove its objects.
+
+use super::{Decision, Planner, Stage, steps};
+use crate::{
+    api::{DeletionPolicy, Reason},
+    installer::installer,
+    model::*,
+};
+
+const WAYS_OUT: &str = "To finish the deletion without a dead host, list it in spec.ungracefulRemovals; to finish it \
+                        without any reset, set spec.deletionPolicy to Release";
+
+impl Planner<'_> {
+    pub(super) fn delete(&mut self) -> Stage<Decision> {
+        self.require_not_suspended("finish the deletion")?;
+        let is_resetting = self.record.attempt.as_ref().is_some_and(|attempt| attempt.step == Step::Reset);
+        let wants_reset = self.deletion_policy() == DeletionPolicy::Reset;
+        if !(is_resetting && wants_reset) {
+            self.stop_attempt("the Provisioning was deleted")?;
+        }
+        if wants_reset {
+            self.reset().map_err(|obstacle| match obstacle.reason {
+                Reason::Installing => Reason::Deleting.because(obstacle.message),
+                reason => reason.because(format!("{}. {WAYS_OUT}", obstacle.message)),
+            })?;
+        }
+        self.tear_down();
+        self.writes.let_go = true;
+        Ok(Reason::Deleting.because("freeing the hosts and removing the cluster's objects"))
+    }
+
+    /// Succeeds once no host is left to reset.
+    fn reset(&mut self) -> Stage {
+        let spec = self.spec.as_ref().ok().cloned();
+        let fingerprint = spec.as_ref().map(ClusterSpec::fingerprint).unwrap_or_default();
+        self.await_attempt(&fingerprint)?;
+
+        let mut layout = self.record.layout.clone();
+        // A host that someone else has claimed is theirs now, whatever is on it.
+        layout.members.retain(|member| self.lost_claim(member).is_none());
+        if let Some(spec) = spec {
+            layout.members.retain(|member| !spec.ungraceful.contains(&member.name));
+            layout.settings.ssh = spec.settings.ssh;
+        }
+        if layout.members.is_empty() {
+            return Ok(());
+        }
+        if let Some(refusal) = installer(layout.settings.installer).refusal(&Step::Reset) {
+            return Err(Reason::Unsupported.because(refusal));
+        }
+        Err(self.launch(Step::Reset, steps::title(&Step::Reset, &layout), layout, fingerprint)?)
+    }
+
+    /// Gives up the record, and with it every host and object.
+    pub(super) fn tear_down(&mut self) {
+        self.writes.delete_jobs.extend(self.record.runs().cloned());
+        if self.observed.record.decoded().is_some() {
+            self.writes.delete_objects = self.objects().all(self.may_take_address_map());
+        }
+        self.abandoned = self.record.machines().map(|machine| machine.mac).collect();
+        self.record = Record::default();
+    }
+}

@@ -1,0 +1,93 @@
+//! The Handlebars templates: built in, strict, and with every value escaped for its destination.
+
+use std::{fs, io, path::Path};
+
+use anyhow::{Context as _, bail};
+use handlebars::{Handlebars, no_escape};
+use serde_json::Value;
+
+pub const JOB: &str = "job.yaml.hbs";
+const BUILT_IN: [(&str, &str); 1] = [(JOB, include_str!("../templates/job.yaml.hbs"))];
+
+pub struct Templates(Handlebars<'static>);
+
+impl Templates {
+    /// A file in `overrides` replaces the built-in template of its name.
+    pub fn load(overrides: Option<&Path>) -> anyhow::Result<Self> {
+        let mut registry = Handlebars::new();
+        registry.set_strict_mode(true);
+        // `render_yaml` escapes the values themselves, since this hook sees only text and cannot tell 1 from "1".
+        registry.register_escape_fn(no_escape);
+        let mut overridden = 0;
+        for (name, built_in) in BUILT_IN {
+            let source = match overrides.map(|folder| fs::read_to_string(folder.join(name))) {
+                Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => {
+                    return Err(error).with_context(|| format!("cannot read the template {name}"));
+                }
+                Some(Ok(source)) => {
+                    overridden += 1;
+                    source
+                }
+                _ => built_in.into(),
+            };
+            let source = source.trim_start_matches('\u{feff}');
+            registry.register_template_string(name, source).with_context(|| format!("the template {name} is wrong"))?;
+        }
+        if let Some(folder) = overrides.filter(|_| overridden == 0) {
+            bail!("--templates {} holds no template; it needs a file named {JOB}", folder.display());
+        }
+        Ok(Self(registry))
+    }
+
+    /// Renders a YAML template. Objects in `values` can be walked into; all else is written as JSON.
+    pub fn render_yaml(&self, name: &str, values: &Value) -> Result<Value, String> {
+        let text =
+            self.0.render(name, &escaped(values)).map_err(|error| format!("the template {name} fails: {error}"))?;
+        serde_saphyr::from_str(&text).map_err(|error| format!("the template {name} does not give YAML: {error}"))
+    }
+}
+
+fn escaped(value: &Value) -> Value {
+    match value {
+        Value::Object(map) => map.iter().map(|(key, item)| (key.clone(), escaped(item))).collect(),
+        // Left as they are, so that `#if` can test them.
+        Value::Bool(_) | Value::Number(_) => value.clone(),
+        _ => as_yaml(value).into(),
+    }
+}
+
+/// JSON with only printable ASCII, since YAML reads some other characters as line breaks.
+fn as_yaml(value: &Value) -> String {
+    let escape = |c: char| if matches!(c, ' '..='~') { c.to_string() } else { format!("\\U{:08x}", u32::from(c)) };
+    let json = value.to_string();
+    if json.bytes().all(|byte| matches!(byte, b' '..=b'~')) { json } else { json.chars().map(escape).collect() }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn overridden(source: &str) -> Templates {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join(JOB), source).unwrap();
+        Templates::load(Some(folder.path())).unwrap()
+    }
+
+    #[test]
+    fn text_stays_text_in_yaml() {
+        let templates = overridden("text: {{a.text}}\nlist: {{a.list}}\n");
+        for text in ["1", "true", "null", "a: b\nc: d", "\"'#&*{{x}}", "é\u{85}\u{2028}\u{7f}😀", "52:54:00:12:34:56"]
+        {
+            let values = json!({"text": text, "list": [text, {"key": text}]});
+            assert_eq!(templates.render_yaml(JOB, &json!({"a": values})), Ok(values));
+        }
+    }
+
+    #[test]
+    fn a_misspelt_value_and_an_empty_folder_are_errors() {
+        assert!(overridden("a: {{imgae}}").render_yaml(JOB, &json!({"image": "x"})).unwrap_err().contains("imgae"));
+        assert!(Templates::load(Some(tempfile::tempdir().unwrap().path())).is_err());
+    }
+}
