@@ -39,10 +39,16 @@ pub async fn apply(
         writer.delete_job(run, DeleteParams::foreground()).await?;
     }
     try_join_all(writes.claims.iter().map(|host| claims::claim(client, key, host))).await?;
-    let access = writes.launch.iter().flat_map(|launch| &launch.reporter_access);
+    let access = async {
+        // One at a time, as a binding is refused while its Role does not exist.
+        for object in writes.launch.iter().flat_map(|launch| &launch.reporter_access) {
+            writer.create_if_missing(object).await?;
+        }
+        Ok(())
+    };
     tokio::try_join!(
         async { Ok::<_, Error>(try_join_all(writes.objects.iter().map(|object| writer.put(object))).await?) },
-        try_join_all(access.map(|object| writer.create_if_missing(object))),
+        access,
     )?;
     if let (Some(launch), Some(record)) = (&writes.launch, &writes.outcome) {
         writer.launch(launch, record, stored).await?;
