@@ -81,7 +81,10 @@ publish() {
       ;;&
     etcd) quietly buildah copy "$container" "$(realpath "$BPA_TOOLS/bin/etcdctl")" /usr/local/bin/ ;;
     coredns) buildah config --entrypoint '["coredns"]' "$container" ;;
-    pause) buildah config --entrypoint '["sleep", "inf"]' "$container" ;;
+    pause)
+      quietly buildah copy "$container" "$LAB/images/pause.sh" /pause
+      buildah config --entrypoint '["/pause"]' "$container"
+      ;;
   esac
   quietly buildah commit --rm --disable-compression=false --tls-verify=false "$container" "docker://127.0.0.1:5000/$1"
 }
