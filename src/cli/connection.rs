@@ -44,6 +44,14 @@ impl Connection {
         Client::try_from(config).context("cannot use the kubeconfig")
     }
 
+    /// Whether a flag, the environment or a file names a cluster at all.
+    pub async fn is_configured(&self) -> bool {
+        let is_named = self.kubeconfig.is_some() || self.context.is_some();
+        is_named
+            || std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty())
+            || Config::infer().await.is_ok()
+    }
+
     /// A resource that the user named, with the means to change it.
     pub async fn find<K: Resource<DynamicType = ()>>(&self, name: &str) -> anyhow::Result<(Objects, DynamicObject)> {
         let client = self.client().await?;

@@ -2,6 +2,7 @@
 
 mod approve;
 mod connection;
+mod hosts;
 mod manifests;
 mod plan;
 mod report;
@@ -36,6 +37,7 @@ enum Verb {
     #[command(after_help = "Example:\n  bpa run --leases /var/lib/dhcp/dhcpd.leases")]
     Run(Box<controller::Settings>),
     Plan(Box<plan::Args>),
+    Hosts(Box<hosts::Args>),
     Approve(approve::Args),
     Retry(retry::Args),
     Manifests(manifests::Args),
@@ -82,6 +84,7 @@ async fn run(verb: Verb, connection: &Connection) -> anyhow::Result<Answer> {
     match verb {
         Verb::Run(settings) => controller::run(connection.client().await?, *settings).await.map(|()| Answer::Yes),
         Verb::Plan(args) => plan::run(*args, connection).await,
+        Verb::Hosts(args) => hosts::run(*args, connection).await,
         Verb::Approve(args) => approve::run(args, connection).await,
         Verb::Retry(args) => retry::run(args, connection).await,
         Verb::Manifests(args) => manifests::run(args),

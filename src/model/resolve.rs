@@ -246,7 +246,12 @@ impl Evidence {
     /// The verdict in words.
     pub fn reason(&self) -> String {
         match &self.verdict {
-            Verdict::Chosen => "it is the best evidence".into(),
+            Verdict::Chosen => match self.origin.kind.source() {
+                Source::Lease => "a lease ranks above what inspection saw, and no running VM gives an address",
+                Source::BareMetalHost => "no running VM or live lease gives an address",
+                _ => "what a running VM reports ranks first",
+            }
+            .into(),
             Verdict::Agrees => "it agrees".into(),
             Verdict::Outranked => "other evidence ranks higher".into(),
             Verdict::NoAddress => "it gives no address".into(),

@@ -6,6 +6,7 @@ mod support;
 
 mod examples;
 mod harness;
+mod hosts;
 mod inventory;
 mod original;
 mod plan;

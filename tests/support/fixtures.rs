@@ -98,6 +98,21 @@ impl Machine {
         })
     }
 
+    /// A running KubeVirt VirtualMachineInstance.
+    pub fn instance(&self) -> Value {
+        let interfaces = json!([{"name": "default", "bridge": {}, "macAddress": self.mac}]);
+        json!({
+            "apiVersion": "kubevirt.io/v1",
+            "kind": "VirtualMachineInstance",
+            "metadata": {"name": self.name},
+            "spec": {"domain": {"devices": {"interfaces": interfaces}}, "networks": [{"name": "default", "pod": {}}]},
+            "status": {
+                "phase": "Running",
+                "interfaces": [{"name": "default", "mac": self.mac, "ipAddress": self.address, "infoSource": "domain"}],
+            },
+        })
+    }
+
     /// A block of dhcpd.leases that ends this many seconds from now.
     pub fn lease_for(&self, seconds: i64) -> String {
         let ends = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs().saturating_add_signed(seconds);

@@ -1,0 +1,235 @@
+//! `bpa hosts`: every MAC that the sources know, or all the evidence on one.
+
+use std::{net::IpAddr, path::PathBuf};
+
+use k8s_openapi::jiff::Timestamp;
+use serde::Serialize;
+use serde_json::json;
+
+use super::{Answer, Connection, print, say, table, world::World};
+use crate::{
+    model::{Evidence, FeedState, Mac, Outcome, Resolution, Scope, Source, Verdict, doubt, nearest, resolve},
+    sources::SourceSettings,
+    text::clip,
+    yaml,
+};
+
+/// List every known machine with its address, or explain one
+///
+/// With a MAC it exits 0 when that MAC has an address and 1 when it has none. Give it the source flags that the
+/// operator runs with. It believes the VMs of every namespace, or with -n those that a Provisioning there would.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  bpa hosts -o wide\n  bpa hosts 02:00:00:00:00:01 -f hosts.yaml --leases dhcpd.leases"
+)]
+pub struct Args {
+    /// Show all the evidence on this MAC, and what became of each piece
+    mac: Option<Mac>,
+
+    /// Take hosts, pods and VMIs from this file or folder, or - for standard input, and use no cluster; repeatable
+    #[arg(short = 'f', long = "filename", value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    /// Use no cluster, only --leases and --libvirt
+    #[arg(long)]
+    offline: bool,
+
+    /// The form of the output
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Output,
+
+    #[command(flatten)]
+    sources: SourceSettings,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
+enum Output {
+    Text,
+    Wide,
+    Json,
+    Yaml,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Host {
+    mac: Mac,
+    address: Option<IpAddr>,
+    source: Option<Source>,
+    object: Option<String>,
+    state: String,
+    owner: Option<String>,
+    bare_metal_host: Option<String>,
+    expires: Option<Timestamp>,
+    message: String,
+    /// Best first.
+    evidence: Vec<Piece>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    nearest: Option<Vec<Mac>>,
+}
+
+#[derive(Serialize)]
+struct Piece {
+    source: Source,
+    object: String,
+    address: Option<IpAddr>,
+    renewed: Option<Timestamp>,
+    expires: Option<Timestamp>,
+    chosen: bool,
+    reason: String,
+}
+
+pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Answer> {
+    let has_local_source = !args.sources.leases.is_empty() || !args.sources.hypervisors.is_empty();
+    let is_offline = args.offline || !args.files.is_empty() || (has_local_source && !connection.is_configured().await);
+    let world = World::load(&args.files, is_offline, &args.sources, connection).await?;
+    let scope = Scope {
+        vm_namespaces: connection.namespace.clone().map(|own| [vec![own], args.sources.vm_namespaces].concat()),
+        virtlet_only: false,
+        accept_expired_leases: args.sources.accept_expired_leases,
+        now: Timestamp::now().as_second(),
+    };
+    let mut answer = Answer::Yes;
+    for (feed, state) in world.index.feeds() {
+        if let FeedState::Failing(cause) = state {
+            say(format_args!("warning: {feed} is failing: {cause}"));
+            answer = Answer::No;
+        }
+    }
+
+    let Some(mac) = args.mac else {
+        let mut hosts: Vec<Host> = world.index.macs().map(|mac| Host::new(mac, &world, &scope)).collect();
+        hosts.sort_by_key(|host| host.mac);
+        if hosts.is_empty() {
+            say("No source knows any MAC.");
+        }
+        print(&render(args.output, || json!({"hosts": hosts}), || list(&hosts, args.output == Output::Wide)))?;
+        return Ok(answer);
+    };
+    let host = Host::new(mac, &world, &scope);
+    print(&render(args.output, || json!(host), || explain(&host, &world, &scope)))?;
+    Ok(if host.address.is_some() { Answer::Yes } else { Answer::No })
+}
+
+impl Host {
+    fn new(mac: Mac, world: &World, scope: &Scope) -> Self {
+        let resolution = resolve(&world.index, mac, scope);
+        let chosen = resolution.evidence.iter().find(|piece| piece.verdict == Verdict::Chosen);
+        let shown = chosen.or(resolution.evidence.first());
+        let metal = resolution.host.as_ref().and_then(|key| world.index.host(key));
+        let holder = world.ledger.holders(mac).next().map(|(owner, _)| format!("Provisioning {owner}"));
+        let explanation = resolution.explain(&world.index, scope);
+        Self {
+            mac,
+            address: resolution.address(),
+            source: shown.map(|piece| piece.origin.kind.source()),
+            object: shown.map(|piece| piece.origin.key.to_string()),
+            state: state(&resolution, metal.map_or("", |metal| &metal.state), chosen, scope.now).into(),
+            owner: metal.and_then(|metal| metal.consumer.as_ref()).map(ToString::to_string).or(holder),
+            bare_metal_host: resolution.host.as_ref().map(ToString::to_string),
+            expires: shown.and_then(|piece| time(piece.sighting.expires)),
+            message: match doubt(&world.index, &resolution, scope) {
+                Some(cause) => format!("{explanation}; but {cause}"),
+                None => explanation,
+            },
+            evidence: resolution.evidence.iter().map(Piece::from).collect(),
+            nearest: resolution.evidence.is_empty().then(|| nearest(&world.index, mac, scope)),
+        }
+    }
+}
+
+impl From<&Evidence> for Piece {
+    fn from(piece: &Evidence) -> Self {
+        Self {
+            source: piece.origin.kind.source(),
+            object: piece.origin.to_string(),
+            address: piece.sighting.address,
+            renewed: time(piece.sighting.renewed),
+            expires: time(piece.sighting.expires),
+            chosen: piece.verdict == Verdict::Chosen,
+            reason: piece.reason(),
+        }
+    }
+}
+
+/// A BareMetalHost's own state where it has one, and otherwise a word for the evidence.
+fn state<'a>(resolution: &Resolution, metal_state: &'a str, chosen: Option<&Evidence>, now: i64) -> &'a str {
+    let source = chosen.map(|piece| piece.origin.kind.source());
+    match chosen.or(resolution.evidence.first()) {
+        _ if matches!(resolution.outcome, Outcome::Conflict(_)) => "conflict",
+        _ if !metal_state.is_empty() => metal_state,
+        None => "unknown",
+        Some(piece) if piece.sighting.is_expired(now) => "expired",
+        Some(_) => match source {
+            None => "unresolved",
+            Some(Source::Lease) => "leased",
+            Some(Source::BareMetalHost) => "inspected",
+            Some(_) => "running",
+        },
+    }
+}
+
+fn time(seconds: Option<i64>) -> Option<Timestamp> {
+    Timestamp::from_second(seconds?).ok()
+}
+
+fn render(output: Output, data: impl FnOnce() -> serde_json::Value, text: impl FnOnce() -> String) -> String {
+    match output {
+        Output::Json => format!("{:#}\n", data()),
+        Output::Yaml => yaml::to_string(&data()),
+        Output::Text | Output::Wide => text(),
+    }
+}
+
+/// Names and states come from outside, so none may move the cursor or start a row.
+fn cell(value: Option<impl ToString>) -> String {
+    value.map_or("<none>".into(), |value| clip(&value.to_string(), 1024))
+}
+
+fn list(hosts: &[Host], is_wide: bool) -> String {
+    if hosts.is_empty() {
+        return String::new();
+    }
+    let header = ["MAC", "ADDRESS", "SOURCE", "OBJECT", "STATE", "OWNER", "BAREMETALHOST", "EXPIRES", "MESSAGE"];
+    let row = |host: &Host| {
+        [
+            host.mac.to_string(),
+            cell(host.address),
+            cell(host.source),
+            cell(host.object.as_ref()),
+            cell(Some(&host.state)),
+            cell(host.owner.as_ref()),
+            cell(host.bare_metal_host.as_ref()),
+            cell(host.expires),
+            cell(Some(&host.message)),
+        ]
+    };
+    let columns = if is_wide { header.len() } else { 6 };
+    let rows = [header.map(String::from)].into_iter().chain(hosts.iter().map(row));
+    table(&Vec::from_iter(rows.map(|row| row.into_iter().take(columns).collect())))
+}
+
+fn explain(host: &Host, world: &World, scope: &Scope) -> String {
+    let facts = [
+        ("MAC:", host.mac.to_string()),
+        ("Address:", cell(host.address)),
+        ("State:", cell(Some(&host.state))),
+        ("Owner:", cell(host.owner.as_ref())),
+        ("Why:", cell(Some(&host.message))),
+    ];
+    let mut text = table(&facts.map(|(name, value)| vec![name.into(), value]));
+    if !host.evidence.is_empty() {
+        let header = ["ADDRESS", "OBJECT", "EXPIRES", "VERDICT"].map(String::from).into();
+        let row = |piece: &Piece| {
+            let verdict = if piece.chosen { format!("chosen: {}", piece.reason) } else { piece.reason.clone() };
+            vec![cell(piece.address), cell(Some(&piece.object)), cell(piece.expires), cell(Some(verdict))]
+        };
+        let rows = Vec::from_iter([header].into_iter().chain(host.evidence.iter().map(row)));
+        text += &format!("\nEvidence, best first:\n{}", table(&rows));
+    }
+    let near = Vec::from_iter(host.nearest.iter().flatten().map(|&mac| Host::new(mac, world, scope)));
+    if !near.is_empty() {
+        text += &format!("\nNearest known MACs:\n{}", list(&near, false));
+    }
+    text
+}
