@@ -9,7 +9,7 @@ FEATURES = $(eval FEATURES := $(if $(shell scripts/libvirt-headers.sh && echo fo
 # The API tests spend most of their time waiting.
 export RUST_TEST_THREADS ?= 8
 
-.PHONY: build debug demo test lint manifests check-manifests lab e2e
+.PHONY: build debug demo test lint manifests check-manifests lab e2e bench fuzz
 
 build:
 	@scripts/libvirt-headers.sh || { echo "To build without libvirt: cargo build --release --locked" >&2; exit 1; }
@@ -50,3 +50,9 @@ lab:
 
 e2e: debug
 	e2etest/run.sh
+
+bench:
+	cargo bench --locked $(FEATURES) --bench leases
+
+fuzz:
+	fuzz/run.sh
