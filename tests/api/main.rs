@@ -20,3 +20,4 @@ mod restarts;
 mod software;
 mod sources;
 mod takeover;
+mod vms;
