@@ -15,6 +15,8 @@ pub mod software;
 mod status;
 mod steps;
 mod subnets;
+#[cfg(test)]
+mod tests;
 mod writes;
 
 use std::{
@@ -154,8 +156,13 @@ impl<'a> Planner<'a> {
             return self.delete();
         }
         let spec = self.spec.clone().map_err(|cause| Reason::InvalidSpec.because(cause))?;
-        self.require_support(&spec)?;
+        // An edit is judged against what the run before it leaves, so that run comes first.
+        let support = self.support(&spec);
         self.await_attempt(&spec.fingerprint())?;
+        if self.record.installed {
+            steps::check_settings(&self.record, &spec.settings, &mut self.warnings)?;
+        }
+        support?;
         self.require_cluster_name(&spec)?;
         if self.record.is_blank() {
             self.adopt(&spec)?;
@@ -189,11 +196,9 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn require_support(&mut self, spec: &ClusterSpec) -> Stage {
+    /// Whether this operator and the installer can do what the spec asks, with their warnings.
+    fn support(&mut self, spec: &ClusterSpec) -> Stage {
         let kind = spec.settings.installer;
-        if self.record.installed {
-            steps::check_settings(&self.record, &spec.settings, &mut self.warnings)?;
-        }
         let allowed = &self.input.settings.kud_namespaces;
         let refusal = if self.input.settings.disabled.contains(&kind) {
             Some(format!("this operator runs with --disable-installer {kind}; choose another installer"))
