@@ -16,6 +16,7 @@ pub mod error;
 pub mod input;
 pub mod installer;
 pub mod leases;
+pub mod machines;
 pub mod manifests;
 pub mod model;
 pub mod plan;

@@ -3,12 +3,14 @@
 pub mod baremetalhost;
 pub mod keys;
 pub mod kubevirt;
+mod pool;
 mod provisioning;
 mod software;
 mod status;
 pub mod virtlet;
 
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+pub use pool::*;
 pub use provisioning::*;
 use serde::de::DeserializeOwned;
 use serde_json::Value;

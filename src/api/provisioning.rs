@@ -9,7 +9,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::ProvisioningStatus;
+use super::{PoolSpec, ProvisioningStatus};
 
 /// Far above any edge site, and low enough that the inventory and the record each fit a ConfigMap.
 pub const MAX_NODES: usize = 1000;
@@ -57,6 +57,11 @@ pub struct ProvisioningSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "node_list::<MAX_NODES>")]
     pub workers: Option<Vec<NodeEntry>>,
+
+    /// Machines for the operator to choose or make, alone or beside those named in masters and workers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    pub pools: Option<Vec<PoolSpec>>,
 
     /// The network that pods get their addresses from, such as 172.21.64.0/18. Fixed once installed.
     #[serde(rename = "PodSubnet", skip_serializing_if = "Option::is_none")]
@@ -186,7 +191,7 @@ pub enum DeletionPolicy {
     Orphan,
 }
 
-fn rule(rule: &str, message: &str) -> Value {
+pub(super) fn rule(rule: &str, message: &str) -> Value {
     json!({"rule": rule, "message": message})
 }
 
@@ -221,8 +226,9 @@ fn spec_rules() -> Value {
     let is_kud = "(!has(self.installer) || self.installer == 'kud')";
     json!([
         rule(
-            "has(self.masters) && size(self.masters) > 0",
-            "masters is empty, and a cluster needs a control plane; add one as `- master-1: {mac-address: MAC}`"
+            "has(self.masters) && size(self.masters) > 0 || \
+             has(self.pools) && self.pools.exists(pool, pool.role == 'master' && pool.count > 0)",
+            "masters is empty, and a cluster needs a control plane; add one as `- master-1: {mac-address: MAC}`, or a pool with role: master"
         ),
         rule(
             &format!("{is_kud} || !has(self.KUDPlugins) || self.KUDPlugins.all(plugin, plugin == 'bpa')"),

@@ -1,0 +1,69 @@
+//! Makes and destroys the machines of pools, one file for each kind. The planner has decided which.
+//!
+//! Everything here can be repeated after a crash at any point, and touches nothing that is not its owner's.
+
+use kube::Client;
+
+use crate::{
+    client::CallError,
+    error::describe,
+    model::{ClusterSettings, Key, Place, PoolMachine, Recipe},
+    sources::Hypervisor,
+    templates::Templates,
+};
+
+/// What making a machine takes, besides its recipe.
+pub struct Workshop<'a> {
+    pub client: &'a Client,
+    pub templates: &'a Templates,
+    pub hypervisors: &'a [Hypervisor],
+    /// The Provisioning. Its name marks what is ours, since its UID does not survive a restore.
+    pub owner: &'a Key,
+    pub cluster: &'a ClusterSettings,
+}
+
+/// Why a machine cannot be made or destroyed just now, with the next step. It is shown in status, and tried again.
+#[derive(Debug, PartialEq)]
+pub struct Hindrance(pub String);
+
+impl From<CallError> for Hindrance {
+    fn from(error: CallError) -> Self {
+        Self(describe(&error))
+    }
+}
+
+/// Finds whatever would stop [`make`], and changes nothing. Every machine is checked before any is made.
+pub async fn check(workshop: &Workshop<'_>, machine: &PoolMachine, recipe: &Recipe) -> Result<(), Hindrance> {
+    match recipe {
+        Recipe::BareMetal(_) => todo!(),
+
+        Recipe::Libvirt(_) => todo!(),
+
+        Recipe::KubeVirt(_) => todo!(),
+        Recipe::Virtlet(_) => todo!(),
+    }
+}
+
+/// Makes whatever part of the machine is missing. It does not wait for the machine to boot.
+pub async fn make(workshop: &Workshop<'_>, machine: &PoolMachine, recipe: &Recipe) -> Result<(), Hindrance> {
+    match recipe {
+        Recipe::BareMetal(_) => todo!(),
+
+        Recipe::Libvirt(_) => todo!(),
+
+        Recipe::KubeVirt(_) => todo!(),
+        Recipe::Virtlet(_) => todo!(),
+    }
+}
+
+/// Succeeds once nothing of ours is left of the machine. While it is still going, the hindrance says so.
+pub async fn destroy(workshop: &Workshop<'_>, machine: &PoolMachine) -> Result<(), Hindrance> {
+    match &machine.place {
+        Place::BareMetal { .. } => todo!(),
+
+        Place::Libvirt { .. } => todo!(),
+
+        Place::KubeVirt { .. } => todo!(),
+        Place::Virtlet { .. } => todo!(),
+    }
+}
