@@ -57,7 +57,7 @@ fn escaped(value: &Value) -> Value {
 }
 
 /// JSON with only printable ASCII, since YAML reads some other characters as line breaks.
-fn as_yaml(value: &Value) -> String {
+pub fn as_yaml(value: &Value) -> String {
     let escape = |c: char| if matches!(c, ' '..='~') { c.to_string() } else { format!("\\U{:08x}", u32::from(c)) };
     let json = value.to_string();
     if json.bytes().all(|byte| matches!(byte, b' '..=b'~')) { json } else { json.chars().map(escape).collect() }

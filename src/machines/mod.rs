@@ -2,6 +2,8 @@
 //!
 //! Everything here can be repeated after a crash at any point, and touches nothing that is not its owner's.
 
+pub mod first_boot;
+
 use kube::Client;
 
 use crate::{
