@@ -68,7 +68,7 @@ fn rules() -> Vec<Value> {
         rule("bpa.akraino.org", &["softwares"], &["get", "list", "watch"]),
         rule("bpa.akraino.org", &["provisionings/status", "softwares/status"], &["update"]),
         rule("batch", &["jobs"], &["get", "list", "watch", "create", "delete"]),
-        rule("", &["configmaps"], &["get", "list", "watch", "create", "update", "delete"]),
+        rule("", &["configmaps"], &["get", "list", "watch", "create", "update", "patch", "delete"]),
         rule("", &["secrets"], &["get", "list", "watch", "create", "update", "patch", "delete"]),
         rule("", &["serviceaccounts"], &["get", "create", "delete"]),
         rule("rbac.authorization.k8s.io", &["roles", "rolebindings"], &["get", "create", "delete"]),

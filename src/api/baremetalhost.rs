@@ -1,10 +1,16 @@
 //! What Metal3's BareMetalHost and HardwareData say about a machine.
 
-use kube::api::{ApiResource, DynamicObject};
+use kube::{
+    ResourceExt,
+    api::{ApiResource, DynamicObject},
+};
 use serde_json::Value;
 
-use super::{items, parsed, resource};
-use crate::model::{Consumer, Facts, HostState, Sighting, parse_address};
+use super::{items, keys, parsed, resource};
+use crate::{
+    model::{Barred, Capacity, Consumer, Facts, HostState, Sighting, parse_address},
+    text::clip,
+};
 
 /// The provisioning states in which a host has no operating system to log in to. Any other state is not waited for.
 const STATES_WITHOUT_OS: [&str; 10] = [
@@ -28,18 +34,57 @@ pub fn hardware_resource() -> ApiResource {
     resource("metal3.io", "v1alpha1", "HardwareData", "hardwaredata")
 }
 
+/// The annotations that keep a host out of pools. Cluster API's provider has spelt its own in two ways.
+const BARS: [(&str, Barred); 5] = [
+    ("baremetalhost.metal3.io/paused", Barred::Paused),
+    ("capm3.metal3.io/unhealthy", Barred::Unhealthy),
+    ("capi.metal3.io/unhealthy", Barred::Unhealthy),
+    ("baremetalhost.metal3.io/detached", Barred::Detached),
+    (keys::HOLDS_CLUSTER, Barred::HoldsCluster),
+];
+
 pub fn host_facts(host: &DynamicObject) -> Facts {
+    let state = host_state(host);
+    let mut sightings = nics(&host.data["status"]["hardware"]);
+    sightings.extend(state.boot_mac.map(|mac| Sighting::new(mac, None)));
+    Facts { sightings, host: Some(state) }
+}
+
+pub fn host_state(host: &DynamicObject) -> HostState {
     let (spec, status) = (&host.data["spec"], &host.data["status"]);
-    let mut sightings = nics(&status["hardware"]);
-    sightings.extend(parsed(&spec["bootMACAddress"]).map(|mac| Sighting::new(mac, None)));
     let state = status["provisioning"]["state"].as_str().unwrap_or_default();
-    let brings_own_os = spec["externallyProvisioned"] == true && state == "registering";
-    let lacks_os = STATES_WITHOUT_OS.contains(&state) && !brings_own_os;
-    Facts { sightings, host: Some(HostState { state: state.into(), lacks_os, consumer: consumer(host) }) }
+    let is_external = spec["externallyProvisioned"] == true;
+    let has = |annotation: &str| host.annotations().contains_key(annotation);
+    let is_in_error = status["operationalStatus"] == "error";
+    let error =
+        status["errorMessage"].as_str().filter(|message| !message.is_empty()).or(is_in_error.then_some("no message"));
+    let deleting = host.metadata.deletion_timestamp.as_ref().map(|_| Barred::Deleting);
+    HostState {
+        state: state.into(),
+        lacks_os: STATES_WITHOUT_OS.contains(&state) && !(is_external && state == "registering"),
+        consumer: consumer(host),
+        labels: host.labels().clone(),
+        boot_mac: parsed(&spec["bootMACAddress"]),
+        capacity: capacity(&status["hardware"]),
+        has_image: is_external || !spec["image"].is_null() || !spec["customDeploy"].is_null(),
+        is_online: spec["online"] == true,
+        error: error.map(|message| clip(message, 300)),
+        barred: deleting.or_else(|| BARS.into_iter().find(|(annotation, _)| has(annotation)).map(|(_, barred)| barred)),
+        goes_first: has(keys::REMOVE_FIRST),
+    }
 }
 
 pub fn hardware_facts(hardware: &DynamicObject) -> Facts {
-    Facts { sightings: nics(&hardware.data["spec"]["hardware"]), host: None }
+    let hardware = &hardware.data["spec"]["hardware"];
+    Facts { sightings: nics(hardware), host: Some(HostState { capacity: capacity(hardware), ..HostState::default() }) }
+}
+
+fn capacity(hardware: &Value) -> Capacity {
+    let number = |value: &Value| value.as_u64().unwrap_or(0);
+    Capacity {
+        cpus: number(&hardware["cpu"]["count"]),
+        memory: number(&hardware["ramMebibytes"]).saturating_mul(1 << 20),
+    }
 }
 
 /// Who has claimed the host. Any value at all means that it is taken.

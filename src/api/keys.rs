@@ -24,5 +24,9 @@ pub const FORGET_HOST_KEYS: &str = "bpa.akraino.org/forget-host-keys";
 
 /// Annotation on a released BareMetalHost that still runs the named cluster.
 pub const HOLDS_CLUSTER: &str = "bpa.akraino.org/holds-cluster";
+/// Annotation on a BareMetalHost, and on its first-boot Secret: the Provisioning that set its image.
+pub const IMAGED_BY: &str = "bpa.akraino.org/imaged-by";
+/// Annotation that users put on a BareMetalHost, to have it go first when its pool shrinks.
+pub const REMOVE_FIRST: &str = "bpa.akraino.org/remove-first";
 /// Annotation on the kubeconfig Secret: what the running Job has to say.
 pub const REPORT: &str = "bpa.akraino.org/report";

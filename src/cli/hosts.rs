@@ -85,9 +85,9 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Answer> 
     let world = World::load(&args.files, is_offline, &args.sources, connection).await?;
     let scope = Scope {
         vm_namespaces: connection.namespace.clone().map(|own| [vec![own], args.sources.vm_namespaces].concat()),
-        virtlet_only: false,
         accept_expired_leases: args.sources.accept_expired_leases,
         now: Timestamp::now().as_second(),
+        ..Scope::default()
     };
     let mut answer = Answer::Yes;
     for (feed, state) in world.index.feeds() {

@@ -1,28 +1,32 @@
 //! Carries out a plan's writes, in the order that makes a crash between any two of them harmless.
 
 use futures::future::try_join_all;
-use k8s_openapi::api::{batch::v1::Job, core::v1::ConfigMap};
+use k8s_openapi::{
+    api::{batch::v1::Job, core::v1::ConfigMap},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
 use kube::{
     Client, ResourceExt,
     api::{DeleteParams, DynamicObject},
 };
 use serde_json::json;
 
-use super::{claims, driver::Error};
+use super::{Context, claims, driver::Error, machines};
 use crate::{
     api::{Provisioning, keys},
     client::{Call, Objects},
     model::{Key, RECORD_KEY, Record, Run, record_name},
-    plan::{Deletion, Launch, Observed, RecordWrite, Writes, is_legacy_job, objects::Object, owner},
+    plan::{Deletion, Observed, RecordWrite, StoredRecord, Writes, is_legacy_job, objects::Object, owner},
 };
 
-/// `provisioning` is kept at its newest version, for the status write that follows.
+/// `provisioning` is kept at its newest version, for the status write that follows. Returns what hinders a machine.
 pub async fn apply(
-    client: &Client,
+    context: &Context,
     observed: &Observed,
     writes: &Writes,
     provisioning: &mut DynamicObject,
-) -> Result<(), Error> {
+) -> Result<Option<String>, Error> {
+    let client = &context.client;
     let writer = Writer { client, observed, key: Key::of(provisioning) };
     let key = &writer.key;
     if writes.outcome.is_some() {
@@ -33,7 +37,7 @@ pub async fn apply(
         try_join_all(writes.delete_jobs.iter().map(|run| writer.delete_job(run, DeleteParams::background()))),
         try_join_all(writes.delete_objects.iter().map(|deletion| writer.delete(deletion))),
     )?;
-    let stored = writer.write_record(&writes.record).await?;
+    let mut stored = writer.write_record(&writes.record).await?;
     if let Some(run) = &writes.stop_job {
         // In the foreground, the Job stays until its pod is gone, and so holds up the next one.
         writer.delete_job(run, DeleteParams::foreground()).await?;
@@ -50,15 +54,26 @@ pub async fn apply(
         async { Ok::<_, Error>(try_join_all(writes.objects.iter().map(|object| writer.put(object))).await?) },
         access,
     )?;
-    if let (Some(launch), Some(record)) = (&writes.launch, &writes.outcome) {
-        writer.launch(launch, record, stored).await?;
+    let Some(mut record) = writes.outcome.clone() else {
+        if writes.let_go {
+            writer.remove_finalizer(provisioning).await?;
+        }
+        return Ok(None);
+    };
+    if let Some(launch) = &writes.launch {
+        writer.put(&launch.job).await?;
+        record.attempt.iter_mut().for_each(|attempt| attempt.launched = true);
+        writer.amend_record(&mut stored, &record).await?;
     }
-    match &writes.outcome {
-        Some(record) if record.installed => writer.mark_installed(provisioning, record).await?,
-        None if writes.let_go => writer.remove_finalizer(provisioning).await?,
-        _ => {}
+    if record.installed {
+        writer.mark_installed(provisioning, &record).await?;
     }
-    Ok(())
+    let planned = record.pool_machines.clone();
+    let hindrance = machines::attend(context, key, writes, &mut record).await;
+    if record.pool_machines != planned {
+        writer.amend_record(&mut stored, &record).await?;
+    }
+    Ok(hindrance)
 }
 
 struct Writer<'a> {
@@ -85,26 +100,26 @@ impl Writer<'_> {
         }
     }
 
-    async fn write_record(&self, write: &RecordWrite) -> Call<Option<DynamicObject>> {
-        match write {
-            RecordWrite::Keep => Ok(None),
-            RecordWrite::Put(object) => self.put(object).await.map(Some),
-            RecordWrite::Delete => {
+    /// Returns the metadata of the record's ConfigMap as it then is.
+    async fn write_record(&self, write: &RecordWrite) -> Call<ObjectMeta> {
+        match (write, &self.observed.record) {
+            (RecordWrite::Put(object), _) => Ok(self.put(object).await?.metadata),
+            (RecordWrite::Keep, StoredRecord::Present(stored)) => Ok(stored.1.clone()),
+            (RecordWrite::Keep, _) => Ok(ObjectMeta::default()),
+            (RecordWrite::Delete, _) => {
                 let (maps, name) =
                     (Objects::of::<ConfigMap>(self.client, &self.key.namespace), record_name(&self.key.name));
-                maps.delete_if(&name, DeleteParams::default(), |stored| self.observed.owns(stored)).await.map(|()| None)
+                maps.delete_if(&name, DeleteParams::default(), |stored| self.observed.owns(stored)).await?;
+                Ok(ObjectMeta::default())
             }
         }
     }
 
-    /// `stored` is the record's ConfigMap as this pass wrote it. The planner always writes it before a launch.
-    async fn launch(&self, launch: &Launch, record: &Record, stored: Option<DynamicObject>) -> Call<()> {
-        self.put(&launch.job).await?;
-        let Some(mut stored) = stored else { return Ok(()) };
-        let mut record = record.clone();
-        record.attempt.iter_mut().for_each(|attempt| attempt.launched = true);
-        stored.data["data"][RECORD_KEY] = record.encode().into();
-        Objects::of::<ConfigMap>(self.client, &self.key.namespace).put(&stored).await.map(drop)
+    /// Notes in the record what this pass has gone on to do.
+    async fn amend_record(&self, stored: &mut ObjectMeta, record: &Record) -> Call<()> {
+        let maps = Objects::of::<ConfigMap>(self.client, &self.key.namespace);
+        *stored = maps.merge_unchanged(stored, json!({"data": {RECORD_KEY: record.encode()}})).await?.metadata;
+        Ok(())
     }
 
     async fn delete_job(&self, run: &Run, params: DeleteParams) -> Call<()> {

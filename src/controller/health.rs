@@ -13,15 +13,16 @@ use kube::{
     api::{DynamicObject, ListParams},
 };
 use parking_lot::Mutex;
+use serde_json::json;
 use tokio::{
-    task::AbortHandle,
+    task::{AbortHandle, JoinSet},
     time::{sleep, timeout},
 };
 
 use super::state::State;
 use crate::{
     api::{items, parsed},
-    client::kind,
+    client::{Objects, kind},
     error::describe,
     model::{FeedState, Health, Key, Kubeconfig, NodeHealth},
     plan::Follow,
@@ -79,9 +80,9 @@ impl Monitors {
     }
 }
 
-async fn monitor(Follow { kubeconfig, fallbacks }: Follow, publish: impl Fn(Health)) {
+async fn monitor(Follow { kubeconfig, fallbacks, provider_ids }: Follow, publish: impl Fn(Health)) {
     loop {
-        if let Some(cause) = follow_nodes(&kubeconfig, &publish).await {
+        if let Some(cause) = follow_nodes(&kubeconfig, &provider_ids, &publish).await {
             // One dropped connection is no reason to report anything, or to move.
             if answers(&kubeconfig).await.is_err() {
                 publish(survivor(&kubeconfig, &fallbacks).await.map_or(Health::Unreachable(cause), Health::AnswersAt));
@@ -92,7 +93,11 @@ async fn monitor(Follow { kubeconfig, fallbacks }: Follow, publish: impl Fn(Heal
 }
 
 /// Returns why it stopped, unless the watch merely expired.
-async fn follow_nodes(kubeconfig: &Kubeconfig, publish: &impl Fn(Health)) -> Option<String> {
+async fn follow_nodes(
+    kubeconfig: &Kubeconfig,
+    provider_ids: &BTreeMap<String, String>,
+    publish: &impl Fn(Health),
+) -> Option<String> {
     let client = match connect(kubeconfig).await {
         Ok(client) => client,
         Err(cause) => return Some(cause),
@@ -100,9 +105,18 @@ async fn follow_nodes(kubeconfig: &Kubeconfig, publish: &impl Fn(Health)) -> Opt
     let mut watch = Watch::new(kind::<Node>(), "");
     watch.config = watch.config.timeout(WATCH_SECONDS);
     let (mut nodes, mut is_listed) = (BTreeMap::new(), false);
+    // Dropped with this watch, whose successor lists the Nodes again.
+    let mut patches = JoinSet::new();
     let mut on_change = |change: Change<DynamicObject>| {
         match change {
-            Change::Put(node) => drop(nodes.insert(node.name_any(), node_health(&node))),
+            Change::Put(node) => {
+                let (name, health) = (node.name_any(), node_health(&node));
+                if let Some(id) = provider_ids.get(&name).filter(|_| health.provider_id.is_none()) {
+                    while patches.try_join_next().is_some() {}
+                    patches.spawn(set_provider_id(client.clone(), name.clone(), id.clone()));
+                }
+                nodes.insert(name, health);
+            }
             Change::Gone(key) => drop(nodes.remove(&key.name)),
             Change::State(state) => is_listed = state == FeedState::Ready,
         }
@@ -114,6 +128,14 @@ async fn follow_nodes(kubeconfig: &Kubeconfig, publish: &impl Fn(Health)) -> Opt
         Ended::Expired => None,
         Ended::NotServed => Some("it does not serve Nodes".into()),
         Ended::Failed(cause) => Some(cause),
+    }
+}
+
+/// Done here and not by the installer, so that it works with every installer. A failure is tried again when the
+/// kubelet next reports.
+async fn set_provider_id(client: Client, node: String, id: String) {
+    if let Err(error) = Objects::of::<Node>(&client, "").merge(&node, json!({"spec": {"providerID": id}})).await {
+        tracing::warn!("{}", describe(&error));
     }
 }
 

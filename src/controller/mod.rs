@@ -5,6 +5,7 @@ mod claims;
 mod driver;
 mod events;
 mod health;
+mod machines;
 pub mod observe;
 mod probes;
 mod reconcile;

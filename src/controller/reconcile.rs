@@ -29,6 +29,7 @@ pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
     let Some(provisioning) = provisioning else {
         context.state.hold(&key, Basis::Planned, None);
         context.monitors.set(&key, None);
+        context.state.set_choosing(&key, false);
         context.state.forget(&key);
         return Ok(None);
     };
@@ -40,12 +41,15 @@ pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
     context.state.complete(&mut observed);
     observed.health = context.monitors.health(&key);
 
-    let plan = decide(&context, &observed);
+    let mut plan = decide(&context, &observed);
     context.monitors.set(&key, plan.follow.clone());
     let mut provisioning = observed.provisioning.clone();
-    match apply::apply(&context.client, &observed, &plan.writes, &mut provisioning).await {
-        Ok(()) if plan.writes.let_go => Ok(None),
-        Ok(()) => report(&context, &provisioning, &plan.decision, &plan.status).await.map(|()| plan.recheck),
+    match apply::apply(&context, &observed, &plan.writes, &mut provisioning).await {
+        Ok(_) if plan.writes.let_go => Ok(None),
+        Ok(hindrance) => {
+            hindrance.into_iter().for_each(|hindrance| plan.note_hindrance(hindrance));
+            report(&context, &provisioning, &plan.decision, &plan.status).await.map(|()| plan.recheck)
+        }
         // An installed cluster is no less Ready for a repair that has to be tried again.
         Err(error) if error.is_race() || plan.decision.reason == Reason::Installed => Err(error),
         Err(error) => {
@@ -70,6 +74,8 @@ fn decide(context: &Context, observed: &Observed) -> Plan {
         settings: &context.settings.installers,
         templates: &context.templates,
     });
+    // Under the lock that every wake-up takes first, so that a host which has just changed is not missed.
+    context.state.set_choosing(&key, plan.wants_any_host);
     let freed = ledger.set(&key, Basis::Planned, plan.writes.outcome.as_ref().map(Holding::from));
     drop(ledger);
     context.state.wake_waiting_for(freed);

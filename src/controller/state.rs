@@ -1,6 +1,6 @@
 //! What the operator keeps in memory between reconciles. All of it is rebuilt from watches after a restart.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use kube::{ResourceExt, api::DynamicObject};
 use parking_lot::Mutex;
@@ -14,12 +14,14 @@ use crate::{
     plan::{Observed, PodFacts},
 };
 
-/// No method holds two of these locks at once.
+/// Where two of these locks are held at once, the ledger is taken first.
 pub struct State {
     pub clusters: Waker,
     pub software: Waker,
     pub interests: Mutex<Interests>,
     pub ledger: Mutex<Ledger>,
+    /// The clusters whose pools are choosing, and that any host may concern.
+    choosing: Mutex<HashSet<Key>>,
     pub pods: Mutex<Owned<PodFacts>>,
     /// By the UID of the Job that was refused a pod.
     pub pod_refusals: Mutex<Owned<String>>,
@@ -36,6 +38,7 @@ impl State {
             software,
             interests: Mutex::default(),
             ledger: Mutex::default(),
+            choosing: Mutex::default(),
             pods: Mutex::default(),
             pod_refusals: Mutex::default(),
             software_resources: Mutex::default(),
@@ -66,10 +69,20 @@ impl State {
             macs.iter().flat_map(|&mac| interests.interested_in(&Interest::Mac(mac))).cloned().collect()
         };
         let ledger = self.ledger.lock();
-        keys.extend(macs.iter().flat_map(|&mac| ledger.holders(mac)).map(|(owner, _)| owner.clone()));
+        keys.extend(macs.iter().flat_map(|&mac| ledger.owners(mac)).cloned());
+        keys.extend(self.choosing.lock().iter().cloned());
         keys.sort();
         keys.dedup();
         keys.iter().for_each(|key| self.clusters.wake(key));
+    }
+
+    pub fn set_choosing(&self, key: &Key, is_choosing: bool) {
+        let mut choosing = self.choosing.lock();
+        if is_choosing {
+            choosing.insert(key.clone())
+        } else {
+            choosing.remove(key)
+        };
     }
 
     pub fn hold(&self, owner: &Key, basis: Basis, holding: Option<Holding>) {
@@ -78,9 +91,9 @@ impl State {
     }
 
     pub fn wake_waiting_for(&self, freed: Option<Holding>) {
-        if let Some(Holding { cluster, machines, .. }) = freed {
-            self.wake_interested(&Interest::Cluster(cluster));
-            self.wake_macs(&Vec::from_iter(machines.iter().map(|machine| machine.mac)));
+        if let Some(freed) = freed {
+            self.wake_macs(&Vec::from_iter(freed.macs()));
+            self.wake_interested(&Interest::Cluster(freed.cluster));
         }
     }
 

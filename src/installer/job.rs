@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{InstallerSettings, Privilege, installer, runner};
 use crate::{
-    model::{Attempt, HostKeys, inventory_name, kubeconfig_name, render_known_hosts, reporter_name},
+    model::{Attempt, Contact, HostKeys, inventory_name, kubeconfig_name, render_known_hosts, reporter_name},
     templates::{self, Templates},
 };
 
@@ -16,7 +16,11 @@ const PRELUDE: &str = include_str!("../../templates/job/prelude.sh");
 /// The content of the inventory ConfigMap during a run.
 pub fn files(attempt: &Attempt, host_keys: &HostKeys) -> BTreeMap<String, String> {
     let hosts = attempt.contacts.iter().map(|contact| {
-        let need = if contact.required { "required" } else { "optional" };
+        let need = match contact {
+            Contact { required: true, booting: true, .. } => "booting",
+            Contact { required: true, .. } => "required",
+            _ => "optional",
+        };
         format!("{} {} {} {need}\n", contact.name, contact.address, contact.mac)
     });
     let inventory = installer(attempt.layout.settings.installer).inventory(&attempt.layout, &attempt.contacts);

@@ -64,7 +64,7 @@ impl Installer for Kubeadm {
                 "spec.kubernetesVersion: kubeadm installs 1.x from {OLDEST_VERSION} on, not {version}; choose such a release"
             ));
         }
-        let masters = spec.nodes.iter().filter(|node| node.roles.is_master()).count();
+        let masters = spec.master_count();
         let warning = format!(
             "{masters} etcd members survive no more failures than {}; use an odd number of masters",
             masters - 1

@@ -49,7 +49,7 @@ impl Installer for Kud {
         let mut warnings: Vec<String> = unknown
             .map(|plugin| format!("released KUD has no plugin {plugin}; the Job fails unless your image has it"))
             .collect();
-        let masters = spec.nodes.iter().filter(|node| node.roles.is_master()).count();
+        let masters = spec.master_count();
         if etcd_size(masters) != masters {
             warnings.push(format!(
                 "etcd needs an odd number of members, so it runs on the first {} of the {masters} masters",

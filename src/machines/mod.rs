@@ -2,6 +2,7 @@
 //!
 //! Everything here can be repeated after a crash at any point, and touches nothing that is not its owner's.
 
+mod baremetal;
 pub mod first_boot;
 
 use kube::Client;
@@ -37,7 +38,7 @@ impl From<CallError> for Hindrance {
 /// Finds whatever would stop [`make`], and changes nothing. Every machine is checked before any is made.
 pub async fn check(workshop: &Workshop<'_>, machine: &PoolMachine, recipe: &Recipe) -> Result<(), Hindrance> {
     match recipe {
-        Recipe::BareMetal(_) => todo!(),
+        Recipe::BareMetal(recipe) => baremetal::check(workshop, machine, recipe).await,
 
         Recipe::Libvirt(_) => todo!(),
 
@@ -49,7 +50,7 @@ pub async fn check(workshop: &Workshop<'_>, machine: &PoolMachine, recipe: &Reci
 /// Makes whatever part of the machine is missing. It does not wait for the machine to boot.
 pub async fn make(workshop: &Workshop<'_>, machine: &PoolMachine, recipe: &Recipe) -> Result<(), Hindrance> {
     match recipe {
-        Recipe::BareMetal(_) => todo!(),
+        Recipe::BareMetal(recipe) => baremetal::make(workshop, machine, recipe).await,
 
         Recipe::Libvirt(_) => todo!(),
 
@@ -61,7 +62,7 @@ pub async fn make(workshop: &Workshop<'_>, machine: &PoolMachine, recipe: &Recip
 /// Succeeds once nothing of ours is left of the machine. While it is still going, the hindrance says so.
 pub async fn destroy(workshop: &Workshop<'_>, machine: &PoolMachine) -> Result<(), Hindrance> {
     match &machine.place {
-        Place::BareMetal { .. } => todo!(),
+        Place::BareMetal { host, .. } => baremetal::destroy(workshop, host).await,
 
         Place::Libvirt { .. } => todo!(),
 

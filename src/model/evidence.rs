@@ -1,6 +1,6 @@
 //! What sources say about machines, shrunk to the little that decides an address.
 
-use std::{fmt, net::IpAddr};
+use std::{collections::BTreeMap, fmt, net::IpAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -156,15 +156,42 @@ impl Sighting {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Facts {
     pub sightings: Vec<Sighting>,
-    /// Only a BareMetalHost has this.
+    /// Only a BareMetalHost has this. A HardwareData has its capacity alone.
     pub host: Option<HostState>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct HostState {
     pub state: String,
     pub lacks_os: bool,
     pub consumer: Option<Consumer>,
+    pub labels: BTreeMap<String, String>,
+    pub boot_mac: Option<Mac>,
+    pub capacity: Capacity,
+    pub has_image: bool,
+    pub is_online: bool,
+    pub error: Option<String>,
+    pub barred: Option<Barred>,
+    /// Whether it is marked to leave its pool first.
+    pub goes_first: bool,
+}
+
+/// Zero where inspection has not said.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Capacity {
+    pub cpus: u64,
+    /// In bytes.
+    pub memory: u64,
+}
+
+/// What keeps a host out of every pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Barred {
+    Deleting,
+    Paused,
+    Unhealthy,
+    Detached,
+    HoldsCluster,
 }
 
 /// A BareMetalHost's `consumerRef`, less the version and UID, which change in an upgrade or a restore.

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Facts, Feed, FeedState, HostState, Key, Mac, Origin, OriginKind, Sighting};
+use super::{Capacity, Facts, Feed, FeedState, HostState, Key, Mac, Origin, OriginKind, Sighting};
 
 #[derive(Default, Debug)]
 pub struct HostIndex {
@@ -71,6 +71,31 @@ impl HostIndex {
 
     pub fn host(&self, key: &Key) -> Option<&HostState> {
         self.origins.get(&Origin { kind: OriginKind::BareMetalHost, key: key.clone() })?.host.as_ref()
+    }
+
+    /// Every BareMetalHost, in no particular order.
+    pub fn hosts(&self) -> impl Iterator<Item = (&Key, &HostState)> {
+        let hosts = self.origins.iter().filter(|(origin, _)| origin.kind == OriginKind::BareMetalHost);
+        hosts.filter_map(|(origin, facts)| Some((&origin.key, facts.host.as_ref()?)))
+    }
+
+    pub fn macs_of(&self, host: &Key) -> Vec<Mac> {
+        let mut macs =
+            Vec::from_iter(self.inspection(host).flat_map(|facts| &facts.sightings).map(|sighting| sighting.mac));
+        macs.sort_unstable();
+        macs.dedup();
+        macs
+    }
+
+    pub fn capacity(&self, host: &Key) -> Capacity {
+        let mut stated = self.inspection(host).filter_map(|facts| Some(facts.host.as_ref()?.capacity));
+        stated.find(|capacity| *capacity != Capacity::default()).unwrap_or_default()
+    }
+
+    /// What a host and its HardwareData say.
+    fn inspection(&self, host: &Key) -> impl Iterator<Item = &Facts> {
+        let kinds = [OriginKind::BareMetalHost, OriginKind::HardwareData];
+        kinds.into_iter().filter_map(|kind| self.origins.get(&Origin { kind, key: host.clone() }))
     }
 
     /// An address that one MAC gains or loses matters to every other MAC that was seen at it.

@@ -13,6 +13,14 @@ pub struct Holding {
     pub cluster: String,
     pub installer: InstallerKind,
     pub machines: Vec<Member>,
+    /// The MACs of its pools' machines, which it holds before they have an address.
+    pub pooled: Vec<Mac>,
+}
+
+impl Holding {
+    pub fn macs(&self) -> impl Iterator<Item = Mac> {
+        self.machines.iter().map(|machine| machine.mac).chain(self.pooled.iter().copied())
+    }
 }
 
 impl From<&Record> for Holding {
@@ -20,7 +28,8 @@ impl From<&Record> for Holding {
         let mut machines: Vec<Member> = record.machines().cloned().collect();
         machines.sort_by_key(|machine| machine.mac);
         machines.dedup_by_key(|machine| machine.mac);
-        Self { cluster: record.cluster().into(), installer: record.layout.settings.installer, machines }
+        let pooled = record.pool_machines.iter().map(|machine| machine.mac).collect();
+        Self { cluster: record.cluster().into(), installer: record.layout.settings.installer, machines, pooled }
     }
 }
 
@@ -50,16 +59,26 @@ impl Ledger {
         let old = self.holdings.remove(&entry);
         if let Some(old) = &old {
             unlink(&mut self.by_cluster, &old.cluster, &entry);
-            old.machines.iter().for_each(|machine| unlink(&mut self.by_mac, &machine.mac, &entry));
+            old.macs().for_each(|mac| unlink(&mut self.by_mac, &mac, &entry));
         }
         if let Some(holding) = holding {
             self.by_cluster.entry(holding.cluster.clone()).or_default().insert(entry.clone());
-            for machine in &holding.machines {
-                self.by_mac.entry(machine.mac).or_default().insert(entry.clone());
+            for mac in holding.macs() {
+                self.by_mac.entry(mac).or_default().insert(entry.clone());
             }
             self.holdings.insert(entry, holding);
         }
         old
+    }
+
+    /// Everyone who holds this MAC, for a member or in a pool. May repeat one.
+    pub fn owners(&self, mac: Mac) -> impl Iterator<Item = &Key> {
+        self.by_mac.get(&mac).into_iter().flatten().map(|(owner, _)| owner)
+    }
+
+    pub fn pool_owner(&self, mac: Mac) -> Option<&Key> {
+        let is_pooled = |entry: &&Entry| self.holdings.get(*entry).is_some_and(|holding| holding.pooled.contains(&mac));
+        self.by_mac.get(&mac)?.iter().find(is_pooled).map(|(owner, _)| owner)
     }
 
     /// Everyone who holds a machine with this MAC. May repeat one.

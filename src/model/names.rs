@@ -85,6 +85,18 @@ pub fn record_name(provisioning: &str) -> String {
     fitted(provisioning, "-record", MAX_OBJECT_NAME)
 }
 
+/// Holds the first-boot data of a BareMetalHost that we image.
+pub fn first_boot_secret_name(host: &str) -> String {
+    fitted(host, "-bpa-first-boot", MAX_OBJECT_NAME)
+}
+
+/// It has no dots, which KubeVirt's providerID cannot hold.
+pub fn vm_name(cluster: &str, node: &NodeName) -> String {
+    let name = format!("{cluster}-{node}");
+    let suffix = if name.contains('.') { format!("-{}", short_hash(&name)) } else { String::new() };
+    fitted(&name.replace('.', "-"), &suffix, MAX_LABEL)
+}
+
 pub fn inventory_name(cluster: &str) -> String {
     format!("{cluster}-inventory")
 }

@@ -1,9 +1,11 @@
 //! Pools: what the spec asks for, and the machines that the record holds for it.
 
+use std::fmt;
+
 use kube::core::Selector;
 use serde::{Deserialize, Serialize};
 
-use super::{Key, Mac, NodeName, is_dns_name, short_hash};
+use super::{Key, Mac, NodeName, is_dns_name, short_hash, vm_name};
 use crate::api::{BareMetalPool, KubeVirtPool, LibvirtPool, MAX_NODES, PoolRole, PoolSpec, VirtletPool};
 
 const DEFAULT_CPU: u32 = 2;
@@ -45,6 +47,49 @@ pub enum Place {
     Libvirt { connection: String, domain: String, storage_pool: String, network: String },
     KubeVirt { name: String },
     Virtlet { name: String },
+}
+
+impl Place {
+    /// Where a node's VM goes. `None` for a pool that makes no VMs.
+    pub fn of_vm(recipe: &Recipe, owner: &Key, cluster: &str, node: &NodeName) -> Option<Self> {
+        let name = vm_name(cluster, node);
+        let or_default = |name: &Option<String>| name.clone().unwrap_or_else(|| "default".into());
+        match recipe {
+            Recipe::BareMetal(_) => None,
+            Recipe::Libvirt(pool) => Some(Self::Libvirt {
+                connection: pool.connection.clone(),
+                // A hypervisor is shared by all namespaces.
+                domain: format!("{name}-{}", short_hash(&(owner, node))),
+                storage_pool: or_default(&pool.storage_pool),
+                network: or_default(&pool.network),
+            }),
+            Recipe::KubeVirt(_) => Some(Self::KubeVirt { name }),
+            Recipe::Virtlet(_) => Some(Self::Virtlet { name }),
+        }
+    }
+
+    pub fn host(&self) -> Option<&Key> {
+        match self {
+            Self::BareMetal { host, .. } => Some(host),
+            _ => None,
+        }
+    }
+
+    /// Whether we make or image the machine, and so destroy or wipe it in the end.
+    pub fn is_ours_to_make(&self) -> bool {
+        !matches!(self, Self::BareMetal { imaged_by_us: false, .. })
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::BareMetal { host, .. } => write!(out, "BareMetalHost {host}"),
+            Self::Libvirt { connection, domain, .. } => write!(out, "libvirt domain {connection}/{domain}"),
+            Self::KubeVirt { name } => write!(out, "VirtualMachine {name}"),
+            Self::Virtlet { name } => write!(out, "Virtlet pod {name}"),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

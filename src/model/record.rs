@@ -9,7 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Key, Layout, Mac, Member, NodeName, Package, Version};
+use super::{Key, Layout, Mac, Member, NodeName, Package, PoolMachine, Version};
 
 /// The record's key in its ConfigMap.
 pub const RECORD_KEY: &str = "record.json";
@@ -22,6 +22,11 @@ pub struct Record {
     /// Whether an install has succeeded. Until then, members are machines that a failed one may have changed.
     pub installed: bool,
     pub layout: Layout,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pool_machines: Vec<PoolMachine>,
+    /// Named machines that are held for the cluster while its pools' machines come up.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub awaited: Vec<Member>,
     /// The version that a failed upgrade may have left some nodes at.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upgrading_to: Option<Version>,
@@ -106,6 +111,9 @@ pub struct Contact {
     pub mac: Mac,
     /// Whether the run stops if it does not answer.
     pub required: bool,
+    /// Whether we have just made or imaged it, so that its sshd may be minutes away.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub booting: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -140,6 +148,8 @@ impl Default for Record {
             format: FORMAT,
             installed: false,
             layout: Layout::default(),
+            pool_machines: Vec::new(),
+            awaited: Vec::new(),
             upgrading_to: None,
             attempt: None,
             history: Vec::new(),
@@ -172,12 +182,22 @@ impl Record {
 
     /// Whether it says nothing that is worth storing.
     pub fn is_blank(&self) -> bool {
-        !self.installed && self.attempt.is_none() && self.history.is_empty() && self.layout.members.is_empty()
+        !self.installed
+            && self.runs().next().is_none()
+            && self.layout.members.is_empty()
+            && self.pool_machines.is_empty()
     }
 
     /// The machines that no other cluster may take: the members, and those that the run is adding. May repeat one.
     pub fn machines(&self) -> impl Iterator<Item = &Member> {
-        self.layout.members.iter().chain(self.attempt.iter().flat_map(|attempt| &attempt.layout.members))
+        let joining = self.attempt.iter().flat_map(|attempt| &attempt.layout.members);
+        self.layout.members.iter().chain(joining).chain(&self.awaited)
+    }
+
+    /// The BareMetalHosts that we may have claimed. May repeat one.
+    pub fn hosts(&self) -> impl Iterator<Item = &Key> {
+        let pooled = self.pool_machines.iter().filter_map(|machine| machine.place.host());
+        self.machines().filter_map(|machine| machine.host.as_ref()).chain(pooled)
     }
 
     /// Oldest first, the attempt last.

@@ -11,6 +11,8 @@ use super::{Caveat, FeedState, HostIndex, Key, Mac, Origin, OriginKind, Sighting
 pub struct Scope {
     /// The namespaces whose pods and VMIs are believed. `None` is all of them.
     pub vm_namespaces: Option<Vec<String>>,
+    /// The namespaces, besides the cluster's own, that pools may take BareMetalHosts from.
+    pub host_namespaces: Vec<String>,
     pub virtlet_only: bool,
     pub accept_expired_leases: bool,
     /// Unix seconds.

@@ -9,9 +9,10 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{
-    ClusterSettings, Endpoint, Mac, NodeName, Roles, Ssh, check_vars, default_cluster_name, is_dns_name, short_hash,
+    ClusterSettings, Endpoint, Mac, NodeName, Pool, Recipe, Roles, Ssh, check_vars, default_cluster_name, is_dns_name,
+    short_hash,
 };
-use crate::api::{self, Approval, MAX_NODES, NodeEntry, ProvisioningSpec, SshSpec, keys};
+use crate::api::{self, Approval, MAX_NODES, NodeEntry, PoolRole, ProvisioningSpec, SshSpec, keys};
 
 /// The one plugin that is the operator's own, and never passed to an installer.
 const OPERATOR_PLUGIN: &str = "bpa";
@@ -30,6 +31,9 @@ pub struct ClusterSpec {
     pub settings: ClusterSettings,
     /// Masters first, each group in the order written.
     pub nodes: Vec<WantedNode>,
+    pub pools: Vec<Pool>,
+    /// With none, the masters are the workers too.
+    has_workers: bool,
     pub ungraceful: Vec<NodeName>,
     pub approval: Approval,
     pub wants_operator: bool,
@@ -76,9 +80,14 @@ impl ClusterSpec {
         };
         check_vars(&settings.vars)?;
         let ungraceful = spec.ungraceful_removals.iter().flatten().map(|name| name.parse());
+        let pools = pools(&spec, settings.virtlet_only)?;
+        let has_workers =
+            spec.workers.as_ref().is_some_and(|workers| !workers.is_empty()) || pooled(&pools, PoolRole::Worker) > 0;
         Ok(Self {
             settings,
-            nodes: nodes(&spec, object)?,
+            nodes: nodes(&spec, object, &pools, has_workers)?,
+            pools,
+            has_workers,
             ungraceful: ungraceful.collect::<Result<_, _>>().map_err(|e| format!("spec.ungracefulRemovals: {e}"))?,
             approval: spec.require_approval.unwrap_or_default(),
             wants_operator,
@@ -87,7 +96,26 @@ impl ClusterSpec {
 
     /// Changes exactly when the spec asks for different work, so that a failed run is not repeated unasked.
     pub fn fingerprint(&self) -> String {
-        short_hash(&(&self.settings, &self.nodes, &self.ungraceful))
+        match self.pools.as_slice() {
+            [] => short_hash(&(&self.settings, &self.nodes, &self.ungraceful)),
+            pools => short_hash(&(&self.settings, &self.nodes, &self.ungraceful, pools)),
+        }
+    }
+
+    pub fn roles_in(&self, pool: &Pool) -> Roles {
+        match pool.role {
+            PoolRole::Worker => Roles::Worker,
+            PoolRole::Master if self.has_workers => Roles::Master,
+            PoolRole::Master => Roles::Both,
+        }
+    }
+
+    pub fn master_count(&self) -> usize {
+        self.nodes.iter().filter(|node| node.roles.is_master()).count() + pooled(&self.pools, PoolRole::Master)
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.nodes.len() + self.pools.iter().map(|pool| pool.count).sum::<usize>()
     }
 }
 
@@ -158,6 +186,28 @@ fn plugins(names: &[String]) -> Result<Vec<String>, String> {
     Ok(plugins)
 }
 
+fn pools(spec: &ProvisioningSpec, is_virtlet_only: bool) -> Result<Vec<Pool>, String> {
+    let mut pools: Vec<Pool> = Vec::new();
+    for (position, written) in spec.pools.iter().flatten().enumerate() {
+        let pool = Pool::parse(written).and_then(|pool| match &pool.recipe {
+            _ if pools.iter().any(|other| other.name == pool.name) => {
+                Err(format!("another pool is named {}; rename one", pool.name))
+            }
+            Recipe::Virtlet(_) => Ok(pool),
+            _ if is_virtlet_only => {
+                Err("the label cluster-type=virtlet-vm admits only virtlet pools; remove the label".into())
+            }
+            _ => Ok(pool),
+        });
+        pools.push(pool.map_err(|cause| format!("spec.pools[{position}]: {cause}"))?);
+    }
+    Ok(pools)
+}
+
+fn pooled(pools: &[Pool], role: PoolRole) -> usize {
+    pools.iter().filter(|pool| pool.role == role).map(|pool| pool.count).sum()
+}
+
 /// One node as written, with the path that errors cite.
 struct Written {
     path: String,
@@ -165,19 +215,30 @@ struct Written {
     mac: Option<Mac>,
 }
 
-fn nodes(spec: &ProvisioningSpec, object: &DynamicObject) -> Result<Vec<WantedNode>, String> {
+fn nodes(
+    spec: &ProvisioningSpec,
+    object: &DynamicObject,
+    pools: &[Pool],
+    has_workers: bool,
+) -> Result<Vec<WantedNode>, String> {
     let masters = written("masters", spec.masters.as_deref().unwrap_or_default(), object)?;
     let workers = written("workers", spec.workers.as_deref().unwrap_or_default(), object)?;
-    if masters.is_empty() {
+    if masters.is_empty() && pooled(pools, PoolRole::Master) == 0 {
         return Err("spec.masters: a cluster needs a control plane; add one as `- master-1: {mac-address: MAC}`".into());
     }
-    let master_roles = if workers.is_empty() { Roles::Both } else { Roles::Master };
+    let master_roles = if has_workers { Roles::Master } else { Roles::Both };
     let masters = masters.into_iter().map(|master| (master, master_roles));
 
     let mut nodes: Vec<WantedNode> = Vec::new();
     let mut by_name: HashMap<NodeName, usize> = HashMap::new();
     let mut by_mac: HashMap<Mac, NodeName> = HashMap::new();
     for (Written { path, name, mac }, roles) in masters.chain(workers.into_iter().map(|node| (node, Roles::Worker))) {
+        if let Some(pool) = pools.iter().find(|pool| pool.owns_name(&name)) {
+            return Err(format!(
+                "{path}: {name} is a name that the pool {} gives; rename the node or the pool",
+                pool.name
+            ));
+        }
         match (by_name.get(&name).map(|&position| &mut nodes[position]), mac) {
             (Some(same), _) if same.roles != Roles::Master || roles != Roles::Worker => {
                 return Err(format!("{path}: {name} is listed twice; give each node a name of its own"));
@@ -206,7 +267,7 @@ fn nodes(spec: &ProvisioningSpec, object: &DynamicObject) -> Result<Vec<WantedNo
             }
         }
     }
-    match nodes.len() {
+    match nodes.len() + pools.iter().map(|pool| pool.count).sum::<usize>() {
         ..=MAX_NODES => Ok(nodes),
         count => Err(format!("spec.workers: {count} nodes is over the limit of {MAX_NODES}; split the cluster")),
     }

@@ -22,8 +22,14 @@ impl<'a> Planner<'a> {
         if job.is_none() && map.is_none() {
             return Ok(());
         }
+        if !spec.pools.is_empty() {
+            return Err(Reason::AdoptionBlocked.because(format!(
+                "a cluster {cluster} has been installed before, and a pool cannot tell which machines it has; name \
+                 them in masters and workers, or use another cluster name"
+            )));
+        }
         self.require_not_suspended("adopt the cluster")?;
-        let goal = self.goal_for(spec)?;
+        let goal = self.goal_for(spec, &[])?;
         let layout = steps::as_installed(&goal);
         let state = job.map(JobState::of);
         let blocked = |cause: String| Err(Reason::AdoptionBlocked.because(cause));

@@ -5,7 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use super::Decision;
 use crate::{api::Reason, text::clip};
 
-const MAX_MESSAGE_BYTES: usize = 4000;
+pub(super) const MAX_MESSAGE_BYTES: usize = 4000;
 
 pub struct Conditions<'a> {
     previous: &'a [Condition],

@@ -1,10 +1,13 @@
 //! Deleting a Provisioning: stop its Job, deal with its machines as its policy says, remove its objects.
 
+use std::collections::HashSet;
+
 use super::{Decision, Planner, Stage, steps};
 use crate::{
     api::{DeletionPolicy, Reason},
     installer::installer,
     model::*,
+    text::list,
 };
 
 const WAYS_OUT: &str = "To finish the deletion without a dead host, list it in spec.ungracefulRemovals; to finish it \
@@ -24,7 +27,7 @@ impl Planner<'_> {
                 reason => reason.because(format!("{}. {WAYS_OUT}", obstacle.message)),
             })?;
         }
-        self.tear_down();
+        self.tear_down()?;
         self.writes.let_go = true;
         Ok(Reason::Deleting.because("freeing the hosts and removing the cluster's objects"))
     }
@@ -38,6 +41,8 @@ impl Planner<'_> {
         let mut layout = self.record.layout.clone();
         // A host that someone else has claimed is theirs now, whatever is on it.
         layout.members.retain(|member| self.lost_claim(member).is_none());
+        // What we made or imaged is about to be destroyed.
+        layout.members.retain(|member| !self.made_macs().contains(&member.mac));
         if let Some(spec) = spec {
             layout.members.retain(|member| !spec.ungraceful.contains(&member.name));
             layout.settings.ssh = spec.settings.ssh;
@@ -51,13 +56,35 @@ impl Planner<'_> {
         Err(self.launch(Step::Reset, steps::title(&Step::Reset, &layout), layout, fingerprint)?)
     }
 
-    /// Gives up the record, and with it every host and object.
-    pub(super) fn tear_down(&mut self) {
+    fn made_macs(&self) -> HashSet<Mac> {
+        self.record
+            .pool_machines
+            .iter()
+            .filter(|machine| machine.place.is_ours_to_make())
+            .map(|machine| machine.mac)
+            .collect()
+    }
+
+    /// Destroys the machines that we made, then gives up the record, and with it every other host and object.
+    pub(super) fn tear_down(&mut self) -> Stage {
+        if !(self.is_deleting() && self.deletion_policy() == DeletionPolicy::Orphan) {
+            let made = self.made_macs();
+            self.record.layout.members.retain(|member| !made.contains(&member.mac));
+            self.let_go_of(|machine| made.contains(&machine.mac));
+            let leaving = self.record.pool_machines.iter().filter(|machine| machine.state == MachineState::Leaving);
+            let leaving = list(leaving.map(|machine| &machine.place), ", ");
+            if !leaving.is_empty() {
+                return Err(Reason::Deleting.because(format!(
+                    "giving up {leaving}; to leave machines as they are, set spec.deletionPolicy to Orphan"
+                )));
+            }
+        }
         self.writes.delete_jobs.extend(self.record.runs().cloned());
         if self.observed.record.decoded().is_some() {
             self.writes.delete_objects = self.objects().all(self.may_take_address_map());
         }
-        self.abandoned = self.record.machines().map(|machine| machine.mac).collect();
+        self.abandoned = self.record.layout.members.iter().map(|member| member.mac).collect();
         self.record = Record::default();
+        Ok(())
     }
 }

@@ -12,14 +12,16 @@ use crate::{
 
 impl Planner<'_> {
     /// The cluster that the spec asks for. Members keep their recorded addresses, whatever the sources say now.
-    pub(super) fn goal_for(&mut self, spec: &ClusterSpec) -> Stage<Layout> {
+    pub(super) fn goal_for(&mut self, spec: &ClusterSpec, pool_nodes: &[WantedNode]) -> Stage<Layout> {
         let installer = installer(spec.settings.installer);
         let recorded = self.record.layout.members.iter().filter(|_| self.record.installed);
         let recorded: HashMap<&NodeName, &Member> = recorded.map(|member| (&member.name, member)).collect();
         let keeps_worker_role = installer.refusal(&Step::Roles { nodes: Vec::new() }).is_some();
 
         let (mut members, mut obstacles) = (Vec::new(), Vec::new());
-        for node in &spec.nodes {
+        let mut nodes = Vec::from_iter(spec.nodes.iter().chain(pool_nodes));
+        nodes.sort_by_key(|node| !node.roles.is_master());
+        for node in nodes {
             match recorded.get(&node.name).filter(|member| continues_as(member, node.mac, node.roles)) {
                 // Adding a first worker must not be refused just because the masters would stop being workers.
                 Some(&member) if keeps_worker_role && member.roles == Roles::Both && node.roles == Roles::Master => {
@@ -60,6 +62,12 @@ impl Planner<'_> {
         if let Some(cause) = resolution.host.as_ref().and_then(|host| self.foreign_claim(host)) {
             return Err(about(Reason::HostClaimed, format!("{cause}; free it, or name another machine")));
         }
+        if let Some(owner) = self.input.ledger.pool_owner(node.mac).filter(|owner| **owner != self.key) {
+            return Err(about(
+                Reason::HostClaimed,
+                format!("Provisioning {owner} holds it in a pool; name another machine"),
+            ));
+        }
         let Outcome::Found { address, origin } = &resolution.outcome else {
             let is_conflict = matches!(resolution.outcome, Outcome::Conflict(_));
             let reason = if is_conflict { Reason::AddressConflict } else { Reason::WaitingForHosts };
@@ -96,6 +104,15 @@ impl Planner<'_> {
         (!consumer.is_provisioning(&self.key)).then(|| format!("BareMetalHost {host} is claimed by {consumer}"))
     }
 
+    /// What has become of a host that we had claimed, if it is ours no more.
+    pub(super) fn loss_of(&self, host: &Key) -> Option<String> {
+        let index = self.input.index;
+        let is_known =
+            index.feeds().all(|(feed, state)| feed.kind != OriginKind::BareMetalHost || *state == FeedState::Ready);
+        let is_deleted = is_known && index.host(host).is_none();
+        self.foreign_claim(host).or_else(|| is_deleted.then(|| format!("BareMetalHost {host} has been deleted")))
+    }
+
     /// The BareMetalHost that a member is now, which may have appeared or been renamed since it joined.
     pub(super) fn host_of(&self, member: &Member) -> Option<Key> {
         self.resolutions[&member.mac].host.clone().or_else(|| member.host.clone())
@@ -117,6 +134,8 @@ impl Planner<'_> {
                      it in spec.ungracefulRemovals",
                     member.name
                 )));
+            } else if let Some(loss) = self.loss_of(&key) {
+                self.warnings.push(format!("node {}: {loss}", member.name));
             } else if let Some(host) = self.input.index.host(&key).filter(|_| !self.is_suspended()) {
                 if host.consumer.is_none() && !host.lacks_os {
                     self.writes.claims.push(key.clone());
@@ -133,10 +152,15 @@ impl Planner<'_> {
         for member in &layout.members {
             let need = installer(runner(step, layout)).need(step, member);
             let required = need == Need::Required;
+            let is_made =
+                self.record.pool_machines.iter().any(|made| made.mac == member.mac && made.place.is_ours_to_make());
+            let booting = is_made
+                && !self.record.host_keys.contains_key(&member.mac)
+                && matches!(step, Step::Install | Step::Add { .. });
             match (need, self.reach(member)) {
                 (Need::Untouched, _) => {}
                 (_, Ok(address)) => {
-                    contacts.push(Contact { name: member.name.clone(), address, mac: member.mac, required })
+                    contacts.push(Contact { name: member.name.clone(), address, mac: member.mac, required, booting })
                 }
                 // A source that is still loading holds up the run; a node that is known to be out of reach need not.
                 (_, Err(obstacle)) if required || obstacle.reason == Reason::WaitingForHosts => {

@@ -16,27 +16,32 @@ const MAX_CONFIG_BYTES: usize = 1000 * 1024;
 impl Planner<'_> {
     pub(super) fn start(&mut self, spec: &ClusterSpec, work: Work) -> Stage<Decision> {
         let Work { steps, mut titles, first, .. } = work;
-        let provisioning = &self.observed.provisioning;
-        let edit = short_hash(&(provisioning.uid(), provisioning.metadata.generation, spec.fingerprint()));
-        let id = short_hash(&(&edit, &titles, self.record.next_run_number()));
-        self.pending = Some(PlanStatus { id: id.clone(), steps: titles.clone() });
-
         let needs_approval = match spec.approval {
             Approval::Always => true,
             Approval::Removals => steps.iter().any(|step| matches!(step, Step::Remove { .. })),
             Approval::Never => false,
         };
-        let is_approved = self.record.approved.as_ref() == Some(&edit) || self.annotation(keys::APPROVE) == Some(&id);
-        if needs_approval && !is_approved {
-            return Err(Reason::AwaitingApproval.because(format!(
-                "plan {id} would {}. Run `bpa approve {}` to go ahead, or undo the edit",
-                list(&titles, ", then "),
-                self.key.name
-            )));
-        }
+        let edit = self.propose(spec, titles.clone(), needs_approval)?;
         let decision = self.launch(steps[0].clone(), titles.swap_remove(0), first, spec.fingerprint())?;
         self.record.approved = needs_approval.then_some(edit);
         Ok(decision)
+    }
+
+    /// Shows the steps in status, and waits if they need an approval that they lack. Returns the name of the edit.
+    pub(super) fn propose(&mut self, spec: &ClusterSpec, steps: Vec<String>, needs_approval: bool) -> Stage<String> {
+        let provisioning = &self.observed.provisioning;
+        // Which of a pool's nodes stay can change with no edit, and is part of what was approved.
+        let edit =
+            short_hash(&(provisioning.uid(), provisioning.metadata.generation, spec.fingerprint(), &self.pool_nodes));
+        let id = short_hash(&(&edit, &steps, self.record.next_run_number()));
+        let is_approved = self.record.approved.as_ref() == Some(&edit) || self.annotation(keys::APPROVE) == Some(&id);
+        let message = format!(
+            "plan {id} would {}. Run `bpa approve {}` to go ahead, or undo the edit",
+            list(&steps, ", then "),
+            self.key.name
+        );
+        self.pending = Some(PlanStatus { id, steps });
+        if needs_approval && !is_approved { Err(Reason::AwaitingApproval.because(message)) } else { Ok(edit) }
     }
 
     pub(super) fn launch(
@@ -78,6 +83,7 @@ impl Planner<'_> {
             self.record.layout.settings = attempt.layout.settings.clone();
         }
         self.record.attempt = Some(attempt);
+        self.record.awaited.clear();
         let objects = self.objects();
         self.writes.launch =
             Some(Launch { reporter_access: objects.reporter_access(), job: objects.job(&name, job_spec) });

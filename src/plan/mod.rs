@@ -5,12 +5,14 @@
 
 mod adopt;
 mod attempt;
+mod choice;
 pub mod conditions;
 mod deletion;
 mod hosts;
 mod launch;
 pub mod objects;
 mod observed;
+mod pools;
 pub mod software;
 mod status;
 mod steps;
@@ -20,7 +22,7 @@ mod tests;
 mod writes;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     time::Duration,
 };
 
@@ -65,6 +67,8 @@ pub struct Plan {
     pub follow: Option<Follow>,
     /// When the plan may change with no event to announce it.
     pub recheck: Option<Duration>,
+    /// Whether a change to any BareMetalHost may change the plan, because a pool is choosing.
+    pub wants_any_host: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -93,6 +97,8 @@ pub struct Follow {
     pub kubeconfig: Kubeconfig,
     /// The other control planes, to try when the kubeconfig's does not answer.
     pub fallbacks: Vec<String>,
+    /// By node: the providerID to give a Node that has none.
+    pub provider_ids: BTreeMap<String, String>,
 }
 
 /// A stage either lets planning go on, or ends it with a decision.
@@ -112,6 +118,9 @@ struct Planner<'a> {
     /// As it will be stored.
     record: Record,
     resolutions: HashMap<Mac, Resolution>,
+    /// The nodes that the pools have machines for.
+    pool_nodes: Vec<WantedNode>,
+    wants_any_host: bool,
     /// Machines that a run has just wiped, and that therefore no longer hold this cluster.
     wiped: HashSet<Mac>,
     /// Machines that a run may have changed, and that a teardown leaves as they are.
@@ -139,6 +148,8 @@ impl<'a> Planner<'a> {
             key: Key::of(&observed.provisioning),
             spec,
             record,
+            pool_nodes: Vec::new(),
+            wants_any_host: false,
             wiped: HashSet::new(),
             abandoned: HashSet::new(),
             goal: None,
@@ -167,7 +178,8 @@ impl<'a> Planner<'a> {
         if self.record.is_blank() {
             self.adopt(&spec)?;
         }
-        let goal = self.goal_for(&spec)?;
+        self.staff_pools(&spec)?;
+        let goal = self.goal_for(&spec, &self.pool_nodes.clone())?;
         let work = steps::derive(&self.record, &goal, &spec.ungraceful)?;
         self.goal = Some(work.as_ref().map_or(&self.record.layout, |work| &work.end).clone());
         match work {
@@ -227,7 +239,7 @@ impl<'a> Planner<'a> {
         if !self.record.is_blank() && self.record.cluster() != name {
             // Only a cluster that was never installed gets here. Its objects bear the old name.
             self.require_not_suspended("start again under the new cluster name")?;
-            self.tear_down();
+            self.tear_down()?;
             self.recheck_in(Duration::ZERO);
             return Err(Reason::WaitingForJob.because("removing the objects of the former cluster name"));
         }
@@ -331,6 +343,7 @@ impl<'a> Planner<'a> {
             follow: self.follow(),
             decision,
             recheck: self.recheck,
+            wants_any_host: self.wants_any_host,
             writes: self.writes,
         }
     }

@@ -1,11 +1,14 @@
 //! The status that a plan reports.
 
-use std::{collections::HashSet, net::SocketAddr};
+use std::{collections::HashSet, net::SocketAddr, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::DynamicObject;
 
-use super::{Decision, Follow, Planner, conditions::Conditions};
+use super::{
+    Decision, Follow, Plan, Planner,
+    conditions::{Conditions, MAX_MESSAGE_BYTES},
+};
 use crate::{
     api::{self, NodeStatus, Phase, ProvisioningStatus, Reason, RunStatus},
     model::*,
@@ -14,6 +17,7 @@ use crate::{
 
 const KUBECONFIG_AVAILABLE: &str = "KubeconfigAvailable";
 const CLUSTER_HEALTHY: &str = "ClusterHealthy";
+const HINDRANCE_RECHECK: Duration = Duration::from_secs(3);
 const MAX_WARNINGS: usize = 10;
 
 impl Planner<'_> {
@@ -33,7 +37,11 @@ impl Planner<'_> {
             observed_generation: generation,
             cluster: Some(self.cluster()),
             phase: Some(self.phase(decision.reason)),
-            resolved: Some(format!("{}/{}", nodes.iter().filter(|node| node.address.is_some()).count(), nodes.len())),
+            resolved: Some(format!(
+                "{}/{}",
+                nodes.iter().filter(|node| node.address.is_some()).count(),
+                nodes.len().max(self.spec.as_ref().map_or(0, ClusterSpec::node_count))
+            )),
             step: report.and_then(|report| report.step).map(|step| clip(&step, 200)),
             conditions: conditions.into(),
             nodes,
@@ -70,7 +78,12 @@ impl Planner<'_> {
         let held =
             running.or(self.record.installed.then_some(&self.record.layout)).map_or(&[][..], |layout| &layout.members);
         let held_macs: HashSet<Mac> = held.iter().map(|member| member.mac).collect();
-        let wanted = self.spec.iter().flat_map(|spec| &spec.nodes).filter(|node| !held_macs.contains(&node.mac));
+        let wanted = self
+            .spec
+            .iter()
+            .flat_map(|spec| &spec.nodes)
+            .chain(&self.pool_nodes)
+            .filter(|node| !held_macs.contains(&node.mac));
         held.iter()
             .map(|member| self.member_status(member, previous))
             .chain(wanted.map(|node| self.wanted_status(node)))
@@ -199,7 +212,24 @@ impl Planner<'_> {
                 layout.masters().filter(move |master| master.has_joined() && master.address != current.ip());
             addresses.map(move |master| format!("https://{}", SocketAddr::new(master.address, current.port())))
         });
-        Some(Follow { fallbacks: others.collect(), kubeconfig })
+        Some(Follow { fallbacks: others.collect(), provider_ids: self.provider_ids().collect(), kubeconfig })
+    }
+}
+
+impl Plan {
+    /// Reports what keeps a machine from being made or destroyed, and looks again soon, as no watch covers it.
+    pub fn note_hindrance(&mut self, hindrance: String) {
+        if matches!(self.decision.reason, Reason::WaitingForHosts | Reason::Deleting) && self.writes.launch.is_none() {
+            let way_out = "; to leave machines as they are, set spec.deletionPolicy to Orphan";
+            let way_out = if self.decision.reason == Reason::Deleting { way_out } else { "" };
+            self.decision.message = clip(&format!("{hindrance}{way_out}"), MAX_MESSAGE_BYTES);
+            let reason = self.decision.reason.to_string();
+            let repeating = self.status.conditions.iter_mut().filter(|condition| condition.reason == reason);
+            repeating.for_each(|condition| condition.message.clone_from(&self.decision.message));
+        } else {
+            self.status.warnings.push(hindrance);
+        }
+        self.recheck = Some(HINDRANCE_RECHECK);
     }
 }
 

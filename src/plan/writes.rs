@@ -27,6 +27,9 @@ pub struct Writes {
     pub claims: Vec<Key>,
     pub objects: Vec<Object>,
     pub launch: Option<Launch>,
+    /// Machines to make. Each that is done is then noted in the record, as is each that is destroyed.
+    pub orders: Vec<Order>,
+    pub destroy: Vec<PoolMachine>,
     /// Whether to remove the finalizer.
     pub let_go: bool,
     /// The record once all this is done.
@@ -56,6 +59,12 @@ pub struct Deletion {
 }
 
 #[derive(Debug)]
+pub struct Order {
+    pub machine: PoolMachine,
+    pub recipe: Recipe,
+}
+
+#[derive(Debug)]
 pub struct Launch {
     /// Made where missing.
     pub reporter_access: Vec<Object>,
@@ -72,6 +81,8 @@ impl Writes {
             && self.claims.is_empty()
             && self.objects.is_empty()
             && self.launch.is_none()
+            && self.orders.is_empty()
+            && self.destroy.is_empty()
             && !self.let_go
     }
 }
@@ -98,6 +109,8 @@ impl Planner<'_> {
         let needed =
             [self.inventory_write(&objects), self.address_map_write(&objects), self.kubeconfig_write(&objects)];
         self.writes.objects.extend(needed.into_iter().flatten());
+        let leaving = self.record.pool_machines.iter().filter(|machine| machine.state == MachineState::Leaving);
+        self.writes.destroy = if self.is_suspended() { Vec::new() } else { leaving.cloned().collect() };
         self.writes.outcome = Some(self.record.clone());
     }
 
@@ -105,17 +118,16 @@ impl Planner<'_> {
         if self.writes.let_go && self.deletion_policy() == DeletionPolicy::Orphan {
             return Vec::new();
         }
-        let mut settled: HashSet<&Key> = self.record.machines().filter_map(|machine| machine.host.as_ref()).collect();
-        let was_used =
-            |mac: Mac| self.abandoned.contains(&mac) || stored.layout.members.iter().any(|member| member.mac == mac);
-        let mut releases = Vec::new();
-        for machine in stored.machines() {
-            if let Some(host) = machine.host.as_ref().filter(|&host| settled.insert(host)) {
-                let holds = was_used(machine.mac) && !self.wiped.contains(&machine.mac);
-                releases.push(Release { host: host.clone(), still_holds: holds.then(|| stored.cluster().into()) });
-            }
-        }
-        releases
+        let mut settled: HashSet<&Key> = self.record.hosts().collect();
+        let still_runs = |machine: &Member| {
+            let was_used = self.abandoned.contains(&machine.mac) || stored.layout.members.contains(machine);
+            was_used && !self.wiped.contains(&machine.mac)
+        };
+        let release = |host: &Key| {
+            let holds = stored.machines().any(|machine| machine.host.as_ref() == Some(host) && still_runs(machine));
+            Release { host: host.clone(), still_holds: holds.then(|| stored.cluster().into()) }
+        };
+        stored.hosts().filter(|host| settled.insert(host)).map(release).collect()
     }
 
     fn inventory_write(&self, objects: &Objects) -> Option<Object> {

@@ -44,6 +44,7 @@ impl SourceSettings {
     pub fn scope(&self, namespace: &str, now: i64) -> Scope {
         Scope {
             vm_namespaces: Some(self.vm_namespaces.iter().cloned().chain([namespace.into()]).collect()),
+            host_namespaces: self.host_namespaces.clone(),
             virtlet_only: false,
             accept_expired_leases: self.accept_expired_leases,
             now,

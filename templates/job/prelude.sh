@@ -136,8 +136,12 @@ check_host() {
 
     # A bond gives its members one address, so their permanent ones count too.
     list_macs='cat /sys/class/net/*/address /sys/class/net/*/bonding_slave/perm_hwaddr; PATH=/sbin:/usr/sbin:/bin:/usr/bin ip -o link; true'
-    patience=25
-    [ "$4" = required ] || patience=3
+    # A machine that has only just been made has yet to boot, and to install our key.
+    case $4 in
+    booting) patience=900 most_denials=60 ;;
+    required) patience=25 most_denials=2 ;;
+    *) patience=3 most_denials=2 ;;
+    esac
     deadline=$(($(date +%s) + patience))
     denials=0
     until timeout 20 ssh -n -F "$at.config" -o "UserKnownHostsFile=\"$at.keys\"" -o "StrictHostKeyChecking=$strict" \
@@ -149,7 +153,7 @@ check_host() {
         why=$(tr -d '\r' <"$at.error" | tail -n 1)
         # A new machine may still be installing its keys, but many tries would lock the account.
         case $why in *"Permission denied"*) denials=$((denials + 1)) ;; esac
-        if [ "$denials" -ge 2 ]; then
+        if [ "$denials" -ge "$most_denials" ]; then
             echo "SSH login as $BPA_SSH_USER at $2 was refused; check the SSH Secret and spec.ssh ($why)" >"$at.absent"
             return
         elif [ "$(date +%s)" -ge "$deadline" ]; then
