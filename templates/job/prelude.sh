@@ -80,12 +80,7 @@ load_credentials() {
     done
 
     password=
-    if [ -s "$BPA_SSH/password" ]; then
-        password=$(tr -d '\r' <"$BPA_SSH/password" | head -n 1)
-    elif grep -Eq ' ansible_ssh_pass=root( |$)' "$BPA_CONFIG/hosts.ini"; then
-        # The inventory for Virtlet VMs names the login that their image comes with.
-        password=root
-    fi
+    [ ! -s "$BPA_SSH/password" ] || password=$(tr -d '\r' <"$BPA_SSH/password" | head -n 1)
     if [ -n "$password" ]; then
         (umask 077 && printf '%s\n' "$password" >"$work/password")
         printf '#!/bin/sh\nexec cat "%s"\n' "$work/password" >"$work/askpass"

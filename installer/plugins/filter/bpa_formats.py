@@ -62,14 +62,9 @@ def unit_environment(values: Mapping[str, str]) -> str:
     return "".join(f"Environment={setting}\n" for setting in settings)
 
 
-def point_kubeconfig(kubeconfig: dict[str, Any], server: str) -> dict[str, Any]:
-    clusters = [{**entry, "cluster": {**entry["cluster"], "server": server}} for entry in kubeconfig["clusters"]]
-    return {**kubeconfig, "clusters": clusters}
-
-
 class FilterModule:
     def filters(self) -> dict[str, Callable[..., Any]]:
         return {
             f"bpa_{function.__name__}": function
-            for function in (flags, named, sources, toml_tables, registry_hosts, unit_environment, point_kubeconfig)
+            for function in (flags, named, sources, toml_tables, registry_hosts, unit_environment)
         }

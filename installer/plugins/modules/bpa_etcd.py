@@ -1,6 +1,6 @@
-"""Takes a node out of etcd, unless that would cost the quorum. With no node, demands that all members are healthy.
+"""Takes a node out of etcd, unless that would cost the quorum. Check mode only gives the verdict.
 
-Runs on a control plane that stays. Check mode only gives the verdict.
+Runs on a control plane that stays. With no node named, it demands that every member and this API server are healthy.
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
-from ansible.module_utils.bpa_api import etcd
+from ansible.module_utils.bpa_api import etcd, kubectl
 from ansible.module_utils.bpa_host import Failure, Values, host_port, patiently, serve
 from ansible.module_utils.bpa_quorum import Member, objection
 
@@ -29,6 +29,7 @@ def members(own_address: str) -> list[Member]:
 
 
 def demand_health(own_address: str) -> Values:
+    kubectl("get", "--raw=/readyz")
     down = [member.name or member.address for member in members(own_address) if not member.healthy]
     if down:
         raise Failure(f"etcd is not healthy on {', '.join(down)}; repair or remove that control plane first")
@@ -52,7 +53,7 @@ def remove(params: Values) -> Values:
 
 def act(params: Values) -> Values:
     # etcd refuses changes for some seconds after a member connects or a leader is chosen.
-    patience = 10 if params["check_mode"] else 60
+    patience = 10 if params["check_mode"] else 120
     return patiently(patience, lambda: remove(params) if params["name"] else demand_health(params["via"]), 2)
 
 

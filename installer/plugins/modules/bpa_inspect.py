@@ -15,6 +15,7 @@ from pathlib import Path
 from ansible.module_utils.bpa_api import kubectl, own_record
 from ansible.module_utils.bpa_host import (
     ETCD_DATA,
+    JOINED_CA,
     KUBELET_CONF,
     LOCK,
     PATH,
@@ -29,11 +30,13 @@ from ansible.module_utils.bpa_host import (
     serve,
 )
 
-CLUSTER_SIGNS = [
+KUBEADM_SIGNS = [
     KUBELET_CONF,
     PKI / "ca.crt",
     ETCD_DATA,
     Path("/etc/kubernetes/manifests/kube-apiserver.yaml"),
+]
+OTHER_DISTRIBUTIONS = [
     Path("/var/lib/rancher/k3s/agent"),
     Path("/var/lib/rancher/rke2/agent"),
     Path("/var/lib/k0s/kubelet.conf"),
@@ -123,12 +126,16 @@ def api_complaint() -> str:
 
 def membership() -> Values:
     record, progress, ca = own_record(), read(PROGRESS).strip(), read(PKI / "ca.crt").strip()
+    joined_ca, others = read(JOINED_CA).strip(), [path for path in OTHER_DISTRIBUTIONS if path.exists()]
+    if others or (ca and joined_ca and ca != joined_ca):
+        # What we once wrote no longer describes this host.
+        record, progress = {}, ""
     serves = progress == "joined" and record.get("control_plane")
     return {
         "record": record,
         "progress": progress,
         "ca": hashlib.sha256(ca.encode()).hexdigest() if ca else "",
-        "signs": [str(path) for path in CLUSTER_SIGNS if path.exists()],
+        "signs": [str(path) for path in others + KUBEADM_SIGNS if path.exists()],
         "api_complaint": api_complaint() if serves else "it is not a working control plane",
     }
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ansible.module_utils.bpa_host import (
+    JOINED_CA,
     KUBELET_CONF,
     PATH,
     PKI,
@@ -54,6 +55,7 @@ class Kubeadm:
             write(PROGRESS, f"{command}\n")
         skip = ["preflight", *skip, *self.params["documents"][0].get("skipPhases", [])]
         self.call(command, config, f"--skip-phases={','.join(skip)}", *flags)
+        write(JOINED_CA, read(PKI / "ca.crt"))
         write(PROGRESS, "joined\n")
 
     def init(self) -> None:

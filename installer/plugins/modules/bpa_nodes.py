@@ -121,7 +121,7 @@ def make_ready(params: Values) -> bool:
 
 
 def drain(params: Values) -> bool:
-    current = patiently(API_SECONDS, nodes)
+    current = nodes()
     names = [name for name in params["names"] if name in current]
     for name in names:
         if not current[name]["spec"].get("unschedulable"):
@@ -143,15 +143,18 @@ def delete(params: Values) -> bool:
         if name in params["only_at"] and params["only_at"][name] not in addresses:
             raise Failure(f"the cluster already has a node named {name}, at {', '.join(addresses)}")
         kubectl("delete", "node", name)
+        # The garbage collector would do this a minute later.
+        kubectl(
+            "delete", "pods", "--all-namespaces", f"--field-selector=spec.nodeName={name}", "--force", "--wait=false"
+        )
     return bool(names)
 
 
 def act(params: Values) -> Values:
     if params["state"] == "ready":
         return {"changed": make_ready(params)}
-    if params["state"] == "drained":
-        return {"changed": drain(params)}
-    return {"changed": patiently(API_SECONDS, lambda: (delete if params["state"] == "absent" else set_roles)(params))}
+    change = {"labelled": set_roles, "drained": drain, "absent": delete}[params["state"]]
+    return {"changed": patiently(API_SECONDS, lambda: change(params))}
 
 
 if __name__ == "__main__":

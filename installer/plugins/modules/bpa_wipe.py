@@ -13,6 +13,7 @@ from ansible.module_utils.bpa_api import own_record
 from ansible.module_utils.bpa_host import (
     ADMIN_CONF,
     ETCD_DATA,
+    JOINED_CA,
     PATH,
     PROGRESS,
     RECORD,
@@ -28,7 +29,7 @@ from ansible.module_utils.bpa_host import (
 )
 
 SERVICES = ["kubelet", "bpa-agent", "bpa-kernel"]
-LEFTOVERS = [
+LEFTOVERS: list[str | Path] = [
     *(f"/etc/systemd/system/{service}.service" for service in SERVICES),
     "/etc/systemd/system/kubelet.service.d/10-kubeadm.conf",
     "/etc/sysctl.d/90-bpa.conf",
@@ -39,6 +40,7 @@ LEFTOVERS = [
     "/run/bpa-kubectl",
     "/var/lib/bpa-agent",
     ETCD_DATA,
+    JOINED_CA,
     STAMPS,
     RELEASES.parent,
 ]

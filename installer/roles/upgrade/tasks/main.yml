@@ -29,6 +29,11 @@
   vars:
     cluster_nodes: ["{{ inventory_hostname }}"]
 
+- name: Wait for the control plane to be whole again
+  bpa_etcd:
+    via: "{{ bpa_address }}"
+  when: bpa_is_control_plane
+
 # Last, so that a run which is cut short comes back to this node.
 - name: Record the new version
   ansible.builtin.import_role:

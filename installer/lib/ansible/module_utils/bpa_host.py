@@ -13,6 +13,8 @@ from ansible.module_utils.basic import AnsibleModule
 
 RECORD = Path("/etc/bpa/node.json")
 PROGRESS = Path("/etc/bpa/progress")
+# The authority that the host joined under, which tells if its owner has since put it in another cluster.
+JOINED_CA = Path("/etc/bpa/joined-ca.crt")
 PKI = Path("/etc/kubernetes/pki")
 ADMIN_CONF = Path("/etc/kubernetes/admin.conf")
 KUBELET_CONF = Path("/etc/kubernetes/kubelet.conf")
@@ -78,6 +80,8 @@ def attempt(
 
 def run(command: Sequence[Any], stdin: str = "", env: Optional[Values] = None, keep: Sequence[int] = ()) -> str:
     done = attempt(command, stdin, env, keep)
+    if done.returncode < 0:
+        raise Failure(f"{Path(command[0]).name} was killed by signal {-done.returncode}")
     if done.returncode != 0:
         why = gist(done.stderr) or gist(done.stdout) or f"exit status {done.returncode}"
         raise Failure(f"{Path(command[0]).name}: {why}")
