@@ -24,6 +24,7 @@ demo: debug
 
 test:
 	scripts/tools.sh test
+	PATH="$(abspath $(or $(BPA_TOOLS),.tools))/bin:$$PATH" installer/tests/run.sh
 	cargo test --locked $(FEATURES) --no-fail-fast
 ifdef BPA_TEST_COMPAT
 	cargo test --locked $(FEATURES) --test api -- --ignored compat::
