@@ -78,6 +78,7 @@ spec:
                 description: "What installs the cluster: kud (the default), kubespray or kubeadm. Fixed once installed."
                 enum:
                 - kud
+                - kubespray
                 - kubeadm
                 - null
                 nullable: true

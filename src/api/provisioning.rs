@@ -161,6 +161,7 @@ pub struct SshSpec {
 pub enum InstallerKind {
     #[default]
     Kud,
+    Kubespray,
     Kubeadm,
 }
 

@@ -64,17 +64,23 @@ pub fn ssh_address(member: &Member, contacts: &[Contact]) -> IpAddr {
 }
 
 /// The inventory with Kubespray's present group names, which our own playbooks share.
-pub fn modern(layout: &Layout, contacts: &[Contact], mut cluster_variables: Variables) -> String {
+pub fn modern(
+    layout: &Layout,
+    contacts: &[Contact],
+    mut cluster_variables: Variables,
+    host_variables: impl Fn(&Member) -> Variables,
+) -> String {
     let ssh = &layout.settings.ssh;
     cluster_variables.extend(layout.settings.vars.clone());
     let host = |member: &Member| {
-        variables([
+        let common = variables([
             ("ansible_host", json!(ssh_address(member, contacts))),
             ("ansible_port", json!(ssh.port)),
             ("ansible_user", json!(ssh.user)),
             (if member.address.is_ipv6() { "ip6" } else { "ip" }, json!(member.address)),
             ("etcd_member_name", json!(member.etcd_name)),
-        ])
+        ]);
+        [common, host_variables(member)].concat()
     };
     Inventory::default()
         .hosts(&layout.members, host)

@@ -20,11 +20,11 @@ pub fn files(attempt: &Attempt, host_keys: &HostKeys) -> BTreeMap<String, String
         format!("{} {} {} {need}\n", contact.name, contact.address, contact.mac)
     });
     let inventory = installer(attempt.layout.settings.installer).inventory(&attempt.layout, &attempt.contacts);
-    BTreeMap::from([
-        (INVENTORY_KEY.into(), inventory),
-        ("hosts".into(), hosts.collect()),
-        ("known_hosts".into(), render_known_hosts(host_keys)),
-    ])
+    let own =
+        installer(runner(&attempt.step, &attempt.layout)).files(&attempt.step, &attempt.layout, &attempt.contacts);
+    let common =
+        [(INVENTORY_KEY, inventory), ("hosts", hosts.collect()), ("known_hosts", render_known_hosts(host_keys))];
+    common.into_iter().chain(own).map(|(name, content)| (name.into(), content)).collect()
 }
 
 /// The Job's `spec`.
@@ -62,7 +62,7 @@ pub fn spec(
             "name": kind,
             "image": settings.image(kind),
             "script": script(installer(kind).script()),
-            "args": Vec::from_iter(installer(kind).arguments(&attempt.step, &attempt.layout).iter().map(|word| verbatim(word))),
+            "args": Vec::from_iter(installer(kind).arguments(&attempt.step, &attempt.layout, settings).iter().map(|word| verbatim(word))),
             "env": Vec::from_iter(env.iter().map(|(name, value)| json!({"name": name, "value": verbatim(value)}))),
             "isKud": privilege == Privilege::Host,
             "isNonRoot": privilege == Privilege::NonRoot,

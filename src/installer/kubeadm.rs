@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{
-    Installer, Need, Privilege, Subnets,
+    Installer, InstallerSettings, Need, Privilege, Subnets,
     inventory::{self, variables},
 };
 use crate::model::{ClusterSettings, ClusterSpec, Contact, Layout, Member, Step, Version};
@@ -73,9 +73,7 @@ impl Installer for Kubeadm {
     }
 
     fn fill_defaults(&self, settings: &mut ClusterSettings, is_ipv6: bool) {
-        let subnets = self.subnets(settings, is_ipv6);
-        settings.pod_subnet = Some(subnets.pods);
-        settings.service_subnet = Some(subnets.services);
+        self.subnets(settings, is_ipv6).write_to(settings);
         settings.version.get_or_insert(DEFAULT_VERSION);
     }
 
@@ -91,7 +89,7 @@ impl Installer for Kubeadm {
         check_single_stack(layout, self.subnets(&layout.settings, layout.is_ipv6()), node_prefix)
     }
 
-    fn need(&self, step: &Step, member: &Member) -> Need {
+    fn need(&self, step: &Step, member: &Member, _: &Layout) -> Need {
         match step {
             Step::Install | Step::Upgrade { .. } | Step::Reset => Need::Required,
             Step::Add { nodes } if nodes.contains(&member.name) => Need::Required,
@@ -114,27 +112,24 @@ impl Installer for Kubeadm {
             ("kube_service_addresses", json!(settings.service_subnet)),
             ("bpa_control_plane_endpoint", json!(settings.endpoint.as_ref().map(ToString::to_string))),
         ]);
-        inventory::modern(layout, contacts, cluster)
+        inventory::modern(layout, contacts, cluster, |_| Vec::new())
     }
 
     fn script(&self) -> &'static str {
         include_str!("../../templates/job/kubeadm.sh")
     }
 
-    fn arguments(&self, step: &Step, layout: &Layout) -> Vec<String> {
-        let (playbook, mut variables) = match step {
-            Step::Install => ("install", json!({})),
-            Step::Add { nodes } => ("add", json!({"bpa_nodes": nodes})),
-            Step::Remove { node, ungraceful } => ("remove", json!({"bpa_nodes": [node], "bpa_ungraceful": ungraceful})),
-            Step::Roles { nodes } => ("roles", json!({"bpa_nodes": nodes})),
-            Step::Upgrade { .. } => ("upgrade", json!({})),
-            Step::Reset => ("reset", json!({})),
-            Step::Software { packages, .. } => ("software", json!({"bpa_packages": packages})),
+    fn arguments(&self, step: &Step, layout: &Layout, _: &InstallerSettings) -> Vec<String> {
+        let mut variables = match step {
+            Step::Install | Step::Upgrade { .. } | Step::Reset => json!({}),
+            Step::Add { nodes } | Step::Roles { nodes } => json!({"bpa_nodes": nodes}),
+            Step::Remove { node, ungraceful } => json!({"bpa_nodes": [node], "bpa_ungraceful": ungraceful}),
+            Step::Software { packages, .. } => json!({"bpa_packages": packages}),
         };
         if let Some(id) = &layout.settings.id {
             variables["bpa_cluster_id"] = json!(id);
         }
-        vec![playbook.into(), variables.to_string()]
+        vec![step.name().into(), variables.to_string()]
     }
 
     fn privilege(&self) -> Privilege {

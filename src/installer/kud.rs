@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{
-    Installer, Need, Privilege, Subnets,
+    Installer, InstallerSettings, Need, Privilege, Subnets,
     inventory::{Inventory, ssh_address, variables},
 };
 use crate::model::{ClusterSettings, ClusterSpec, Contact, Layout, Member, Step};
@@ -75,7 +75,7 @@ impl Installer for Kud {
     }
 
     /// Every run is the whole playbook on every host.
-    fn need(&self, _: &Step, _: &Member) -> Need {
+    fn need(&self, _: &Step, _: &Member, _: &Layout) -> Need {
         Need::Required
     }
 
@@ -112,7 +112,7 @@ impl Installer for Kud {
         include_str!("../../templates/job/kud.sh")
     }
 
-    fn arguments(&self, _: &Step, layout: &Layout) -> Vec<String> {
+    fn arguments(&self, _: &Step, layout: &Layout, _: &InstallerSettings) -> Vec<String> {
         let settings = &layout.settings;
         let mut arguments = vec!["--cluster".into(), settings.name.clone()];
         if let Some(subnet) = settings.pod_subnet {

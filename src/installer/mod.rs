@@ -3,6 +3,7 @@
 pub mod inventory;
 pub mod job;
 mod kubeadm;
+mod kubespray;
 mod kud;
 mod settings;
 
@@ -11,7 +12,7 @@ pub use settings::InstallerSettings;
 
 use crate::{
     api::InstallerKind,
-    model::{ClusterSettings, ClusterSpec, Contact, Layout, Member, Step},
+    model::{ClusterSettings, ClusterSpec, Contact, Layout, Member, NodeName, Step},
 };
 
 /// The exit status of a run that stopped before it changed any host.
@@ -20,6 +21,7 @@ pub const EXIT_NOTHING_CHANGED: i32 = 90;
 pub fn installer(kind: InstallerKind) -> &'static dyn Installer {
     match kind {
         InstallerKind::Kud => &kud::Kud,
+        InstallerKind::Kubespray => &kubespray::Kubespray,
         InstallerKind::Kubeadm => &kubeadm::Kubeadm,
     }
 }
@@ -52,19 +54,24 @@ pub trait Installer: Sync {
         Ok(())
     }
 
-    /// Adapts the layout of a step's inventory to the installer's needs.
-    fn arrange(&self, _step: &Step, _layout: &mut Layout) {}
+    /// Adapts the layout of a step's inventory to the installer's needs. The `dead` await an ungraceful removal.
+    fn arrange(&self, _step: &Step, _layout: &mut Layout, _dead: &[NodeName]) {}
 
     /// How much the step needs this member to answer.
-    fn need(&self, step: &Step, member: &Member) -> Need;
+    fn need(&self, step: &Step, member: &Member, layout: &Layout) -> Need;
 
     /// The text of `hosts.ini`. A member that is among `contacts` is reached at the address given there.
     fn inventory(&self, cluster: &Layout, contacts: &[Contact]) -> String;
 
+    /// What else its Job reads, beside `hosts.ini`.
+    fn files(&self, _step: &Step, _layout: &Layout, _contacts: &[Contact]) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+
     /// The shell that follows the prelude.
     fn script(&self) -> &'static str;
 
-    fn arguments(&self, step: &Step, layout: &Layout) -> Vec<String>;
+    fn arguments(&self, step: &Step, layout: &Layout, operator: &InstallerSettings) -> Vec<String>;
 
     fn privilege(&self) -> Privilege;
 }
@@ -83,6 +90,11 @@ impl Subnets {
             pods: settings.pod_subnet.unwrap_or_else(|| literal(pods)),
             services: settings.service_subnet.unwrap_or_else(|| literal(services)),
         }
+    }
+
+    fn write_to(self, settings: &mut ClusterSettings) {
+        settings.pod_subnet = Some(self.pods);
+        settings.service_subnet = Some(self.services);
     }
 }
 

@@ -11,6 +11,10 @@ pub struct InstallerSettings {
     #[arg(long, value_name = "IMAGE", env = "BPA_KUD_IMAGE", default_value = "github.com/onap/multicloud-k8s:latest")]
     pub kud_image: String,
 
+    /// The image of the kubespray installer
+    #[arg(long, value_name = "IMAGE", env = "BPA_KUBESPRAY_IMAGE", default_value = super::kubespray::IMAGE)]
+    pub kubespray_image: String,
+
     /// The image of the kubeadm installer, which also installs Software
     #[arg(long, value_name = "IMAGE", env = "BPA_KUBEADM_IMAGE", default_value = concat!("bpa-installer:", env!("CARGO_PKG_VERSION")))]
     pub kubeadm_image: String,
@@ -69,6 +73,7 @@ impl InstallerSettings {
     pub fn image(&self, installer: InstallerKind) -> &str {
         match installer {
             InstallerKind::Kud => &self.kud_image,
+            InstallerKind::Kubespray => &self.kubespray_image,
             InstallerKind::Kubeadm => &self.kubeadm_image,
         }
     }

@@ -69,6 +69,21 @@ pub enum Step {
     },
 }
 
+impl Step {
+    /// What a Job's command calls it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Install => "install",
+            Self::Add { .. } => "add",
+            Self::Remove { .. } => "remove",
+            Self::Roles { .. } => "roles",
+            Self::Upgrade { .. } => "upgrade",
+            Self::Reset => "reset",
+            Self::Software { .. } => "software",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Attempt {

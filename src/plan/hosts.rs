@@ -131,7 +131,7 @@ impl Planner<'_> {
     pub(super) fn contacts(&self, step: &Step, layout: &Layout) -> Stage<Vec<Contact>> {
         let (mut contacts, mut obstacles) = (Vec::new(), Vec::new());
         for member in &layout.members {
-            let need = installer(runner(step, layout)).need(step, member);
+            let need = installer(runner(step, layout)).need(step, member, layout);
             let required = need == Need::Required;
             match (need, self.reach(member)) {
                 (Need::Untouched, _) => {}

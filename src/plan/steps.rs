@@ -85,7 +85,9 @@ pub fn derive(record: &Record, goal: &Layout, ungraceful: &[NodeName]) -> Stage<
             return Err(Reason::Unsupported.because(refusal));
         }
         differ.begin(&step, &mut current);
-        installer(goal.settings.installer).arrange(&step, &mut current);
+        let dead = current.members.iter().filter(|member| !differ.stays(member) && differ.is_dead(member));
+        let dead = Vec::from_iter(dead.map(|member| member.name.clone()));
+        installer(goal.settings.installer).arrange(&step, &mut current, &dead);
         if matches!(step, Step::Install | Step::Add { .. }) {
             subnets::check(&current)?;
         }

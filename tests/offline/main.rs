@@ -8,5 +8,6 @@ mod examples;
 mod harness;
 mod hosts;
 mod inventory;
+mod kubespray;
 mod original;
 mod plan;
