@@ -73,7 +73,7 @@ fn a_call_or_a_file_that_cannot_be_read_exits_2_and_names_the_cause() {
         ("plan --offline -f hosts.yaml", "Provisioning"),
         ("plan --offline -f good.yaml --leases absent.leases", "absent.leases"),
         ("plan --offline -f good.yaml --leases page.html", "page.html"),
-        ("plan -f good.yaml", "--offline"),
+        ("plan -f good.yaml", "KUBECONFIG"),
     ] {
         let outcome = bpa(line, &files).exits(2);
         assert_eq!(outcome.stdout, "", "{line}");

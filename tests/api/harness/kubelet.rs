@@ -32,10 +32,12 @@ pub fn installer_args(job: &Value) -> Vec<&str> {
     command_line(installer(job)).split_off(4)
 }
 
-/// The `STEP JSON` of a kubeadm Job.
+/// The `STEP JSON` of a kubeadm Job, less the cluster's random id.
 pub fn step_of(job: &Value) -> (&str, Value) {
     let args = installer_args(job);
-    (args[0], serde_json::from_str(args[1]).unwrap())
+    let mut variables: Value = serde_json::from_str(args[1]).unwrap();
+    variables.as_object_mut().unwrap().remove("bpa_cluster_id");
+    (args[0], variables)
 }
 
 /// The volume that a container has at `path`.
