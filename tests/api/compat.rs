@@ -7,7 +7,6 @@
 use std::{
     env, fs,
     path::{Path, PathBuf},
-    thread,
 };
 
 use crate::harness::*;
@@ -32,18 +31,17 @@ fn recorded_runs_of_the_go_operator_give_the_same_result() {
     runs.retain(|run| run.is_dir());
     assert!(!runs.is_empty(), "BPA_TEST_COMPAT holds no runs");
 
-    let mut failed = Vec::new();
-    for batch in runs.chunks(4).map(<[_]>::to_vec) {
-        let start = |run: PathBuf| thread::Builder::new().name(run.display().to_string()).spawn(move || replay(&run));
-        let threads: Vec<_> = batch.iter().map(|run| (run.clone(), start(run.clone()).unwrap())).collect();
-        failed.extend(threads.into_iter().filter_map(|(run, thread)| thread.join().is_err().then_some(run)));
+    // One at a time, since the runs share MACs and cluster names.
+    for run in runs {
+        println!("=== {}", run.display());
+        let site = Site::stopped(&[]);
+        replay(&site, &run);
+        site.kubectl(&["delete", "provisionings", "--all", "--timeout=60s"], "").exits(0);
     }
-    assert!(failed.is_empty(), "{failed:#?}");
 }
 
-fn replay(run: &Path) {
+fn replay(site: &Site, run: &Path) {
     let name = run.file_name().unwrap().to_str().unwrap();
-    let site = Site::stopped(&[]);
     site.write_leases(&[read(run.join("dhcpd.leases"))]);
     let (resources, machines): (Vec<Value>, Vec<Value>) =
         parse_yaml(&read(run.join("input.yaml"))).into_iter().partition(|object| object["kind"] == "Provisioning");
