@@ -312,7 +312,7 @@ impl<'a> Planner<'a> {
             self.recheck_at(expiry);
         }
         self.warn_about_addresses();
-        self.complete_writes();
+        self.complete_writes(decision.reason);
         let action = match (decision.reason, &self.writes.launch) {
             (Reason::InvalidSpec | Reason::Unsupported, _) => Action::Refuse,
             (Reason::Installing, Some(_)) if self.record.installed => Action::Update,

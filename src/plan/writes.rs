@@ -9,7 +9,7 @@ use super::{
     objects::{self, Object, Objects},
 };
 use crate::{
-    api::DeletionPolicy,
+    api::{DeletionPolicy, Reason},
     installer::{installer, job},
     model::*,
 };
@@ -77,14 +77,20 @@ impl Writes {
 }
 
 impl Planner<'_> {
-    pub(super) fn complete_writes(&mut self) {
+    pub(super) fn complete_writes(&mut self, reason: Reason) {
         let (stored, metadata) = match &self.observed.record {
             StoredRecord::Present(stored) => (Some(&stored.0), Some(&stored.1)),
             StoredRecord::Absent => (None, None),
             StoredRecord::Foreign | StoredRecord::Unreadable(_) => return,
         };
         let objects = self.objects();
-        self.writes.releases = stored.map(|stored| self.releases(stored)).unwrap_or_default();
+        self.writes.releases = match stored {
+            _ if self.writes.let_go && self.deletion_policy() == DeletionPolicy::Orphan => Vec::new(),
+            Some(stored) => self.releases(stored),
+            // Two clusters that each kept a host while waiting for the other's would wait for ever.
+            None if self.writes.let_go || reason == Reason::HostClaimed && !self.is_suspended() => self.stray_claims(),
+            None => Vec::new(),
+        };
         self.writes.claims.sort();
         self.writes.claims.dedup();
         if self.record.is_blank() {
@@ -102,9 +108,6 @@ impl Planner<'_> {
     }
 
     fn releases(&self, stored: &Record) -> Vec<Release> {
-        if self.writes.let_go && self.deletion_policy() == DeletionPolicy::Orphan {
-            return Vec::new();
-        }
         let mut settled: HashSet<&Key> = self.record.machines().filter_map(|machine| machine.host.as_ref()).collect();
         let was_used =
             |mac: Mac| self.abandoned.contains(&mac) || stored.layout.members.iter().any(|member| member.mac == mac);
@@ -116,6 +119,16 @@ impl Planner<'_> {
             }
         }
         releases
+    }
+
+    /// Our claims that no record lists, as when it was deleted with its namespace. Nothing says what those hosts run.
+    fn stray_claims(&self) -> Vec<Release> {
+        let is_ours = |host: &&Key| {
+            let consumer = self.input.index.host(host).and_then(|host| host.consumer.as_ref());
+            consumer.is_some_and(|consumer| consumer.is_provisioning(&self.key))
+        };
+        let hosts = self.resolutions.values().filter_map(|resolution| resolution.host.as_ref()).filter(is_ours);
+        hosts.map(|host| Release { host: host.clone(), still_holds: Some(self.cluster()) }).collect()
     }
 
     fn inventory_write(&self, objects: &Objects) -> Option<Object> {
