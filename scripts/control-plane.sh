@@ -12,7 +12,7 @@ set -euo pipefail
 # shellcheck source=scripts/common.sh
 . "$(dirname "$0")/common.sh"
 
-readonly START_SECONDS=180
+readonly START_SECONDS=300
 readonly CONTROLLERS=job,garbagecollector,namespace,serviceaccount,root-ca-cert-publisher,ttl-after-finished,clusterrole-aggregation,deployment,replicaset
 
 crds=$(realpath "${BPA_TEST_CRDS:-$root/scripts/crds}")
@@ -68,7 +68,7 @@ await() {
         die "the control plane did not start; it was waiting for: $*"
       fi
     done
-    sleep 0.5
+    sleep 1
   done
 }
 

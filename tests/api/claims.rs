@@ -58,27 +58,26 @@ fn a_host_known_only_by_its_lease_belongs_to_one_cluster_too() {
 }
 
 #[test]
-fn two_operators_that_share_hosts_give_each_host_to_one_cluster() {
-    let sites = [Site::stopped(&[]), Site::stopped(&[])];
+fn two_operators_that_race_for_the_same_hosts_give_them_all_to_one_cluster() {
+    let sites = [Site::stopped(&[1]), Site::stopped(&[])];
     let [owner, _] = &sites;
     for site in &sites {
         site.start_watching(&site.name, &["--host-namespace", &owner.name, "--kud-namespace", &site.name]);
     }
-    let rivals =
-        [(&sites[0], "north"), (&sites[1], "south")].map(|(site, name)| site.apply(name, owner.spec(&[1], &[])));
+    let rivals = [sites[0].apply("north", owner.spec(&[1], &[2])), sites[1].apply("south", owner.spec(&[2], &[1]))];
     rivals.iter().for_each(|rival| drop(rival.await_reason("WaitingForHosts")));
 
-    // Both hear of the host at the same moment, and only resourceVersion stands between them.
-    owner.create(owner.machine(1).host());
+    // Both hear of the last host at the same moment, and only resourceVersion stands between them.
+    owner.create(owner.machine(2).host());
     let [winner, _] = winner_and_loser(rivals);
-    assert_eq!(owner.claim_on(1)["name"], winner.name);
+    assert_eq!([1, 2].map(|slot| owner.claim_on(slot)["name"] == winner.name), [true, true]);
 }
 
 #[test]
 fn two_clusters_that_want_each_others_hosts_do_not_deadlock() {
     let site = Site::stopped(&[1, 2]);
     let rivals = [site.apply("north", site.spec(&[1], &[2])), site.apply("south", site.spec(&[2], &[1]))];
-    // As a crash between two claims would leave them.
+    // As a restore that lacks the records would leave them.
     for (slot, name) in [(1, "north"), (2, "south")] {
         let claim = json!({"apiVersion": "bpa.akraino.org/v1alpha1", "kind": "Provisioning", "namespace": site.name, "name": name});
         set_claim(&site, slot, &claim);

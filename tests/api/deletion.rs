@@ -42,9 +42,8 @@ fn hosts_stay_claimed_until_the_running_installer_has_stopped() {
 
     edge.delete();
     until(|| site.get("Pod", name_of(&pod)), |pod| pod["metadata"]["deletionTimestamp"].is_string());
-    edge.await_reason("Deleting");
+    until(|| edge.status(), |status| status["phase"] == "Deleting");
     settle();
-    assert_eq!(edge.status()["phase"], "Deleting");
     assert_eq!(site.claim_on(1)["name"], "edge");
 
     site.delete_now("Pod", name_of(&pod));
@@ -81,12 +80,20 @@ fn a_cluster_that_never_ran_or_no_longer_validates_can_be_deleted() {
 }
 
 #[test]
-fn deleting_the_namespace_is_not_held_up() {
-    let site = Site::with_hosts(&[1]);
-    site.install(site.spec(&[1], &[]));
+fn deleting_the_namespace_frees_hosts_that_live_in_another() {
+    let (site, metal3) = (Site::stopped(&[]), Site::stopped(&[1]));
+    site.start_watching(&site.name, &["--host-namespace", &metal3.name, "--kud-namespace", &site.name]);
+    let edge = site.install(metal3.spec(&[1], &[]));
 
+    // The namespace controller deletes kinds in no fixed order. This is the worst one.
+    site.kill_operator();
     site.delete("Namespace", &site.name);
-    site.await_gone("Namespace", &site.name);
+    site.await_gone("ConfigMap", "edge-record");
+    until(|| edge.object(), |object| object["metadata"]["deletionTimestamp"].is_string());
+    site.start_watching(&site.name, &["--host-namespace", &metal3.name]);
+
+    edge.await_gone();
+    assert_eq!((metal3.claim_on(1), held_cluster(&metal3, 1)), (Value::Null, json!(edge.label)));
 }
 
 #[test]

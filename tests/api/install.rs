@@ -136,13 +136,17 @@ fn a_waiting_resource_is_not_written_again() {
 #[test]
 fn a_reconcile_lists_nothing_and_a_changed_host_leaves_other_clusters_alone() {
     let site = Site::with_hosts(&[]);
-    let (edge, bystander) = (site.apply("edge", site.spec(&[1], &[])), site.apply("bystander", site.spec(&[99], &[])));
+    let (edge, bystander) = (site.apply("edge", site.spec(&[1], &[2])), site.apply("bystander", site.spec(&[99], &[])));
     edge.await_reason("WaitingForHosts");
     bystander.await_reason("WaitingForHosts");
-    settle();
-    let earlier = site.operator_requests().len();
+    let earlier = eventually(|| {
+        let count = site.operator_requests().len();
+        settle();
+        (site.operator_requests().len() == count).then_some(count).ok_or("the operator never comes to rest")
+    });
 
     site.write_leases(&[site.machine(1).lease()]);
+    site.create(site.machine(2).host());
     edge.complete(1);
     let requests = site.operator_requests().split_off(earlier);
     assert!(requests.contains(&format!("create jobs kud-{}", edge.label)), "{requests:#?}");
@@ -204,4 +208,18 @@ fn kud_is_unsupported_outside_the_namespaces_that_allow_it() {
 
     edge.edit(json!({"installer": "kubeadm"}));
     edge.await_job(1);
+}
+
+#[test]
+fn a_template_in_the_templates_folder_replaces_the_built_in_one() {
+    let site = Site::stopped(&[1]);
+    let (folder, line) = (site.file("templates"), "      restartPolicy: Never\n");
+    let pinned =
+        read(repo("templates/job.yaml.hbs")).replace(line, &format!("{line}      nodeSelector: {{rack: a}}\n"));
+    std::fs::create_dir(&folder).unwrap();
+    std::fs::write(folder.join("job.yaml.hbs"), pinned).unwrap();
+    site.start(&["--templates", folder.to_str().unwrap()]);
+
+    let job = site.apply("edge", site.spec(&[1], &[])).await_job(1);
+    assert_eq!(pod_spec(&job)["nodeSelector"], json!({"rack": "a"}));
 }

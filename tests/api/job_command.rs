@@ -8,13 +8,11 @@ const RELEASED_KUD: &str = concat!(include_str!("kud/released.sh"), include_str!
 const KUD_WITH_NETWORK: &str = concat!(include_str!("kud/with-network.sh"), include_str!("kud/install.sh"));
 const SUBNET: &str = "172.21.64.0/18";
 
-/// A one-node cluster whose address the sshd answers at, and whose node has this MAC in the spec.
-fn apply<'a>(site: &'a Site, sshd: &Sshd, mac: String) -> Cluster<'a> {
-    let machine = Machine { mac, ..site.machine(1) };
-    site.write_leases(&[machine.lease()]);
-    let spec =
-        json!({"masters": [machine.entry("solo")], "PodSubnet": SUBNET, "KUDPlugins": ["istio", "bpa", "multus"]});
-    site.apply("edge", with(spec, sshd.login()))
+/// The Job of a one-node cluster that logs in to this sshd.
+fn job_for(site: &Site, sshd: &Sshd) -> Value {
+    let masters = [site.machine(1).entry("solo")];
+    let spec = json!({"masters": masters, "PodSubnet": SUBNET, "KUDPlugins": ["istio", "bpa", "multus"]});
+    site.apply("edge", with(spec, sshd.login())).await_job(1)
 }
 
 #[track_caller]
@@ -26,13 +24,12 @@ fn assert_stops_before_the_installer(sandbox: &Sandbox, parts: &[&str]) {
 
 #[test]
 fn the_subnet_and_plugins_take_effect_with_both_kinds_of_kud() {
-    let site = Site::with_hosts(&[]);
+    let site = Site::with_hosts(&[1]);
     let sshd = Sshd::start(&site);
-    let edge = apply(&site, &sshd, own_mac());
-    let job = edge.await_job(1);
+    let (job, edge) = (job_for(&site, &sshd), site.cluster("edge"));
 
     for (script, network) in [(RELEASED_KUD, String::new()), (KUD_WITH_NETWORK, format!(" --network {SUBNET}"))] {
-        let sandbox = Sandbox::new(&site, &job, 1, &sshd);
+        let sandbox = Sandbox::new(&site, &job, &sshd.machine());
         let outcome = sandbox.run(script, &[]).exits(0);
         assert_eq!(
             read(sandbox.path("arguments")),
@@ -46,12 +43,12 @@ fn the_subnet_and_plugins_take_effect_with_both_kinds_of_kud() {
 
 #[test]
 fn the_installers_exit_status_comes_through() {
-    let site = Site::with_hosts(&[]);
+    let site = Site::with_hosts(&[1]);
     let sshd = Sshd::start(&site);
-    let job = apply(&site, &sshd, own_mac()).await_job(1);
+    let job = job_for(&site, &sshd);
 
     for (script, status) in [(RELEASED_KUD, 7), (KUD_WITH_NETWORK, 42)] {
-        let sandbox = Sandbox::new(&site, &job, 1, &sshd);
+        let sandbox = Sandbox::new(&site, &job, &sshd.machine());
         sandbox.run(script, &[("KUD_EXIT_STATUS", &status.to_string())]).exits(status);
         assert_mentions(read(sandbox.path("termination-log")), &[&format!("status {status}")]);
     }
@@ -59,23 +56,23 @@ fn the_installers_exit_status_comes_through() {
 
 #[test]
 fn a_host_with_the_wrong_mac_stops_the_job_before_the_installer_runs() {
-    let site = Site::with_hosts(&[]);
+    let site = Site::with_hosts(&[1]);
     let (sshd, mac) = (Sshd::start(&site), site.machine(1).mac);
-    let job = apply(&site, &sshd, mac.clone()).await_job(1);
+    let job = job_for(&site, &sshd);
 
-    let sandbox = Sandbox::new(&site, &job, 1, &sshd);
+    let sandbox = Sandbox::new(&site, &job, &Machine { mac: mac.clone(), ..sshd.machine() });
     assert_stops_before_the_installer(&sandbox, &["host solo", "does not have the MAC", &mac]);
     assert_eq!(fs::read_to_string(sandbox.path("/run/bpa/out/known_hosts")).unwrap_or_default(), "");
 }
 
 #[test]
 fn a_host_whose_key_differs_from_the_pinned_one_stops_the_job() {
-    let site = Site::with_hosts(&[]);
+    let site = Site::with_hosts(&[1]);
     let (sshd, earlier) = (Sshd::start(&site), Sshd::start(&site));
-    let job = apply(&site, &sshd, own_mac()).await_job(1);
+    let job = job_for(&site, &sshd);
 
-    let sandbox = Sandbox::new(&site, &job, 1, &sshd);
-    let pin = format!("{} ssh-ed25519 {}\n", own_mac().replace(':', ""), earlier.host_key());
+    let sandbox = Sandbox::new(&site, &job, &sshd.machine());
+    let pin = format!("{} ssh-ed25519 {}\n", sshd.machine().mac.replace(':', ""), earlier.host_key());
     fs::write(sandbox.path("/run/bpa/config/known_hosts"), pin).unwrap();
     assert_stops_before_the_installer(&sandbox, &["host solo", "bpa retry edge --forget-host-key solo"]);
 }

@@ -37,7 +37,7 @@ impl History {
                     Ok(Event::Delete(object)) => (object, true),
                     _ => continue,
                 };
-                sink.lock().push(Revision { object: json!(object), is_deleted });
+                sink.lock().push(Revision { object: plain(object), is_deleted });
             }
         });
         Self { revisions, task }
@@ -54,12 +54,14 @@ impl History {
         created
     }
 
-    pub fn assert_kstatus(&self) {
+    pub fn assert_sound_statuses(&self) {
         let revisions = self.revisions.lock();
         let mut previous = HashMap::new();
         for Revision { object, .. } in revisions.iter().filter(|revision| revision.object["status"].is_object()) {
             let faults = kstatus::faults(object, previous.insert(uid(object), object));
             assert!(faults.is_empty(), "{faults:?} in {object:#}");
+            let ready = kstatus::condition(object, "Ready");
+            assert_ne!(ready["reason"], "WriteFailed", "{}", ready["message"]);
         }
     }
 

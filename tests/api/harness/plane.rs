@@ -13,6 +13,7 @@ use kube::{
     api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch},
     config::Kubeconfig,
 };
+use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 
 use super::*;
@@ -33,6 +34,9 @@ impl ControlPlane {
     }
 
     pub fn start(options: &[&str]) -> Arc<Self> {
+        // Starting takes both cores of a small machine, so several at once would all miss their deadline.
+        static STARTING: Mutex<()> = Mutex::new(());
+        let _turn = STARTING.lock();
         let mut command = Command::new(repo("scripts/control-plane.sh"));
         let mut script = command.args(options).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let line = BufReader::new(script.stdout.take().unwrap()).lines().next();
@@ -60,6 +64,12 @@ impl Drop for ControlPlane {
         // Waiting closes the script's input first.
         self.script.wait().unwrap();
     }
+}
+
+/// An object as kubectl shows it.
+pub(super) fn plain(mut object: DynamicObject) -> Value {
+    object.metadata.managed_fields = None;
+    json!(object)
 }
 
 /// A namespace, as an administrator uses it. Kinds are named as in manifests, and an absent object is null.
@@ -101,19 +111,19 @@ impl Namespace {
     }
 
     pub fn get(&self, kind: &str, name: &str) -> Value {
-        json!(RUNTIME.block_on(self.api(kind).get_opt(name)).unwrap())
+        RUNTIME.block_on(self.api(kind).get_opt(name)).unwrap().map_or(Value::Null, plain)
     }
 
     pub fn list(&self, kind: &str, labels: &str) -> Vec<Value> {
         let list = RUNTIME.block_on(self.api(kind).list(&kube::api::ListParams::default().labels(labels))).unwrap();
-        list.items.iter().map(|object| json!(object)).collect()
+        list.items.into_iter().map(plain).collect()
     }
 
     /// Creates an object, then writes its status as its controller would.
     #[track_caller]
     pub fn create(&self, object: Value) -> Value {
         let (kind, typed) = (text(&object["kind"]), serde_json::from_value(object.clone()).unwrap());
-        let created = json!(RUNTIME.block_on(self.api(kind).create(&Default::default(), &typed)).unwrap());
+        let created = plain(RUNTIME.block_on(self.api(kind).create(&Default::default(), &typed)).unwrap());
         match object.get("status") {
             Some(status) => self.patch_status(kind, name_of(&created), status.clone()),
             None => created,
@@ -122,13 +132,13 @@ impl Namespace {
 
     #[track_caller]
     pub fn patch(&self, kind: &str, name: &str, patch: Value) -> Value {
-        json!(RUNTIME.block_on(self.api(kind).patch(name, &Default::default(), &Patch::Merge(patch))).unwrap())
+        plain(RUNTIME.block_on(self.api(kind).patch(name, &Default::default(), &Patch::Merge(patch))).unwrap())
     }
 
     #[track_caller]
     pub fn patch_status(&self, kind: &str, name: &str, status: Value) -> Value {
         let patch = Patch::Merge(json!({"status": status}));
-        json!(RUNTIME.block_on(self.api(kind).patch_status(name, &Default::default(), &patch)).unwrap())
+        plain(RUNTIME.block_on(self.api(kind).patch_status(name, &Default::default(), &patch)).unwrap())
     }
 
     /// As `kubectl delete --wait=false`.

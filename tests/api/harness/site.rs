@@ -161,7 +161,7 @@ impl Drop for Site {
         assert!(self.operator.take().is_none_or(|mut operator| operator.is_running()), "the operator exited");
         assert!(!log.contains("panicked"), "the operator panicked");
         assert!(!log.contains("is forbidden: User"), "the operator needs a permission that deploy/ does not give");
-        self.resources.iter().for_each(History::assert_kstatus);
+        self.resources.iter().for_each(History::assert_sound_statuses);
         self.jobs.assert_one_live_job_per_cluster();
     }
 }

@@ -24,7 +24,7 @@ pub fn decode(base64: &Value) -> String {
 
 /// Lets the user who runs the tests in with a site's key. Its MACs are those of this machine.
 pub struct Sshd {
-    pub address: SocketAddr,
+    address: SocketAddr,
     user: String,
     folder: TempDir,
     _daemon: Daemon,
@@ -60,6 +60,10 @@ impl Sshd {
         json!({"ssh": {"user": self.user, "port": self.address.port()}})
     }
 
+    pub fn machine(&self) -> Machine {
+        Machine { name: "loopback".into(), mac: own_mac(), address: self.address.ip().to_string() }
+    }
+
     /// The base64 field of its public host key.
     pub fn host_key(&self) -> String {
         read(self.folder.path().join("host_key.pub")).split(' ').nth(1).unwrap().into()
@@ -67,7 +71,7 @@ impl Sshd {
 }
 
 /// The MAC of one of this machine's interfaces.
-pub fn own_mac() -> String {
+fn own_mac() -> String {
     let interfaces = fs::read_dir("/sys/class/net").unwrap();
     let macs = interfaces.filter_map(|interface| fs::read_to_string(interface.ok()?.path().join("address")).ok());
     let mut usable = macs.map(|mac| mac.trim().to_owned()).filter(|mac| mac.len() == 17 && mac != "00:00:00:00:00:00");
@@ -88,17 +92,16 @@ impl<'a> Sandbox<'a> {
         ("BPA_KUD_ROOT", "/opt/kud/multi-cluster"),
     ];
 
-    /// The operator never hands out a loopback address, so the one in `slot` is changed to that of `sshd`.
-    pub fn new(site: &Site, job: &'a Value, slot: u8, sshd: &Sshd) -> Self {
-        let sandbox = Self { job, folder: tempfile::tempdir().unwrap() };
-        let loopback = sshd.address.ip().to_string();
+    /// The operator never hands out a loopback address, so in the Job's files `actual` takes the place of slot 1.
+    pub fn new(site: &Site, job: &'a Value, actual: &Machine) -> Self {
+        let (sandbox, planned) = (Self { job, folder: tempfile::tempdir().unwrap() }, site.machine(1));
         for (_, path) in Self::VOLUMES {
             fs::create_dir_all(sandbox.path(path)).unwrap();
             let volume = volume_at(job, installer(job), path);
             assert!(volume.is_object(), "no volume for {path}");
         }
         for (name, content) in site.config_of(job).as_object().unwrap() {
-            let content = text(content).replace(&site.machine(slot).address, &loopback);
+            let content = text(content).replace(&planned.address, &actual.address).replace(&planned.mac, &actual.mac);
             assert!(!content.contains("198.18."), "{name} would lead off loopback:\n{content}");
             fs::write(sandbox.path("/run/bpa/config").join(name), content).unwrap();
         }
