@@ -166,6 +166,7 @@ pub struct SshSpec {
 pub enum InstallerKind {
     #[default]
     Kud,
+    Kubespray,
     Kubeadm,
 }
 

@@ -150,7 +150,7 @@ impl Planner<'_> {
     pub(super) fn contacts(&self, step: &Step, layout: &Layout) -> Stage<Vec<Contact>> {
         let (mut contacts, mut obstacles) = (Vec::new(), Vec::new());
         for member in &layout.members {
-            let need = installer(runner(step, layout)).need(step, member);
+            let need = installer(runner(step, layout)).need(step, member, layout);
             let required = need == Need::Required;
             let is_made =
                 self.record.pool_machines.iter().any(|made| made.mac == member.mac && made.place.is_ours_to_make());

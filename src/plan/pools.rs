@@ -102,12 +102,11 @@ impl Planner<'_> {
         // Listing a pool's node as dead asks for another in its place.
         machines.retain(|machine| !spec.ungraceful.contains(&machine.node));
         machines.retain(|machine| machine.state == MachineState::Made || self.is_to_recipe(machine, pool, spec));
-        for machine in machines.clone().iter().filter(|machine| !self.is_joined(machine)) {
-            if let Some(loss) = machine.place.host().and_then(|host| self.loss_of(host)) {
-                self.warnings.push(format!("{loss}, so {} gets another host", machine.node));
-                machines.retain(|other| other != machine);
-            }
-        }
+        machines.retain(|machine| {
+            let loss = machine.place.host().filter(|_| !self.is_joined(machine)).and_then(|host| self.loss_of(host));
+            self.warnings.extend(loss.iter().map(|loss| format!("{loss}, so {} gets another host", machine.node)));
+            loss.is_none()
+        });
         machines.sort_by_cached_key(|machine| {
             let host = machine.place.host().and_then(|host| self.input.index.host(host));
             let is_marked = host.is_some_and(|host| host.goes_first);
