@@ -32,7 +32,8 @@ pub async fn run(Args { name, forgotten, software }: Args, connection: &Connecti
     let reason = status.ready().map_or("not yet known", |ready| &ready.reason);
     let can_retry =
         [Reason::InstallFailed, Reason::InstallStuck].iter().any(|retriable| retriable.to_string() == reason);
-    let Some(run) = status.runs.last().filter(|_| can_retry) else {
+    // A failed Software run leaves the cluster Ready, and may have met a new host key all the same.
+    let Some(run) = status.runs.last().filter(|run| can_retry || !forgotten.is_empty() && run.message.is_some()) else {
         return Answer::no(format!("{name} has no failed or stuck Job to retry; its state is {reason}"));
     };
     if let Some(unknown) = forgotten.iter().find(|node| !status.nodes.iter().any(|known| known.name == **node)) {
@@ -41,7 +42,11 @@ pub async fn run(Args { name, forgotten, software }: Args, connection: &Connecti
     let forgotten = (!forgotten.is_empty()).then(|| format!("{}:{}", run.job, forgotten.join(",")));
     let annotations = json!({keys::RETRY: run.job, keys::FORGET_HOST_KEYS: forgotten});
     provisionings.merge(&name, json!({"metadata": {"annotations": annotations}})).await?;
-    print(&format!("{name} will try again to {}\n", run.step)).map(|()| Answer::Yes)
+    match can_retry {
+        true => print(&format!("{name} will try again to {}\n", run.step))?,
+        false => print("the next run accepts the new key; start it with `bpa retry --software NAME`\n")?,
+    }
+    Ok(Answer::Yes)
 }
 
 async fn retry_software(name: &str, connection: &Connection) -> anyhow::Result<Answer> {

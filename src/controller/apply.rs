@@ -27,6 +27,9 @@ pub async fn apply(
     let key = &writer.key;
     if writes.outcome.is_some() {
         writer.add_finalizer(provisioning).await?;
+    } else if writes.let_go && observed.record.decoded().is_some() {
+        // From here on, a missing record is our own doing.
+        writer.patch_metadata(provisioning, json!({"annotations": {keys::INSTALLED: null}})).await?;
     }
     tokio::try_join!(
         try_join_all(writes.releases.iter().map(|release| claims::release(client, key, release))),

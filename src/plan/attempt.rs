@@ -5,9 +5,9 @@
 
 use k8s_openapi::{api::batch::v1::Job, apimachinery::pkg::apis::meta::v1::Time};
 
-use super::{JobState, Planner, PodFacts, Stage, is_legacy_job, software, steps};
+use super::{JobState, LEGACY_JOB_NAMESPACE, Planner, PodFacts, Stage, is_legacy_job, software, steps};
 use crate::{
-    api::{Reason, keys},
+    api::{InstallerKind, Reason, keys},
     installer::{EXIT_NOTHING_CHANGED, installer},
     model::*,
     text::clip,
@@ -68,8 +68,18 @@ impl<'a> Planner<'a> {
     fn job_of(&self, attempt: &Attempt) -> Option<&'a Job> {
         self.observed.job(&attempt.run.job).filter(|job| {
             self.observed.owns(&job.metadata)
-                || attempt.run.adopted && is_legacy_job(&job.metadata, self.record.cluster())
+                || self.may_be_legacy(&attempt.run) && is_legacy_job(&job.metadata, self.record.cluster())
         })
+    }
+
+    /// Whoever can write a namespace's ConfigMaps can forge a record, so `adopted` is believed only where a kud Job
+    /// could run anyway, and only of the one name that the Go operator used.
+    pub(super) fn may_be_legacy(&self, run: &Run) -> bool {
+        let cluster = self.observed.record.decoded().unwrap_or(&self.record).cluster();
+        run.adopted
+            && run.job.name == job_name(InstallerKind::Kud, cluster, 1)
+            && [LEGACY_JOB_NAMESPACE, &self.key.namespace].contains(&run.job.namespace.as_str())
+            && self.input.settings.kud_namespaces.contains(&self.key.namespace)
     }
 
     fn pod_of(&self, job: &Job) -> Option<&'a PodFacts> {
@@ -119,8 +129,8 @@ impl<'a> Planner<'a> {
                 if matches!(step, Step::Upgrade { .. }) {
                     self.record.upgrading_to = None;
                 }
+                self.record.layout = with_leftovers(attempt.layout.clone(), &self.record);
                 self.record.installed = true;
-                self.record.layout = attempt.layout.clone();
                 steps::complete(step, &mut self.record.layout);
                 let members = &self.record.layout.members;
                 self.record.host_keys.retain(|mac, _| members.iter().any(|member| member.mac == *mac));
@@ -141,6 +151,7 @@ impl<'a> Planner<'a> {
         let (job, name) = (&attempt.run.job, &self.key.name.clone());
         let is_retried = self.annotation(keys::RETRY) == Some(&job.name);
         let is_edited = attempt.fingerprint != fingerprint;
+        let is_outdated = is_edited || self.is_outdated_software(&attempt.step);
         if let Some(failure) = &attempt.failure {
             self.await_stop()?;
             if is_retried || is_edited {
@@ -163,7 +174,7 @@ impl<'a> Planner<'a> {
 
         let stuck = self.job_of(&attempt).and_then(|job| self.stuck(job, &attempt));
         // An installer that has begun is left to finish. One that cannot begin gives way to a correction.
-        if let Some(cause) = stuck.as_ref().filter(|_| is_retried || is_edited) {
+        if let Some(cause) = stuck.as_ref().filter(|_| is_retried || is_outdated) {
             return self.stop_attempt(&format!("it was stopped before it began: {cause}"));
         }
         let edit = if is_edited { "; the edit waits for it" } else { "" };
@@ -232,17 +243,8 @@ impl<'a> Planner<'a> {
         let Some(Attempt { run, step, layout, failure: Some(failure), .. }) = self.record.attempt.take() else {
             return;
         };
-        let forgotten = self
-            .annotation(keys::FORGET_HOST_KEYS)
-            .and_then(|text| text.strip_prefix(&run.job.name)?.strip_prefix(':'));
-        for member in layout
-            .members
-            .iter()
-            .filter(|m| forgotten.is_some_and(|names| names.split(',').any(|n| n == m.name.as_str())))
-        {
-            self.record.host_keys.remove(&member.mac);
-        }
         if failure.may_have_changed_hosts {
+            self.abandoned.extend(layout.members.iter().map(|member| member.mac));
             leave_unfinished(&mut self.record, &step, layout);
         }
         self.remember(PastRun { run, finished: failure.at, error: Some(failure.message) });
@@ -262,13 +264,12 @@ fn leave_unfinished(record: &mut Record, step: &Step, layout: Layout) {
     match step {
         Step::Install => {
             let names: Vec<NodeName> = layout.members.iter().map(|member| member.name.clone()).collect();
-            record.layout = layout;
+            record.layout = with_leftovers(layout, record);
             mark(record, &names, Unfinished::Membership);
         }
         Step::Add { nodes } => {
             // A node that could never be removed again must not become a member by a failure.
-            let removal = nodes.first().map(|node| Step::Remove { node: node.clone(), ungraceful: false });
-            if removal.is_some_and(|removal| installer(layout.settings.installer).refusal(&removal).is_none()) {
+            if can_remove(&layout) {
                 record.layout.members = layout.members;
                 mark(record, nodes, Unfinished::Membership);
             }
@@ -278,4 +279,19 @@ fn leave_unfinished(record: &mut Record, step: &Step, layout: Layout) {
         Step::Upgrade { to } => record.upgrading_to = Some(*to),
         Step::Reset | Step::Software { .. } => {}
     }
+}
+
+fn can_remove(layout: &Layout) -> bool {
+    let removal = |member: &Member| Step::Remove { node: member.name.clone(), ungraceful: false };
+    layout.members.last().is_some_and(|member| installer(layout.settings.installer).refusal(&removal(member)).is_none())
+}
+
+/// A machine that a failed install may have joined stays a member when the spec drops it, until it is removed.
+fn with_leftovers(mut layout: Layout, record: &Record) -> Layout {
+    if !record.installed && record.layout.settings.installer == layout.settings.installer && can_remove(&layout) {
+        let is_dropped = |old: &&Member| !layout.members.iter().any(|new| steps::clash(old, new));
+        let leftovers: Vec<Member> = record.layout.members.iter().filter(is_dropped).cloned().collect();
+        layout.members.extend(leftovers.into_iter().map(|old| Member { etcd_name: None, ..old }));
+    }
+    layout
 }

@@ -1,8 +1,10 @@
 //! Deleting a Provisioning: stop its Job, deal with its machines as its policy says, remove its objects.
 
+use std::time::Duration;
+
 use super::{Decision, Planner, Stage, steps};
 use crate::{
-    api::{DeletionPolicy, Reason},
+    api::{DeletionPolicy, Reason, keys},
     installer::installer,
     model::*,
 };
@@ -24,8 +26,18 @@ impl Planner<'_> {
                 reason => reason.because(format!("{}. {WAYS_OUT}", obstacle.message)),
             })?;
         }
-        self.tear_down();
-        self.writes.let_go = true;
+        // A reset's success is stored before its Job goes, or a crash in between would make it look lost.
+        if self
+            .observed
+            .record
+            .decoded()
+            .is_some_and(|stored| stored.attempt.as_ref().is_some_and(|run| run.step == Step::Reset))
+        {
+            self.recheck_in(Duration::ZERO);
+        } else {
+            self.tear_down();
+            self.writes.let_go = true;
+        }
         Ok(Reason::Deleting.because("freeing the hosts and removing the cluster's objects"))
     }
 
@@ -54,10 +66,12 @@ impl Planner<'_> {
     /// Gives up the record, and with it every host and object.
     pub(super) fn tear_down(&mut self) {
         self.writes.delete_jobs.extend(self.record.runs().cloned());
-        if self.observed.record.decoded().is_some() {
+        if self.observed.record.decoded().is_some()
+            || self.annotation(keys::INSTALLED).is_some() && is_dns_name(&self.cluster())
+        {
             self.writes.delete_objects = self.objects().all(self.may_take_address_map());
         }
-        self.abandoned = self.record.machines().map(|machine| machine.mac).collect();
+        self.abandoned.extend(self.record.machines().map(|machine| machine.mac));
         self.record = Record::default();
     }
 }

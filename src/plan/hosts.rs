@@ -98,7 +98,12 @@ impl Planner<'_> {
 
     /// The BareMetalHost that a member is now, which may have appeared or been renamed since it joined.
     pub(super) fn host_of(&self, member: &Member) -> Option<Key> {
-        self.resolutions[&member.mac].host.clone().or_else(|| member.host.clone())
+        // A host of the remembered name that lacks the MAC is another machine, unless it still bears our claim.
+        let is_still_ours = |key: &Key| {
+            let host = self.input.index.host(key);
+            host.is_none_or(|host| host.consumer.as_ref().is_some_and(|consumer| consumer.is_provisioning(&self.key)))
+        };
+        self.resolutions[&member.mac].host.clone().or_else(|| member.host.clone().filter(is_still_ours))
     }
 
     pub(super) fn lost_claim(&self, member: &Member) -> Option<String> {

@@ -57,6 +57,7 @@ impl Planner<'_> {
         for member in &mut layout.members {
             member.host = self.host_of(member);
         }
+        self.forget_host_keys(&layout);
         let number = self.record.next_run_number();
         let name = job_name(layout.settings.installer, &layout.settings.name, number);
         let run = Run { number, job: self.key.sibling(&name), title, started: self.now(), adopted: false };
@@ -82,6 +83,16 @@ impl Planner<'_> {
         self.writes.launch =
             Some(Launch { reporter_access: objects.reporter_access(), job: objects.job(&name, job_spec) });
         Ok(decision)
+    }
+
+    /// The request names the run that failed, so it holds for the next run alone.
+    fn forget_host_keys(&mut self, layout: &Layout) {
+        let last_job = self.record.runs().next_back().map(|run| run.job.name.as_str());
+        let request = self.annotation(keys::FORGET_HOST_KEYS).and_then(|text| text.split_once(':'));
+        let Some((_, names)) = request.filter(|(job, _)| Some(*job) == last_job) else { return };
+        for member in layout.members.iter().filter(|member| names.split(',').any(|name| name == member.name.as_str())) {
+            self.record.host_keys.remove(&member.mac);
+        }
     }
 
     fn require_free_names(&self, cluster: &str) -> Stage {

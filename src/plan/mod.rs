@@ -192,6 +192,12 @@ impl<'a> Planner<'a> {
                     keys::INSTALLED
                 )))
             }
+            StoredRecord::Absent if was_installed && self.deletion_policy() == DeletionPolicy::Reset => {
+                Err(Reason::RecordUnavailable.because(format!(
+                    "the hosts cannot be reset without the record, ConfigMap {name}; restore it, or set \
+                     spec.deletionPolicy to Release"
+                )))
+            }
             _ => Ok(()),
         }
     }
@@ -235,7 +241,8 @@ impl<'a> Planner<'a> {
             let share_host_path = *installer == InstallerKind::Kud && *theirs == InstallerKind::Kud;
             **owner != self.key && (owner.namespace == self.key.namespace || share_host_path)
         };
-        match self.input.ledger.namesakes(name).find(is_rival).filter(|_| self.record.is_blank()) {
+        let holds_name = !self.record.is_blank() && self.record.layout.settings.installer == *installer;
+        match self.input.ledger.namesakes(name).find(is_rival).filter(|_| !holds_name) {
             Some((owner, _)) => Err(Reason::NameConflict.because(format!(
                 "Provisioning {owner} holds the cluster name {name}; give this one another `cluster` label"
             ))),
@@ -247,6 +254,11 @@ impl<'a> Planner<'a> {
     fn rest(&mut self, spec: &ClusterSpec) -> Stage<Decision> {
         self.record.approved = None;
         self.keep_claims()?;
+        for name in spec.ungraceful.iter().filter(|name| self.record.layout.member(name).is_some()) {
+            self.warnings.push(format!(
+                "{name} is a member but listed in spec.ungracefulRemovals, so no removal or reset would wipe it"
+            ));
+        }
         if let Err(obstacle) = self.start_software(spec) {
             self.warnings.push(format!("Software waits: {}", obstacle.message));
         }

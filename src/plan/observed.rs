@@ -215,7 +215,9 @@ pub struct Exit {
 
 impl PodFacts {
     pub fn of(pod: &Pod) -> Option<Self> {
-        let job = pod.owner_references().iter().find(|owner| owner.kind == "Job")?;
+        // Labels, since a Job that is deleted without its pod takes the owner reference with it.
+        let label = |name: &str| pod.labels().get(&format!("batch.kubernetes.io/{name}")).cloned();
+        let (job, job_uid) = label("job-name").zip(label("controller-uid"))?;
         let status = pod.status.clone().unwrap_or_default();
         let phase = status.phase.as_deref().unwrap_or_default();
         let state = status.container_statuses.iter().flatten().next().and_then(|container| container.state.as_ref());
@@ -231,7 +233,7 @@ impl PodFacts {
             .or_else(|| unscheduled.and_then(|condition| cause(&condition.reason, &condition.message)))
             .or_else(|| containers.find_map(blocked).filter(|_| !started));
         let finished = matches!(phase, "Succeeded" | "Failed");
-        Some(Self { job: job.name.clone(), job_uid: job.uid.clone(), started, finished, trouble, exit })
+        Some(Self { job, job_uid, started, finished, trouble, exit })
     }
 }
 

@@ -32,6 +32,14 @@ impl Planner<'_> {
         }
         Ok(())
     }
+
+    /// Whether this step installs packages that its Software resource no longer asks for.
+    pub(super) fn is_outdated_software(&self, step: &Step) -> bool {
+        let Step::Software { name, packages } = step else { return false };
+        let software = self.observed.software.iter().find(|software| software.name_any() == *name);
+        let needs = software.and_then(|software| needs(software, &self.record).ok()).unwrap_or_default();
+        !packages.iter().all(|(node, list)| needs.iter().any(|need| need.node == node && need.packages == *list))
+    }
 }
 
 struct NodeNeed<'a> {

@@ -150,6 +150,12 @@ pub fn continues_as(member: &Member, mac: Mac, roles: Roles) -> bool {
     member.mac == mac && member.roles.is_master() == roles.is_master()
 }
 
+/// Whether the two cannot be members at once.
+pub fn clash(a: &Member, b: &Member) -> bool {
+    let share_machine = a.host.is_some() && a.host == b.host || a.vm.is_some() && a.vm == b.vm;
+    a.name == b.name || a.mac == b.mac || a.address == b.address || share_machine
+}
+
 struct Differ<'a> {
     goal: &'a Layout,
     wanted: HashMap<&'a NodeName, &'a Member>,
@@ -214,10 +220,7 @@ impl Differ<'_> {
 
     fn addition(&self, current: &Layout, leaving: &[&Member]) -> Option<Step> {
         let joined: HashSet<&NodeName> = current.members.iter().filter(|m| m.has_joined()).map(|m| &m.name).collect();
-        let is_in_the_way =
-            |old: &&Member, new: &Member| old.name == new.name || old.mac == new.mac || old.address == new.address;
-        let can_join =
-            |new: &&Member| !joined.contains(&new.name) && !leaving.iter().any(|old| is_in_the_way(old, new));
+        let can_join = |new: &&Member| !joined.contains(&new.name) && !leaving.iter().any(|old| clash(old, new));
         let (masters, workers): (Vec<&Member>, _) =
             self.goal.members.iter().filter(can_join).partition(|m| m.roles.is_master());
         let batch = if masters.is_empty() { workers } else { masters };

@@ -91,6 +91,8 @@ impl Planner<'_> {
             None if self.writes.let_go || reason == Reason::HostClaimed && !self.is_suspended() => self.stray_claims(),
             None => Vec::new(),
         };
+        let believed = |run: &Run| Run { adopted: self.may_be_legacy(run), ..run.clone() };
+        self.writes.delete_jobs = self.writes.delete_jobs.iter().map(believed).collect();
         self.writes.claims.sort();
         self.writes.claims.dedup();
         if self.record.is_blank() {

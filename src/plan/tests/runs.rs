@@ -128,3 +128,64 @@ fn old_jobs_are_pruned_with_the_history() {
     }
     assert_eq!((site.launched.len(), site.observed.jobs.len(), site.plan().status.runs.len()), (8, 4, 4));
 }
+
+#[test]
+fn a_pod_that_outlives_its_job_holds_up_the_retry() {
+    let labels = json!({"batch.kubernetes.io/job-name": "kubeadm-edge", "batch.kubernetes.io/controller-uid": "gone"});
+    let orphan = serde_json::from_value(json!({"metadata": {"labels": labels}, "status": {"phase": "Running"}}));
+    let mut site = Site::new(kubeadm("m1:1", ""));
+    site.reconcile();
+    site.delete_job("kubeadm-edge");
+    site.observed.pods.extend(PodFacts::of(&orphan.unwrap()));
+    site.retry();
+    assert_eq!(site.reason(), Reason::WaitingForJob);
+}
+
+#[test]
+fn a_forged_record_cannot_have_another_job_deleted() {
+    let mut site = Site::installed(kubeadm("m1:1", ""));
+    let StoredRecord::Present(stored) = &mut site.observed.record else { panic!("no record") };
+    stored.0.history[0].run.job = Key::new("kube-system", "kud-edge");
+    stored.0.history[0].run.adopted = true;
+    site.delete();
+    assert!(!site.plan().writes.delete_jobs[0].adopted);
+}
+
+#[test]
+fn a_crash_after_a_reset_does_not_reset_again() {
+    for crash in [Crash::BeforeRecord, Crash::BeforeStatus] {
+        let mut site = Site::installed(kubeadm("m1:1", ""));
+        site.edit(json!({"deletionPolicy": "Reset"}));
+        site.delete();
+        site.reconcile();
+        site.finish_job(0);
+        site.reconcile_until(crash);
+        site.converge();
+        assert!(site.is_gone && site.launched.len() == 2, "{crash:?}");
+    }
+}
+
+#[test]
+fn a_reset_is_not_skipped_because_the_record_is_gone() {
+    let mut site = Site::new(kubeadm("m1:1", ""));
+    site.annotate(keys::INSTALLED, "edge");
+    site.edit(json!({"deletionPolicy": "Reset"}));
+    site.delete();
+    assert_eq!(site.reason(), Reason::RecordUnavailable);
+    site.edit(json!({"deletionPolicy": "Release"}));
+    let writes = site.plan().writes;
+    assert!(writes.let_go && writes.delete_objects.iter().any(|object| object.name == "edge-kubeconfig"));
+}
+
+#[test]
+fn a_node_dropped_after_a_failed_install_is_removed_like_any_other() {
+    let mut site = Site::new(kubeadm("m1:1", "w1:2 w2:3"));
+    site.reconcile();
+    site.finish_job(2);
+    site.set_nodes("m1:1", "w1:2");
+    site.converge();
+    assert_eq!(
+        (site.reason(), site.steps()),
+        (Reason::AwaitingApproval, vec!["remove w2 (192.0.2.3) and reset it".into()])
+    );
+}

@@ -251,9 +251,10 @@ impl Site {
     /// Lets every Job succeed, until none is started.
     pub fn converge(&mut self) {
         for _ in 0..100 {
-            self.reconcile();
+            let plan = self.reconcile();
             match self.live_job() {
                 Some(_) => self.finish_job(0),
+                None if plan.recheck == Some(std::time::Duration::ZERO) => {}
                 None => return,
             }
         }
