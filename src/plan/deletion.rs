@@ -1,10 +1,10 @@
 //! Deleting a Provisioning: stop its Job, deal with its machines as its policy says, remove its objects.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, time::Duration};
 
 use super::{Decision, Planner, Stage, steps};
 use crate::{
-    api::{DeletionPolicy, Reason},
+    api::{DeletionPolicy, Reason, keys},
     installer::installer,
     model::*,
     text::list,
@@ -27,8 +27,14 @@ impl Planner<'_> {
                 reason => reason.because(format!("{}. {WAYS_OUT}", obstacle.message)),
             })?;
         }
-        self.tear_down()?;
-        self.writes.let_go = true;
+        // A reset's success is stored before its Job goes, or a crash in between would make it look lost.
+        let stored_attempt = self.observed.record.decoded().and_then(|stored| stored.attempt.as_ref());
+        if stored_attempt.is_some_and(|attempt| attempt.step == Step::Reset) {
+            self.recheck_in(Duration::ZERO);
+        } else {
+            self.tear_down()?;
+            self.writes.let_go = true;
+        }
         Ok(Reason::Deleting.because("freeing the hosts and removing the cluster's objects"))
     }
 
@@ -42,7 +48,8 @@ impl Planner<'_> {
         // A host that someone else has claimed is theirs now, whatever is on it.
         layout.members.retain(|member| self.lost_claim(member).is_none());
         // What we made or imaged is about to be destroyed.
-        layout.members.retain(|member| !self.made_macs().contains(&member.mac));
+        let made = self.made_macs();
+        layout.members.retain(|member| !made.contains(&member.mac));
         if let Some(spec) = spec {
             layout.members.retain(|member| !spec.ungraceful.contains(&member.name));
             layout.settings.ssh = spec.settings.ssh;
@@ -80,10 +87,12 @@ impl Planner<'_> {
             }
         }
         self.writes.delete_jobs.extend(self.record.runs().cloned());
-        if self.observed.record.decoded().is_some() {
+        if self.observed.record.decoded().is_some()
+            || self.annotation(keys::INSTALLED).is_some() && is_dns_name(&self.cluster())
+        {
             self.writes.delete_objects = self.objects().all(self.may_take_address_map());
         }
-        self.abandoned = self.record.layout.members.iter().map(|member| member.mac).collect();
+        self.abandoned.extend(self.record.layout.members.iter().map(|member| member.mac));
         self.record = Record::default();
         Ok(())
     }
