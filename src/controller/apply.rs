@@ -79,6 +79,22 @@ pub async fn apply(
     Ok(hindrance)
 }
 
+/// Lets the record's ConfigMap be deleted.
+pub async fn unprotect_record(client: &Client, owner: &Key, record: &StoredRecord) -> Call<()> {
+    let StoredRecord::Present(stored) = record else { return Ok(()) };
+    if let Some(others) = without_finalizer(&stored.1) {
+        let patch = json!({"metadata": {"finalizers": others}});
+        Objects::of::<ConfigMap>(client, &owner.namespace).merge_unchanged(&stored.1, patch).await?;
+    }
+    Ok(())
+}
+
+/// The other finalizers, if the object has ours.
+fn without_finalizer(metadata: &ObjectMeta) -> Option<Vec<String>> {
+    let all = metadata.finalizers.as_ref().filter(|all| all.iter().any(|finalizer| finalizer == keys::FINALIZER))?;
+    Some(all.iter().filter(|finalizer| *finalizer != keys::FINALIZER).cloned().collect())
+}
+
 struct Writer<'a> {
     client: &'a Client,
     observed: &'a Observed,
@@ -112,6 +128,7 @@ impl Writer<'_> {
             (RecordWrite::Delete, _) => {
                 let (maps, name) =
                     (Objects::of::<ConfigMap>(self.client, &self.key.namespace), record_name(&self.key.name));
+                unprotect_record(self.client, &self.key, &self.observed.record).await?;
                 maps.delete_if(&name, DeleteParams::default(), |stored| self.observed.owns(stored)).await?;
                 Ok(ObjectMeta::default())
             }
@@ -148,8 +165,7 @@ impl Writer<'_> {
     }
 
     async fn add_finalizer(&self, provisioning: &mut DynamicObject) -> Call<()> {
-        let has_it = provisioning.finalizers().iter().any(|finalizer| finalizer == keys::FINALIZER);
-        if has_it || provisioning.metadata.deletion_timestamp.is_some() {
+        if without_finalizer(&provisioning.metadata).is_some() || provisioning.metadata.deletion_timestamp.is_some() {
             return Ok(());
         }
         let finalizers = [provisioning.finalizers(), &[keys::FINALIZER.into()]].concat();
@@ -157,12 +173,10 @@ impl Writer<'_> {
     }
 
     async fn remove_finalizer(&self, provisioning: &mut DynamicObject) -> Call<()> {
-        let others =
-            Vec::from_iter(provisioning.finalizers().iter().filter(|finalizer| *finalizer != keys::FINALIZER).cloned());
-        if others.len() == provisioning.finalizers().len() {
-            return Ok(());
+        match without_finalizer(&provisioning.metadata) {
+            Some(others) => self.patch_metadata(provisioning, json!({"finalizers": others})).await,
+            None => Ok(()),
         }
-        self.patch_metadata(provisioning, json!({"finalizers": others})).await
     }
 
     async fn mark_installed(&self, provisioning: &mut DynamicObject, record: &Record) -> Call<()> {

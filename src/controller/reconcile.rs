@@ -27,6 +27,10 @@ pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
     let reader = Reader::Cluster(&context.client);
     let (provisioning, record) = tokio::try_join!(provisionings.get(&key.name), reader.record(&key))?;
     let Some(provisioning) = provisioning else {
+        // Someone took our finalizer off the Provisioning, and nothing is left to keep its record for.
+        if matches!(&record, StoredRecord::Present(stored) if stored.1.deletion_timestamp.is_some()) {
+            apply::unprotect_record(&context.client, &key, &record).await?;
+        }
         context.state.hold(&key, Basis::Planned, None);
         context.monitors.set(&key, None);
         context.state.set_choosing(&key, false);

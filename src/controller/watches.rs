@@ -57,7 +57,10 @@ pub fn start(context: &Arc<Context>, tasks: &mut JoinSet<()>) {
         });
     }
     // Machines are shared across namespaces, so every record counts, whoever acts on it.
-    spawner.spawn(Watch::new(kind::<ConfigMap>(), "").labels(keys::RECORD), on_record());
+    spawner.spawn(
+        Watch::new(kind::<ConfigMap>(), "").labels(keys::RECORD),
+        on_record(context.settings.namespaces.clone()),
+    );
     if !namespaces.iter().any(|namespace| namespace.is_empty() || namespace == LEGACY_JOB_NAMESPACE) {
         spawner.spawn(Watch::new(kind::<Job>(), LEGACY_JOB_NAMESPACE).labels(keys::CLUSTER), on_cluster_object());
     }
@@ -156,10 +159,11 @@ fn on_pod_refusal(state: &State, key: Key, event: Option<DynamicObject>) {
     }
 }
 
-fn on_record() -> impl FnMut(&State, Key, Option<DynamicObject>) {
+fn on_record(namespaces: Vec<String>) -> impl FnMut(&State, Key, Option<DynamicObject>) {
     let mut known: HashMap<Key, (Key, Key)> = HashMap::new();
     move |state, key, stored| {
         let is_gone = stored.is_none();
+        let is_deleting = stored.as_ref().is_some_and(|stored| stored.metadata.deletion_timestamp.is_some());
         let current = stored.as_ref().and_then(|stored| {
             let cluster = key.sibling(stored.labels().get(keys::CLUSTER)?);
             Some((owner(&stored.metadata)?, cluster))
@@ -174,6 +178,10 @@ fn on_record() -> impl FnMut(&State, Key, Option<DynamicObject>) {
             Some(record) => state.hold(&owner, Basis::Stored, Some(Holding::from(record))),
             None if is_gone => state.hold(&owner, Basis::Stored, None),
             None => {}
+        }
+        // Its Provisioning may be gone, and so unknown to the queue.
+        if is_deleting && (namespaces.is_empty() || namespaces.contains(&owner.namespace)) {
+            state.clusters.add(&owner);
         }
         state.clusters.wake(&owner);
         state.wake_software_of(&cluster);

@@ -69,7 +69,7 @@ impl Installer for Kubeadm {
             "{masters} etcd members survive no more failures than {}; use an odd number of masters",
             masters - 1
         );
-        Ok(Vec::from_iter((masters % 2 == 0).then_some(warning)))
+        Ok(Vec::from_iter((masters.is_multiple_of(2)).then_some(warning)))
     }
 
     fn fill_defaults(&self, settings: &mut ClusterSettings, is_ipv6: bool) {

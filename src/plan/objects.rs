@@ -59,6 +59,12 @@ impl Objects<'_> {
         let name = record_name(&self.provisioning.name_any());
         let mut object = self.lasting::<ConfigMap>(&name, existing, json!({"data": {RECORD_KEY: record.encode()}}));
         object.body.labels_mut().insert(keys::RECORD.into(), "true".into());
+        // Nothing else says which machines are ours to destroy, so it must outlast the deletion of its namespace.
+        let has_made_machines = record.pool_machines.iter().any(|machine| machine.place.is_ours_to_make());
+        if has_made_machines && object.body.finalizers().is_empty() && object.body.metadata.deletion_timestamp.is_none()
+        {
+            object.body.finalizers_mut().push(keys::FINALIZER.into());
+        }
         object
     }
 

@@ -137,12 +137,10 @@ impl Planner<'_> {
 
     /// Our claims that no record lists, as when it was deleted with its namespace. Nothing says what those hosts run.
     fn stray_claims(&self) -> Vec<Release> {
-        let is_ours = |host: &&Key| {
-            let consumer = self.input.index.host(host).and_then(|host| host.consumer.as_ref());
-            consumer.is_some_and(|consumer| consumer.is_provisioning(&self.key))
-        };
-        let hosts = self.resolutions.values().filter_map(|resolution| resolution.host.as_ref()).filter(is_ours);
-        hosts.map(|host| Release { host: host.clone(), still_holds: Some(self.cluster()) }).collect()
+        let is_ours =
+            |host: &HostState| host.consumer.as_ref().is_some_and(|consumer| consumer.is_provisioning(&self.key));
+        let hosts = self.input.index.hosts().filter(|(_, host)| is_ours(host));
+        hosts.map(|(host, _)| Release { host: host.clone(), still_holds: Some(self.cluster()) }).collect()
     }
 
     fn inventory_write(&self, objects: &Objects) -> Option<Object> {

@@ -15,6 +15,8 @@ mod failures;
 mod health;
 mod install;
 mod job_command;
+mod pool_race;
+mod pools;
 mod reporter;
 mod restarts;
 mod software;

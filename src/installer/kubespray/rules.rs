@@ -63,7 +63,7 @@ pub fn check(spec: &ClusterSpec) -> Result<Vec<String>, String> {
         ));
     }
     let masters = spec.master_count();
-    if masters % 2 == 0 {
+    if masters.is_multiple_of(2) {
         return Err(format!(
             "spec.masters: each runs etcd, and Kubespray refuses an even number of etcd members; use an odd number of \
              masters, not {masters}"
