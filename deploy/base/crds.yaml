@@ -134,6 +134,261 @@ spec:
                 maxItems: 100
                 nullable: true
                 type: array
+              pools:
+                description: Machines for the operator to choose or make, alone or beside those named in masters and workers.
+                items:
+                  description: A number of machines that the operator chooses or makes. Set one of bareMetal, libvirt, kubevirt and virtlet.
+                  properties:
+                    bareMetal:
+                      description: Choose Metal3 BareMetalHosts.
+                      nullable: true
+                      properties:
+                        image:
+                          description: The operating system that Metal3 writes to available hosts. Without it, hosts that have one are chosen.
+                          nullable: true
+                          properties:
+                            checksum:
+                              description: The image's checksum, or the URL of a file that has it.
+                              nullable: true
+                              type: string
+                            checksumType:
+                              description: md5, sha256, sha512 or auto (the default).
+                              nullable: true
+                              type: string
+                            format:
+                              description: raw, qcow2, vdi or vmdk.
+                              nullable: true
+                              type: string
+                            url:
+                              description: Where Metal3 gets the image.
+                              type: string
+                          required:
+                          - url
+                          type: object
+                        minCpu:
+                          description: The fewest CPUs that a host may have.
+                          format: int32
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                        minMemory:
+                          description: The least memory that a host may have, such as 32Gi.
+                          nullable: true
+                          type: string
+                        networkDataSecret:
+                          description: "With an image: a Secret whose key networkData is cloud-init network data."
+                          nullable: true
+                          type: string
+                        selector:
+                          description: "The labels of the hosts to choose from. Default: any host."
+                          nullable: true
+                          properties:
+                            matchExpressions:
+                              description: matchExpressions is a list of label selector requirements. The requirements are ANDed.
+                              items:
+                                description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: operator represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: values is an array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is "key", the operator is "In", and the values array contains only "value". The requirements are ANDed.
+                              type: object
+                          type: object
+                        topologyKey:
+                          description: A label, such as that of the rack, over whose values the hosts are spread evenly.
+                          nullable: true
+                          type: string
+                        userDataSecret:
+                          description: "With an image: a Secret whose key userData is cloud-init data. The SSH key is added to it."
+                          nullable: true
+                          type: string
+                      type: object
+                    count:
+                      description: How many machines. Change it to grow or shrink the cluster.
+                      format: int32
+                      maximum: 1000.0
+                      minimum: 0.0
+                      type: integer
+                    kubevirt:
+                      description: Make KubeVirt VirtualMachines in this namespace.
+                      nullable: true
+                      properties:
+                        containerDisk:
+                          description: The image of a root disk that loses its writes when the VM restarts. Set this or dataVolume.
+                          nullable: true
+                          type: string
+                        cpu:
+                          description: "Virtual CPUs. Default: 2."
+                          format: int32
+                          maximum: 1024.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                        dataVolume:
+                          description: A lasting root disk, filled by CDI.
+                          nullable: true
+                          properties:
+                            claimName:
+                              description: A PersistentVolumeClaim in this namespace to clone.
+                              nullable: true
+                              type: string
+                            size:
+                              description: "Default: 20Gi."
+                              nullable: true
+                              type: string
+                            storageClassName:
+                              description: "Default: the cluster's."
+                              nullable: true
+                              type: string
+                            url:
+                              description: The http://, https:// or docker:// URL of the image. Set this or claimName.
+                              nullable: true
+                              type: string
+                          type: object
+                        memory:
+                          description: "Default: 4Gi."
+                          nullable: true
+                          type: string
+                        network:
+                          description: "A NetworkAttachmentDefinition in this namespace. Default: the pod network."
+                          nullable: true
+                          type: string
+                        nodeSelector:
+                          additionalProperties:
+                            type: string
+                          description: The labels of the Nodes that may run the VMs.
+                          nullable: true
+                          type: object
+                        userDataSecret:
+                          description: A Secret whose key userData is cloud-init data. The SSH key is added to it.
+                          nullable: true
+                          type: string
+                      type: object
+                    libvirt:
+                      description: Make libvirt domains.
+                      nullable: true
+                      properties:
+                        autostart:
+                          description: "Whether the domains start with their hypervisor. Default: true."
+                          nullable: true
+                          type: boolean
+                        baseVolume:
+                          description: The volume that each disk is a copy-on-write layer over.
+                          type: string
+                        connection:
+                          description: The name of one of the operator's --libvirt connections.
+                          type: string
+                        cpu:
+                          description: "Virtual CPUs. Default: 2."
+                          format: int32
+                          maximum: 1024.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                        diskSize:
+                          description: "Default: 20Gi."
+                          nullable: true
+                          type: string
+                        firstBoot:
+                          description: "What the image reads at first boot: cloud-init (the default) or ignition."
+                          enum:
+                          - cloud-init
+                          - ignition
+                          - null
+                          nullable: true
+                          type: string
+                        memory:
+                          description: "Default: 4Gi."
+                          nullable: true
+                          type: string
+                        network:
+                          description: "A libvirt network with DHCP. Default: default."
+                          nullable: true
+                          type: string
+                        storagePool:
+                          description: "The storage pool that has the base volume and gets the new ones. Default: default."
+                          nullable: true
+                          type: string
+                        userDataSecret:
+                          description: A Secret whose key userData is the first-boot data. The SSH key is added to it.
+                          nullable: true
+                          type: string
+                      required:
+                      - baseVolume
+                      - connection
+                      type: object
+                    name:
+                      description: Its nodes are named NAME-0, NAME-1 and so on.
+                      maxLength: 40
+                      type: string
+                    role:
+                      description: master or worker.
+                      enum:
+                      - master
+                      - worker
+                      type: string
+                    virtlet:
+                      description: Make Virtlet VM pods in this namespace.
+                      nullable: true
+                      properties:
+                        cpu:
+                          description: "Virtual CPUs. Default: 2."
+                          format: int32
+                          maximum: 255.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                        diskSize:
+                          description: "Default: 20Gi."
+                          nullable: true
+                          type: string
+                        image:
+                          description: The VM's image, such as virtlet.cloud/ubuntu/22.04.
+                          type: string
+                        memory:
+                          description: "Default: 4Gi."
+                          nullable: true
+                          type: string
+                        network:
+                          description: A NetworkAttachmentDefinition in this namespace that can set a MAC.
+                          type: string
+                        userDataSecret:
+                          description: A Secret whose key userData is cloud-init data. The SSH key is added to it.
+                          nullable: true
+                          type: string
+                      required:
+                      - image
+                      - network
+                      type: object
+                  required:
+                  - count
+                  - name
+                  - role
+                  type: object
+                  x-kubernetes-validations:
+                  - message: a pool is of one kind; set exactly one of bareMetal, libvirt, kubevirt and virtlet
+                    rule: "[has(self.bareMetal), has(self.libvirt), has(self.kubevirt), has(self.virtlet)].exists_one(set, set)"
+                  - message: a pool's name starts its nodes' host names; use lower-case letters, digits and '-'
+                    rule: self.name.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                maxItems: 32
+                nullable: true
+                type: array
               requireApproval:
                 description: "Which plans wait for `bpa approve`: Removals (the default), Always or Never."
                 enum:
@@ -239,8 +494,8 @@ spec:
                 type: array
             type: object
             x-kubernetes-validations:
-            - message: "masters is empty, and a cluster needs a control plane; add one as `- master-1: {mac-address: MAC}`"
-              rule: has(self.masters) && size(self.masters) > 0
+            - message: "masters is empty, and a cluster needs a control plane; add one as `- master-1: {mac-address: MAC}`, or a pool with role: master"
+              rule: has(self.masters) && size(self.masters) > 0 || has(self.pools) && self.pools.exists(pool, pool.role == 'master' && pool.count > 0)
             - message: "KUDPlugins are add-ons of the kud installer; remove them, or set installer: kud"
               rule: (!has(self.installer) || self.installer == 'kud') || !has(self.KUDPlugins) || self.KUDPlugins.all(plugin, plugin == 'bpa')
             - message: "the KUD image fixes the Kubernetes version; remove kubernetesVersion, or set installer: kubeadm"

@@ -62,6 +62,7 @@ rules:
   - watch
   - create
   - update
+  - patch
   - delete
 - apiGroups:
   - ""

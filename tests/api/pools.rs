@@ -25,6 +25,9 @@ fn add_host(site: &Site, slot: u8, state: &str, extra: Value) {
         }
     }
     let mut host = site.machine(slot).host_in(state);
+    if state == "available" {
+        host["spec"] = json!({"online": true});
+    }
     merge(&mut host, extra);
     site.create(host);
 }
