@@ -2,6 +2,8 @@
 
 It prints names, times and failure messages, never a task's arguments or results, and it hides
 whatever looks like a credential in those messages. The name of the running play is the step.
+
+The Kubespray Job ships this file too, so it must import nothing else of the installer's.
 """
 
 from __future__ import annotations
@@ -105,6 +107,9 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
             self.step = self.play.name
             self.log(self.step)
             publish(Path(os.environ["BPA_OUT"], "step"), f"{self.step}\n")
+
+    def v2_playbook_on_handler_task_start(self, task: Any) -> None:
+        self.v2_playbook_on_task_start(task, is_conditional=False)
 
     def v2_runner_on_ok(self, result: Any) -> None:
         self.log(f"  {result._host.name}: {self.task}: {'changed' if result._result.get('changed') else 'ok'}")
