@@ -31,8 +31,20 @@ pub(super) fn parse(text: &str) -> Result<(Vec<Value>, Places<'_>), Problem> {
     };
     match parse_yaml(text) {
         Ok(values) => Ok((values, Places::Yaml(text))),
-        // Whichever parser got further is the one that the file was written for.
-        Err(yaml_problem) => Err(json_problem.filter(|(line, _)| *line >= yaml_problem.0).unwrap_or(yaml_problem)),
+        Err(yaml_problem) => {
+            // YAML may start with a brace too, but seldom with a quoted key, and JSON has no `---`.
+            let is_json =
+                text.trim_start_matches(['{', '[', ' ', '\t', '\r', '\n']).starts_with('"') && !text.contains("\n---");
+            Err(with_hint(text, json_problem.filter(|_| is_json).unwrap_or(yaml_problem)))
+        }
+    }
+}
+
+/// Text pasted from a web page has spaces that no editor shows to be different. The parser trips on that line or the next.
+fn with_hint(text: &str, (line, message): Problem) -> Problem {
+    match (1..).zip(text.lines()).take(line).find(|(number, text)| number + 1 >= line && text.contains('\u{a0}')) {
+        Some((line, _)) => (line, format!("{message}; this line has a no-break space, so type its spaces again")),
+        None => (line, message),
     }
 }
 

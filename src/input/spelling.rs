@@ -12,7 +12,10 @@ use super::{
     lines::Step,
     objects::{Problem, keys},
 };
-use crate::api::{Provisioning, Software};
+use crate::{
+    api::{Provisioning, Software},
+    sources::objects::SOURCES,
+};
 
 /// Two slips of the finger.
 const MAX_EDITS: usize = 2;
@@ -32,13 +35,13 @@ fn kind<Kind: CustomResourceExt>() -> (ApiResource, Value) {
     (Kind::api_resource(), schema)
 }
 
-/// The schema of one of our kinds, nothing for someone else's, and an error for a near miss of ours.
+/// The schema of one of our kinds, nothing for someone else's, and an error for a near miss.
 pub(super) fn schema_of(types: &TypeMeta) -> Result<Option<&'static Value>, Problem> {
     let ours = &OUR_KINDS[0].0;
     let group = types.api_version.split('/').next().unwrap_or_default();
     // Other groups have a Provisioning too, Metal3's on OpenShift among them.
     if closest(group, [ours.group.as_str()]).is_none() {
-        return Ok(None);
+        return near_miss(types).map_or(Ok(None), Err);
     }
     if types.api_version != ours.api_version {
         let message = format!("unknown apiVersion `{}`; write `{}`", types.api_version, ours.api_version);
@@ -47,10 +50,24 @@ pub(super) fn schema_of(types: &TypeMeta) -> Result<Option<&'static Value>, Prob
     match OUR_KINDS.iter().find(|(resource, _)| resource.kind == types.kind) {
         Some((_, schema)) => Ok(Some(schema)),
         None => {
-            let advice = advice(&types.kind, OUR_KINDS.iter().map(|(resource, _)| resource.kind.as_str()).collect());
-            Err((keys(&["kind"]), format!("unknown kind `{}`; {advice}", types.kind)))
+            let kinds = OUR_KINDS.each_ref().map(|(resource, _)| resource.kind.as_str());
+            Err(unknown_kind(types, closest(&types.kind, kinds).unwrap_or(&kinds.join("` or `"))))
         }
     }
+}
+
+/// A misspelt list or host would otherwise pass for an unrelated kind, and its machines would be missed.
+fn near_miss(types: &TypeMeta) -> Option<Problem> {
+    let read = SOURCES.iter().map(|source| (source.resource)()).map(|resource| (resource.api_version, resource.kind));
+    let mut known = read.chain([("v1".into(), "List".into())]);
+    let is_meant = |(version, kind): &(String, String)| {
+        *version == types.api_version && *kind != types.kind && closest(&types.kind, [kind.as_str()]).is_some()
+    };
+    known.find(is_meant).map(|(_, kind)| unknown_kind(types, &kind))
+}
+
+fn unknown_kind(types: &TypeMeta, right: &str) -> Problem {
+    (keys(&["kind"]), format!("unknown kind `{}`; write `{right}`", types.kind))
 }
 
 pub(super) fn unknown_fields(object: &Map<String, Value>, schema: &Value) -> Vec<Problem> {

@@ -115,6 +115,8 @@ fn a_misspelt_name_is_an_error_with_its_line_and_the_right_spelling() {
     ] {
         assert_eq!(failure(CLUSTER.replace(right, wrong)), format!("in.yaml:{expected}"));
     }
+    assert!(failure(HOST.replace("Metal", "metal")).ends_with("`BaremetalHost`; write `BareMetalHost`"));
+    assert!(failure("{apiVersion: v1, kind: LIST, items: []}").ends_with("unknown kind `LIST`; write `List`"));
     let outdented = failure(CLUSTER.replace("  PodSubnet", "PodSubnet"));
     assert!(outdented.starts_with("in.yaml:11: unknown field `PodSubnet`; check its indentation"), "{outdented}");
     let software =
@@ -176,6 +178,8 @@ fn what_cannot_be_read_says_where_and_why() {
         let error = failure(&text);
         assert!(error.starts_with(&format!("in.yaml:{expected}")), "{text}\n{error}");
     }
+    let pasted = failure(CLUSTER.replacen(": ", ":\u{a0}", 1));
+    assert!(pasted.starts_with("in.yaml:1: ") && pasted.contains("no-break space"), "{pasted}");
     assert!(failure(b"a: b\n# caf\xe9\n").starts_with("in.yaml:2: not UTF-8"));
 }
 

@@ -18,19 +18,27 @@ const NON_TEMPORARY_ADDRESS: i64 = 0;
 /// The columns that we read. The first three are in every schema.
 const COLUMNS: [&[u8]; 6] = [b"address", b"valid_lifetime", b"expire", b"hwaddr", b"state", b"lease_type"];
 
-/// For each column of the file, its place in `COLUMNS`.
-type Header = Vec<Option<usize>>;
+/// Kea writes the first. The others come from a spreadsheet.
+const SEPARATORS: [u8; 3] = *b",;\t";
+
+#[derive(Default)]
+struct Header {
+    separator: u8,
+    /// For each column of the file, its place in `COLUMNS`.
+    places: Vec<Option<usize>>,
+}
 
 pub(super) fn recognises(first_line: &[u8]) -> bool {
     header(first_line).is_some()
 }
 
 pub(super) fn read(text: &[u8], journal: &mut Journal) -> Result<(), Stop> {
-    let mut columns = Header::new();
+    let mut columns = Header::default();
     for line in fields::lines(text) {
         // Files that were joined with `cat` have a header each.
         match read_row(&line, &columns, journal) {
             Ok(()) => {}
+            Err(_) if line.text.iter().all(|&byte| byte == columns.separator) && !columns.places.is_empty() => {}
             Err(stop) => columns = header(line.text).ok_or(stop)?,
         }
     }
@@ -40,18 +48,32 @@ pub(super) fn read(text: &[u8], journal: &mut Journal) -> Result<(), Stop> {
 fn header(line: &[u8]) -> Option<Header> {
     // No schema comes near this, and a file with no newline must not cost memory by the comma.
     const MAX_COLUMNS: usize = 256;
-    let place = |name: &[u8]| COLUMNS.iter().position(|known| name.trim_ascii().eq_ignore_ascii_case(known));
-    let header: Header = line.split(|&byte| byte == b',').take(MAX_COLUMNS).map(place).collect();
-    (0..3).all(|required| header.contains(&Some(required))).then_some(header)
+    let place = |name| COLUMNS.iter().position(|known| bare(name).eq_ignore_ascii_case(known));
+    let split_at = |separator| {
+        let places = line.split(|&byte| byte == separator).take(MAX_COLUMNS).map(place).collect();
+        Header { separator, places }
+    };
+    SEPARATORS.into_iter().map(split_at).find(|header| (0..3).all(|required| header.places.contains(&Some(required))))
+}
+
+/// A cell without the spaces or quotes that a spreadsheet puts around it.
+fn bare(cell: &[u8]) -> &[u8] {
+    match cell.trim_ascii() {
+        [b'"', inner @ .., b'"'] => inner,
+        cell => cell,
+    }
 }
 
 fn read_row(line: &Line<'_>, header: &Header, journal: &mut Journal) -> Result<(), Stop> {
-    let mut cells = line.text.split(|&byte| byte == b',');
+    let mut cells = line.text.split(|&byte| byte == header.separator);
     let mut values = [None; COLUMNS.len()];
-    for place in header {
-        let cell = cells.next().ok_or_else(|| line.stop("as many columns as the header has", line.text))?;
-        if let Some(place) = *place {
-            values[place] = Some(cell.trim_ascii());
+    for place in &header.places {
+        match (cells.next(), *place) {
+            (Some(cell), Some(place)) => values[place] = Some(bare(cell)),
+            (Some(_), None) => {}
+            // The tabs before empty last cells went with the line's white space.
+            (None, None) if header.separator == b'\t' => {}
+            (None, _) => return Err(line.stop("as many columns as the header has", line.text)),
         }
     }
     let [Some(address), lifetime, expire, hwaddr, state, lease_type] = values else {
@@ -135,6 +157,15 @@ mod tests {
                     2001:db8::5,00:03:00:01:<A>,60,900,1,30,0,7,128,0,0,\n\
                     state,expire,valid_lifetime,hwaddr,address\n0,900,60,<B>,192.0.2.6\n";
         assert_eq!(summary(text), ["A 192.0.2.5 900", "B 192.0.2.6 900"]);
+    }
+
+    #[test]
+    fn a_file_that_has_been_through_a_spreadsheet_reads_the_same() {
+        let text = "address,hwaddr,valid_lifetime,expire,state,user_context\n192.0.2.5,<A>,60,900,0,\n,,,,,\n";
+        let quoted = text.lines().take(2).map(|line| format!("\"{}\"\n", line.replace(',', "\",\""))).collect();
+        for saved in [text.into(), text.replace(',', ";"), text.replace(',', "\t"), quoted] {
+            assert_eq!(summary(&saved), ["A 192.0.2.5 900"], "{saved}");
+        }
     }
 
     #[test]
