@@ -25,7 +25,7 @@ fn a_vmi_is_used_once_it_runs_and_reports_an_address() {
         json!({"interfaceName": "cni0", "mac": vm.mac, "ipAddress": "10.244.0.1", "infoSource": "guest-agent"});
     let own = json!({"name": "default", "mac": vm.mac, "ipAddresses": ["fe80::2", vm.address]});
     apply_instance(&site, &reporting(&vm, json!([guest_only, own])));
-    edge.await_job(1);
+    edge.await_reason("Installing");
     assert_eq!(
         (edge.node("worker-2")["source"].take(), edge.inventory().address("worker-2")),
         (json!("kubevirt"), &*vm.address)
@@ -77,7 +77,7 @@ fn two_vms_with_one_mac_start_no_job_until_one_goes() {
     edge.assert_jobs_stay_at(0);
 
     site.kubectl(&["delete", VMI, "twin"], "").exits(0);
-    edge.await_job(1);
+    edge.await_reason("Installing");
     assert_eq!(edge.node("master-1")["address"], vm.address);
 }
 
@@ -94,7 +94,7 @@ fn a_libvirt_domain_is_used_while_another_hypervisor_hangs() {
     // The one domain of libvirt's test driver. No pod runs here, so nothing contacts its address.
     let domain = json!({"workers": [{"guest": {"mac-address": "aa:bb:cc:dd:ee:ff"}}]});
     let edge = site.apply("edge", with(site.spec(&[1], &[]), domain));
-    edge.await_job(1);
+    edge.await_reason("Installing");
     assert_eq!(
         (text(&edge.node("guest")["source"]), text(&edge.node("guest")["address"])),
         ("libvirt", "192.168.122.3")
