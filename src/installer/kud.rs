@@ -6,7 +6,7 @@ use super::{
     Installer, InstallerSettings, Need, Privilege, Subnets,
     inventory::{Inventory, ssh_address, variables},
 };
-use crate::model::{ClusterSettings, ClusterSpec, Contact, Layout, Member, Step};
+use crate::model::{ClusterSettings, ClusterSpec, Contact, Layout, Member, Step, WantedNode};
 
 /// Those of the released image. Other builds have others, so an unknown one is only a warning.
 const KNOWN_PLUGINS: [&str; 14] = [
@@ -33,6 +33,25 @@ fn etcd_size(masters: usize) -> usize {
     masters.saturating_sub(1) | 1
 }
 
+/// To Ansible, a name that is both a host's and a group's means the host. That is harmless only for a group of one.
+fn check_names(spec: &ClusterSpec) -> Result<(), String> {
+    for node in &spec.nodes {
+        let is_member: fn(&&WantedNode) -> bool = match node.name.as_str() {
+            "kube-master" | "etcd" | "ovn-central" => |other| other.roles.is_master(),
+            "kube-node" | "ovn-controller" | "virtlet" => |other| other.roles.is_worker(),
+            "k8s-cluster" => |_| true,
+            _ => continue,
+        };
+        if !spec.nodes.iter().filter(is_member).eq([node]) {
+            let name = &node.name;
+            return Err(format!(
+                "a node named {name} would be mistaken for the inventory's group; choose another name"
+            ));
+        }
+    }
+    Ok(())
+}
+
 impl Installer for Kud {
     fn check(&self, spec: &ClusterSpec) -> Result<Vec<String>, String> {
         if spec.settings.version.is_some() {
@@ -45,6 +64,7 @@ impl Installer for Kud {
                 "spec.controlPlaneEndpoint: kud has no such setting; remove it, or use installer: kubeadm".into()
             );
         }
+        check_names(spec)?;
         let unknown = spec.settings.plugins.iter().filter(|plugin| !KNOWN_PLUGINS.contains(&plugin.as_str()));
         let mut warnings: Vec<String> = unknown
             .map(|plugin| format!("released KUD has no plugin {plugin}; the Job fails unless your image has it"))

@@ -133,3 +133,14 @@ fn one_mistyped_resource_blocks_no_other() {
     planned[0].assert_held("InvalidSpec", &["spec.masters"]);
     assert_eq!(planned[1].0["action"], "Install");
 }
+
+#[test]
+fn a_node_may_have_a_groups_name_only_if_it_is_that_whole_group() {
+    let named = |masters: &[(u8, &str)]| {
+        let masters: Vec<Value> = masters.iter().map(|(slot, name)| RACK.machine(*slot).entry(name)).collect();
+        plan(&on_hosts(json!({"masters": masters, "workers": [RACK.machine(9).entry("kube-node")]})))
+    };
+    assert_eq!(named(&[(1, "kube-master")]).0["action"], "Install");
+    named(&[(1, "kube-master"), (2, "second")]).assert_held("Unsupported", &["kube-master", "another name"]);
+    named(&[(1, "virtlet")]).assert_held("Unsupported", &["virtlet"]);
+}
