@@ -88,7 +88,13 @@ async fn report(
         return Ok(());
     }
     let provisionings = Objects::of::<Provisioning>(&context.client, &provisioning.namespace().unwrap_or_default());
-    if or_none(provisionings.put_status(provisioning, status).await)?.is_some() {
+    let is_news = match or_none(provisionings.put_status(provisioning, status).await) {
+        // The CRD's rules cannot be evaluated on a wrong-typed spec that an older CRD let in, and the API server then
+        // refuses its status too. That leaves an Event as the only way to say what is wrong.
+        Err(error) if error.code() == Some(422) && decision.reason == Reason::InvalidSpec => true,
+        written => written?.is_some(),
+    };
+    if is_news {
         events::publish(&context.client, provisioning, events::between(&previous, status, decision)).await;
     }
     Ok(())

@@ -113,7 +113,8 @@ fn a_resource_stored_under_the_go_operators_lax_crd_harms_no_other() {
     site.install(site.spec(&[1], &[]));
     for (name, _, culprit) in stored {
         let cluster = site.cluster(name);
-        cluster.await_message("InvalidSpec", &[culprit]);
+        // The API server refuses any status for the wrong-typed one.
+        assert_mentions(&cluster.await_event("InvalidSpec")["message"], &[culprit]);
         cluster.delete();
         cluster.await_gone();
         assert!(cluster.jobs().is_empty());
