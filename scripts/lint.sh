@@ -21,9 +21,7 @@ mapfile -t python < <(files_in py python3)
 
 set -x
 shellcheck --external-sources --source-path SCRIPTDIR "${shell[@]}"
-# All the Python is the installer's, and mypy looks for its settings in the working directory.
-cd installer
-ansible-lint --offline --strict </dev/null 2>&1 | cat
-ruff check "${python[@]/#/../}"
-ruff format --check "${python[@]/#/../}"
-mypy --scripts-are-modules "${python[@]/#/../}"
+(cd installer && ansible-lint --offline --strict </dev/null 2>&1 | cat)
+ruff check "${python[@]}"
+ruff format --check "${python[@]}"
+mypy "${python[@]}"
