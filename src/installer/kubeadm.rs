@@ -43,6 +43,13 @@ pub(super) fn check_single_stack(layout: &Layout, subnets: Subnets, node_prefix:
             ));
         }
     }
+    let (services, bits) = (subnets.services, subnets.services.max_prefix_len());
+    let (shortest, longest) = (bits - 20, bits - 4);
+    if !(shortest..=longest).contains(&services.prefix_len()) {
+        return Err(format!(
+            "spec.serviceSubnet: kubeadm refuses the size of {services}; use from a /{shortest} to a /{longest}"
+        ));
+    }
     let (pods, nodes) = (subnets.pods, layout.members.len());
     // The controller manager refuses more than 2^16 blocks.
     match node_prefix.checked_sub(pods.prefix_len()) {

@@ -33,6 +33,8 @@ fn what_kubespray_would_reject_is_refused() {
         (json!({"vars": flannel(json!({"kube_network_node_prefix": 26}))}), "62 addresses for 110 pods"),
         (json!({"vars": flannel(json!({})), "PodSubnet": "10.1.0.0/23"}), "each of 3 nodes a /24"),
         (json!({"PodSubnet": "10.1.0.0/25"}), "each of 3 nodes a /26"),
+        (json!({"serviceSubnet": "172.0.0.0/11"}), "a /12 to a /28"),
+        (json!({"serviceSubnet": "172.0.0.0/29"}), "a /12 to a /28"),
         (json!({"PodSubnet": "10.232.0.0/15"}), "10.233.0.0/18"),
     ] {
         let planned = plan_one_and_two(&change).0;
@@ -46,8 +48,8 @@ fn what_lies_just_inside_those_rules_is_accepted() {
     for change in [
         json!({"kubernetesVersion": "1.33.0"}),
         json!({"kubernetesVersion": "1.34.7"}),
-        json!({"PodSubnet": "10.1.0.0/24"}),
-        json!({"PodSubnet": "10.0.0.0/8", "serviceSubnet": "172.30.0.0/16"}),
+        json!({"PodSubnet": "10.1.0.0/24", "serviceSubnet": "172.0.0.0/28"}),
+        json!({"PodSubnet": "10.0.0.0/8", "serviceSubnet": "172.16.0.0/12"}),
         json!({"vars": {"helm_enabled": true, "download_localhost": false}}),
         json!({"vars": flannel(json!({"kube_network_node_prefix": 26, "kubelet_max_pods": 62}))}),
     ] {
