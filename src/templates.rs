@@ -7,8 +7,15 @@ use handlebars::{Handlebars, no_escape};
 use serde_json::Value;
 
 pub const JOB: &str = "job.yaml.hbs";
-const BUILT_IN: [(&str, &str); 1] = [(JOB, include_str!("../templates/job.yaml.hbs"))];
+pub const LIBVIRT_DOMAIN: &str = "libvirt-domain.xml.hbs";
+pub const LIBVIRT_VOLUME: &str = "libvirt-volume.xml.hbs";
+const BUILT_IN: &[(&str, &str)] = &[
+    (JOB, include_str!("../templates/job.yaml.hbs")),
+    (LIBVIRT_DOMAIN, include_str!("../templates/libvirt-domain.xml.hbs")),
+    (LIBVIRT_VOLUME, include_str!("../templates/libvirt-volume.xml.hbs")),
+];
 
+#[derive(Clone)]
 pub struct Templates(Handlebars<'static>);
 
 impl Templates {
@@ -19,7 +26,7 @@ impl Templates {
         // `render_yaml` escapes the values themselves, since this hook sees only text and cannot tell 1 from "1".
         registry.register_escape_fn(no_escape);
         let mut overridden = 0;
-        for (name, built_in) in BUILT_IN {
+        for &(name, built_in) in BUILT_IN {
             let source = match overrides.map(|folder| fs::read_to_string(folder.join(name))) {
                 Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => {
                     return Err(error).with_context(|| format!("cannot read the template {name}"));
@@ -34,16 +41,35 @@ impl Templates {
             registry.register_template_string(name, source).with_context(|| format!("the template {name} is wrong"))?;
         }
         if let Some(folder) = overrides.filter(|_| overridden == 0) {
-            bail!("--templates {} holds no template; it needs a file named {JOB}", folder.display());
+            let names = BUILT_IN.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+            bail!("--templates {} holds no template; it needs a file named one of {names}", folder.display());
         }
         Ok(Self(registry))
     }
 
     /// Renders a YAML template. Objects in `values` can be walked into; all else is written as JSON.
     pub fn render_yaml(&self, name: &str, values: &Value) -> Result<Value, String> {
-        let text =
-            self.0.render(name, &escaped(values)).map_err(|error| format!("the template {name} fails: {error}"))?;
+        let text = self.render(name, &escaped(values))?;
         serde_saphyr::from_str(&text).map_err(|error| format!("the template {name} does not give YAML: {error}"))
+    }
+
+    /// Renders an XML template. Text in `values` is safe both between tags and in an attribute.
+    pub fn render_xml(&self, name: &str, values: &Value) -> Result<String, String> {
+        self.render(name, &escaped_for_xml(values))
+    }
+
+    fn render(&self, name: &str, values: &Value) -> Result<String, String> {
+        self.0.render(name, values).map_err(|error| format!("the template {name} fails: {error}"))
+    }
+}
+
+fn escaped_for_xml(value: &Value) -> Value {
+    let escape = |c: char| if "<>&\"'\t\n\r".contains(c) { format!("&#{};", u32::from(c)) } else { c.to_string() };
+    match value {
+        Value::Object(map) => map.iter().map(|(key, item)| (key.clone(), escaped_for_xml(item))).collect(),
+        Value::Array(items) => items.iter().map(escaped_for_xml).collect(),
+        Value::String(text) => text.chars().map(escape).collect::<String>().into(),
+        _ => value.clone(),
     }
 }
 
@@ -83,6 +109,17 @@ mod tests {
             let values = json!({"text": text, "list": [text, {"key": text}]});
             assert_eq!(templates.render_yaml(JOB, &json!({"a": values})), Ok(values));
         }
+    }
+
+    #[test]
+    #[cfg(feature = "libvirt")]
+    fn text_stays_text_in_xml() {
+        let templates = overridden("<a b='{{a.text}}' c=\"{{a.text}}\">{{a.text}}</a>");
+        let text = "'/><disk a=\"&amp;]]>\t\r\né";
+        let xml = templates.render_xml(JOB, &json!({"a": {"text": text}})).unwrap();
+        let document = roxmltree::Document::parse(&xml).unwrap();
+        let element = document.root_element();
+        assert_eq!([element.attribute("b"), element.attribute("c"), element.text()], [Some(text); 3]);
     }
 
     #[test]

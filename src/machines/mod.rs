@@ -4,6 +4,8 @@
 
 mod baremetal;
 pub mod first_boot;
+#[cfg_attr(not(feature = "libvirt"), path = "libvirt/absent.rs")]
+mod libvirt;
 
 use kube::Client;
 
@@ -40,7 +42,7 @@ pub async fn check(workshop: &Workshop<'_>, machine: &PoolMachine, recipe: &Reci
     match recipe {
         Recipe::BareMetal(recipe) => baremetal::check(workshop, machine, recipe).await,
 
-        Recipe::Libvirt(_) => todo!(),
+        Recipe::Libvirt(pool) => libvirt::check(workshop, machine, pool).await,
 
         Recipe::KubeVirt(_) => todo!(),
         Recipe::Virtlet(_) => todo!(),
@@ -52,7 +54,7 @@ pub async fn make(workshop: &Workshop<'_>, machine: &PoolMachine, recipe: &Recip
     match recipe {
         Recipe::BareMetal(recipe) => baremetal::make(workshop, machine, recipe).await,
 
-        Recipe::Libvirt(_) => todo!(),
+        Recipe::Libvirt(pool) => libvirt::make(workshop, machine, pool).await,
 
         Recipe::KubeVirt(_) => todo!(),
         Recipe::Virtlet(_) => todo!(),
@@ -64,7 +66,7 @@ pub async fn destroy(workshop: &Workshop<'_>, machine: &PoolMachine) -> Result<(
     match &machine.place {
         Place::BareMetal { host, .. } => baremetal::destroy(workshop, host).await,
 
-        Place::Libvirt { .. } => todo!(),
+        Place::Libvirt { .. } => libvirt::destroy(workshop, machine).await,
 
         Place::KubeVirt { .. } => todo!(),
         Place::Virtlet { .. } => todo!(),

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 pub use hub::{Hub, Notice};
 use kube::Client;
-pub use libvirt::Hypervisor;
+pub use libvirt::{Hypervisor, NOT_BUILT_IN};
 use tokio::task::JoinSet;
 
 use crate::model::{HostIndex, Scope};

@@ -22,7 +22,8 @@ const LONGEST_RETRY: Duration = Duration::from_secs(30);
 /// A guest agent that has stopped answering takes libvirt five seconds to give up on.
 const DEADLINES: Deadlines = Deadlines { first: Duration::from_secs(5), later: Duration::from_secs(30) };
 
-const NOT_BUILT_IN: &str = "this bpa was built without libvirt; build it with `--features libvirt`, or use the image";
+pub const NOT_BUILT_IN: &str =
+    "this bpa was built without libvirt; build it with `--features libvirt`, or use the image";
 
 /// A named libvirt connection from the operator's settings.
 #[derive(Clone, PartialEq, Eq)]

@@ -1,0 +1,218 @@
+//! The steps that make and destroy a guest.
+//!
+//! A volume has no room for a mark, so the domain vouches for it: the domain is defined first, and only when no volume
+//! has either name, and it is undefined last. A crash between any two steps thus leaves nothing without an owner.
+
+use std::net::Ipv4Addr;
+
+use serde_json::{Value, json};
+use virt::{domain::Domain, error::ErrorNumber, sys};
+
+use super::{
+    Connection, Guest, Order, Outcome,
+    connection::{cannot, found, parse, text},
+    reservation::Reservations,
+    seed,
+    storage::Storage,
+};
+use crate::{
+    api::FirstBoot,
+    templates::{LIBVIRT_DOMAIN, LIBVIRT_VOLUME},
+};
+
+/// A guest that nothing stands in the way of.
+pub struct Blueprint<'a> {
+    connection: &'a Connection,
+    guest: &'a Guest,
+    autostart: bool,
+    is_running: bool,
+    storage: Storage<'a>,
+    reservations: Reservations<'a>,
+    address: Ipv4Addr,
+    domain_xml: String,
+    disk_xml: String,
+    seed_xml: String,
+    seed: Vec<u8>,
+}
+
+pub type MakingStep = fn(&Blueprint) -> Outcome;
+pub const MAKING: [MakingStep; 6] = [define, create_disk, create_seed, reserve, start, set_autostart];
+
+pub type DestroyingStep = fn(&Connection, &Guest, &Domain) -> Outcome;
+pub const DESTROYING: [DestroyingStep; 4] = [stop, delete_volumes, |at, guest, _| unreserve(at, guest), undefine];
+
+enum Namesake {
+    Absent,
+    Foreign,
+    Ours(Domain),
+}
+
+fn namesake(connection: &Connection, guest: &Guest) -> Outcome<Namesake> {
+    let unreadable = || cannot(format!("read domain {}", guest.domain));
+    let Some(domain) = found(Domain::lookup_by_name(connection, &guest.domain)).map_err(unreadable())? else {
+        return Ok(Namesake::Absent);
+    };
+    let is_ours = guest.owns(&domain.get_xml_desc(0).map_err(unreadable())?)?;
+    Ok(if is_ours { Namesake::Ours(domain) } else { Namesake::Foreign })
+}
+
+/// Changes nothing.
+pub fn survey<'a>(connection: &'a Connection, guest: &'a Guest, order: &Order) -> Outcome<Blueprint<'a>> {
+    let Guest { domain: name, storage_pool, network, .. } = guest;
+    let storage = Storage::open(connection, storage_pool)?
+        .ok_or_else(|| format!("there is no storage pool {storage_pool}; create it, or correct storagePool"))?;
+    let (folder, base) = (storage.folder()?, storage.base(order)?);
+    let reservations = Reservations::open(connection, guest)?
+        .ok_or_else(|| format!("there is no network {network}; create it, or correct network"))?;
+    let address = reservations.choose()?;
+
+    let (uuid, is_running) = match namesake(connection, guest)? {
+        Namesake::Foreign => return Err(format!("domain {name} is not this Provisioning's; rename it, or the pool")),
+        Namesake::Ours(domain) => {
+            let read = || Ok((Some(domain.get_uuid_string()?), domain.is_active()?));
+            read().map_err(cannot(format!("read domain {name}")))?
+        }
+        Namesake::Absent => match unowned_volumes(&storage, guest)?.first() {
+            Some(volume) => return Err(format!("volume {volume} exists without its domain; delete or rename it")),
+            None => (None, false),
+        },
+    };
+
+    let [disk_name, seed_name] = guest.volumes();
+    let (domain_type, arch) = connection.platform()?;
+    // With no UUID, libvirt refuses to replace a domain that has taken the name since we looked.
+    let values = json!({
+        "name": name, "uuid": uuid, "owner": guest.owner.to_string(), "node": guest.node,
+        "type": domain_type, "arch": arch, "cpu": order.size.cpu, "memory": order.size.memory,
+        "diskPath": format!("{folder}/{disk_name}"), "seedPath": format!("{folder}/{seed_name}"),
+        "ignition": order.format == FirstBoot::Ignition, "network": network, "mac": guest.mac,
+    });
+    let domain_xml = order.templates.render_xml(LIBVIRT_DOMAIN, &values)?;
+    vet(LIBVIRT_DOMAIN, "name, metadata and MAC", guest.is_defined_by(&domain_xml))?;
+    let seed = seed::content(guest, order.format, &order.user_data)
+        .map_err(|error| format!("cannot pack the first-boot data: {error}"))?;
+    Ok(Blueprint {
+        connection,
+        guest,
+        autostart: order.autostart,
+        is_running,
+        storage,
+        reservations,
+        address,
+        domain_xml,
+        disk_xml: volume_xml(order, &disk_name, order.size.disk, base)?,
+        seed_xml: volume_xml(order, &seed_name, seed.len() as u64, Value::Null)?,
+        seed,
+    })
+}
+
+fn unowned_volumes(storage: &Storage, guest: &Guest) -> Outcome<Vec<String>> {
+    let present = |name: String| storage.find(&name).map(|volume| volume.map(|_| name)).transpose();
+    guest.volumes().into_iter().filter_map(present).collect()
+}
+
+fn volume_xml(order: &Order, name: &str, capacity: u64, base: Value) -> Outcome<String> {
+    let xml = order.templates.render_xml(LIBVIRT_VOLUME, &json!({"name": name, "capacity": capacity, "base": base}))?;
+    vet(LIBVIRT_VOLUME, "name", parse(&xml).map(|volume| text(volume.root_element(), &["name"]) == Some(name)))?;
+    Ok(xml)
+}
+
+/// A replaced template must not make something that cannot be found again.
+fn vet(template: &str, essentials: &str, has_them: Outcome<bool>) -> Outcome {
+    match has_them {
+        Ok(true) => Ok(()),
+        Ok(false) => Err(format!("the template {template} must keep the built-in one's {essentials}; correct it")),
+        Err(cause) => Err(format!("the template {template} is wrong: {cause}")),
+    }
+}
+
+pub fn make(connection: &Connection, guest: &Guest, order: &Order) -> Outcome {
+    let blueprint = survey(connection, guest, order)?;
+    MAKING.iter().try_for_each(|step| step(&blueprint))
+}
+
+/// One that has not started is defined anew, so that a spec which stopped it from starting can be corrected.
+fn define(it: &Blueprint) -> Outcome {
+    if !it.is_running {
+        Domain::define_xml(it.connection, &it.domain_xml)
+            .map_err(cannot(format!("define domain {}", it.guest.domain)))?;
+    }
+    Ok(())
+}
+
+fn create_disk(it: &Blueprint) -> Outcome {
+    let [name, _] = it.guest.volumes();
+    match it.storage.find(&name)? {
+        Some(_) => Ok(()),
+        None => it.storage.create(&name, &it.disk_xml).map(drop),
+    }
+}
+
+fn create_seed(it: &Blueprint) -> Outcome {
+    if it.is_running {
+        return Ok(());
+    }
+    let [_, name] = it.guest.volumes();
+    // Nothing shows whether an earlier upload was cut short.
+    it.storage.delete(&name)?;
+    let volume = it.storage.create(&name, &it.seed_xml)?;
+    it.storage.upload(&volume, &it.seed).map_err(cannot(format!("upload volume {name}")))
+}
+
+fn reserve(it: &Blueprint) -> Outcome {
+    it.reservations.add(it.address)
+}
+
+fn start(it: &Blueprint) -> Outcome {
+    if !it.is_running {
+        let started = Domain::lookup_by_name(it.connection, &it.guest.domain).and_then(|domain| domain.create());
+        started.map_err(cannot(format!("start domain {}", it.guest.domain)))?;
+    }
+    Ok(())
+}
+
+/// Last, so that a hypervisor which reboots never starts half a machine.
+fn set_autostart(it: &Blueprint) -> Outcome {
+    let domain = Domain::lookup_by_name(it.connection, &it.guest.domain);
+    let set = domain.and_then(|domain| domain.set_autostart(it.autostart));
+    set.map(drop).map_err(cannot(format!("set the autostart of domain {}", it.guest.domain)))
+}
+
+pub fn destroy(connection: &Connection, guest: &Guest) -> Outcome {
+    match namesake(connection, guest)? {
+        Namesake::Ours(domain) => DESTROYING.iter().try_for_each(|step| step(connection, guest, &domain)),
+        // Whoever removed or renamed the domain may still want its disk, so only the reservation goes.
+        Namesake::Absent | Namesake::Foreign => unreserve(connection, guest),
+    }
+}
+
+fn stop(connection: &Connection, guest: &Guest, domain: &Domain) -> Outcome {
+    // A domain that someone has undefined vanishes when it stops, and with it the proof that its volumes are ours.
+    let stop = || {
+        if domain.is_active()? {
+            Domain::define_xml(connection, &domain.get_xml_desc(sys::VIR_DOMAIN_XML_INACTIVE)?)?;
+            domain.destroy()?;
+        }
+        domain.set_autostart(false).map(drop)
+    };
+    stop().map_err(cannot(format!("stop domain {}", guest.domain)))
+}
+
+fn delete_volumes(connection: &Connection, guest: &Guest, _: &Domain) -> Outcome {
+    let Some(storage) = Storage::open(connection, &guest.storage_pool)? else { return Ok(()) };
+    guest.volumes().iter().try_for_each(|name| storage.delete(name))
+}
+
+fn unreserve(connection: &Connection, guest: &Guest) -> Outcome {
+    Reservations::open(connection, guest)?.map_or(Ok(()), |reservations| reservations.remove())
+}
+
+fn undefine(_: &Connection, guest: &Guest, domain: &Domain) -> Outcome {
+    let state = sys::VIR_DOMAIN_UNDEFINE_MANAGED_SAVE | sys::VIR_DOMAIN_UNDEFINE_SNAPSHOTS_METADATA;
+    let qemu_state = sys::VIR_DOMAIN_UNDEFINE_NVRAM | sys::VIR_DOMAIN_UNDEFINE_CHECKPOINTS_METADATA;
+    let undefined = domain.undefine_flags(state | qemu_state).or_else(|error| match error.code() {
+        ErrorNumber::InvalidArg => domain.undefine_flags(state),
+        _ => Err(error),
+    });
+    undefined.map_err(cannot(format!("undefine domain {}", guest.domain)))
+}

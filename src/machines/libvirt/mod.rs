@@ -1,0 +1,74 @@
+//! The machines of a `libvirt` pool: each a domain, a copy-on-write disk, its first-boot data and a DHCP reservation.
+
+mod connection;
+mod guest;
+mod lifecycle;
+mod reservation;
+mod seed;
+mod storage;
+#[cfg(test)]
+mod tests;
+mod turns;
+
+use std::time::Duration;
+
+use connection::Connection;
+use guest::{Guest, Order};
+
+use super::{Hindrance, Workshop, first_boot};
+use crate::{
+    api::LibvirtPool,
+    model::{Place, PoolMachine, Recipe, Size},
+};
+
+/// Work that takes longer goes on by itself, and the next call finds it done.
+const DEADLINE: Duration = Duration::from_secs(20);
+
+/// The error says what is wrong on the hypervisor, and the next step.
+type Outcome<T = ()> = Result<T, String>;
+
+pub async fn check(workshop: &Workshop<'_>, machine: &PoolMachine, pool: &LibvirtPool) -> Result<(), Hindrance> {
+    let order = order_for(workshop, machine, pool).await?;
+    at_hypervisor(workshop, machine, move |connection, guest| lifecycle::survey(connection, guest, &order).map(drop))
+        .await
+}
+
+pub async fn make(workshop: &Workshop<'_>, machine: &PoolMachine, pool: &LibvirtPool) -> Result<(), Hindrance> {
+    let order = order_for(workshop, machine, pool).await?;
+    at_hypervisor(workshop, machine, move |connection, guest| lifecycle::make(connection, guest, &order)).await
+}
+
+pub async fn destroy(workshop: &Workshop<'_>, machine: &PoolMachine) -> Result<(), Hindrance> {
+    at_hypervisor(workshop, machine, lifecycle::destroy).await
+}
+
+async fn order_for(workshop: &Workshop<'_>, machine: &PoolMachine, pool: &LibvirtPool) -> Result<Order, Hindrance> {
+    let format = pool.first_boot.unwrap_or_default();
+    Ok(Order {
+        size: Size::of(&Recipe::Libvirt(pool.clone())).map_err(Hindrance)?,
+        base_volume: pool.base_volume.clone(),
+        autostart: pool.autostart.unwrap_or(true),
+        format,
+        user_data: first_boot::user_data(workshop, &machine.node, format, pool.user_data_secret.as_deref()).await?,
+        templates: workshop.templates.clone(),
+    })
+}
+
+async fn at_hypervisor(
+    workshop: &Workshop<'_>,
+    machine: &PoolMachine,
+    work: impl FnOnce(&Connection, &Guest) -> Outcome + Send + 'static,
+) -> Result<(), Hindrance> {
+    let Place::Libvirt { connection, domain, storage_pool, network } = machine.place.clone() else {
+        return Err(Hindrance(format!("{} is not a libvirt domain; give the new pool another name", machine.node)));
+    };
+    let mut uris = workshop.hypervisors.iter().filter(|known| known.name == connection).map(|known| known.uri.clone());
+    let (owner, node) = (workshop.owner.clone(), machine.node.clone());
+    let guest = Guest { domain, owner, node, mac: machine.mac, storage_pool, network };
+    let outcome = match uris.next() {
+        None => Err(format!("the operator has none of that name; start it with --libvirt {connection}=URI")),
+        Some(uri) if uris.any(|other| other != uri) => Err("--libvirt gives this name to two URIs; rename one".into()),
+        Some(uri) => turns::take(&uri, DEADLINE, move |open| work(open, &guest)).await,
+    };
+    outcome.map_err(|cause| Hindrance(format!("libvirt connection {connection}: {cause}")))
+}
