@@ -98,6 +98,13 @@ impl Objects {
         }
     }
 
+    /// Asks whether the object could be created, and creates nothing.
+    pub async fn rehearse(&self, object: &DynamicObject) -> Call<()> {
+        let name = object.metadata.name.as_deref().unwrap_or_default();
+        let params = PostParams { dry_run: true, ..post() };
+        self.api.create(&params, object).await.map(drop).map_err(self.failure("create", name))
+    }
+
     pub async fn merge(&self, name: &str, patch: Value) -> Call<DynamicObject> {
         let params = PatchParams { field_manager: Some(keys::OPERATOR.into()), ..PatchParams::default() };
         self.api.patch(name, &params, &Patch::Merge(patch)).await.map_err(self.failure("patch", name))

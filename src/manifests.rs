@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{Provisioning, Software, keys},
+    plan::cloud_provider,
     sources::objects::SOURCES,
 };
 
@@ -70,13 +71,25 @@ fn rules() -> Vec<Value> {
         rule("batch", &["jobs"], &["get", "list", "watch", "create", "delete"]),
         rule("", &["configmaps"], &["get", "list", "watch", "create", "update", "patch", "delete"]),
         rule("", &["secrets"], &["get", "list", "watch", "create", "update", "patch", "delete"]),
-        rule("", &["serviceaccounts"], &["get", "create", "delete"]),
-        rule("rbac.authorization.k8s.io", &["roles", "rolebindings"], &["get", "create", "delete"]),
-        rule("", &["pods"], &["get"]),
+        rule("", &["serviceaccounts"], &["get", "list", "watch", "create", "update", "delete"]),
+        rule(
+            "rbac.authorization.k8s.io",
+            &["roles", "rolebindings"],
+            &["get", "list", "watch", "create", "update", "delete"],
+        ),
+        rule("", &["pods"], &["get", "create", "delete"]),
         rule("", &["events"], &["list", "watch"]),
         rule("events.k8s.io", &["events"], &["create"]),
         rule("metal3.io", &["baremetalhosts"], &["get", "patch"]),
+        rule("kubevirt.io", &["virtualmachines"], &["get", "create", "delete"]),
+        rule("cdi.kubevirt.io", &["datavolumes"], &["get"]),
+        rule("", &["persistentvolumeclaims"], &["get"]),
+        rule("k8s.cni.cncf.io", &["network-attachment-definitions"], &["get"]),
+        rule("apps", &["deployments"], &["get", "list", "watch", "create", "update", "delete"]),
+        rule("", &["services"], &["list"]),
     ];
+    // RBAC lets the operator grant only what it holds.
+    rules.extend(cloud_provider::rules());
     let mut awaited_crds = vec![Provisioning::crd_name().to_owned(), Software::crd_name().to_owned()];
     for resource in SOURCES.iter().map(|source| (source.resource)()) {
         rules.push(rule(&resource.group, &[&resource.plural], &["list", "watch"]));

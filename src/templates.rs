@@ -7,10 +7,24 @@ use handlebars::{Handlebars, no_escape};
 use serde_json::Value;
 
 pub const JOB: &str = "job.yaml.hbs";
+pub const KUBEVIRT: &str = "kubevirt.yaml.hbs";
+pub const VIRTLET: &str = "virtlet.yaml.hbs";
+pub const CLOUD_PROVIDER: &str = "cloud-provider.yaml.hbs";
+pub const METAL3_FLAVOR: &str = "flavors/metal3.yaml.hbs";
+pub const LIBVIRT_FLAVOR: &str = "flavors/libvirt.yaml.hbs";
+pub const VIRTLET_FLAVOR: &str = "flavors/virtlet.yaml.hbs";
+pub const KUBEVIRT_FLAVOR: &str = "flavors/kubevirt.yaml.hbs";
 pub const LIBVIRT_DOMAIN: &str = "libvirt-domain.xml.hbs";
 pub const LIBVIRT_VOLUME: &str = "libvirt-volume.xml.hbs";
 const BUILT_IN: &[(&str, &str)] = &[
     (JOB, include_str!("../templates/job.yaml.hbs")),
+    (KUBEVIRT, include_str!("../templates/kubevirt.yaml.hbs")),
+    (VIRTLET, include_str!("../templates/virtlet.yaml.hbs")),
+    (CLOUD_PROVIDER, include_str!("../templates/cloud-provider.yaml.hbs")),
+    (METAL3_FLAVOR, include_str!("../templates/flavors/metal3.yaml.hbs")),
+    (LIBVIRT_FLAVOR, include_str!("../templates/flavors/libvirt.yaml.hbs")),
+    (VIRTLET_FLAVOR, include_str!("../templates/flavors/virtlet.yaml.hbs")),
+    (KUBEVIRT_FLAVOR, include_str!("../templates/flavors/kubevirt.yaml.hbs")),
     (LIBVIRT_DOMAIN, include_str!("../templates/libvirt-domain.xml.hbs")),
     (LIBVIRT_VOLUME, include_str!("../templates/libvirt-volume.xml.hbs")),
 ];
@@ -41,16 +55,23 @@ impl Templates {
             registry.register_template_string(name, source).with_context(|| format!("the template {name} is wrong"))?;
         }
         if let Some(folder) = overrides.filter(|_| overridden == 0) {
-            let names = BUILT_IN.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
-            bail!("--templates {} holds no template; it needs a file named one of {names}", folder.display());
+            bail!(
+                "--templates {} holds no template; name its files as the built-in ones, such as {JOB}",
+                folder.display()
+            );
         }
         Ok(Self(registry))
     }
 
     /// Renders a YAML template. Objects in `values` can be walked into; all else is written as JSON.
     pub fn render_yaml(&self, name: &str, values: &Value) -> Result<Value, String> {
-        let text = self.render(name, &escaped(values))?;
+        let text = self.render_yaml_text(name, values)?;
         serde_saphyr::from_str(&text).map_err(|error| format!("the template {name} does not give YAML: {error}"))
+    }
+
+    /// The same as text, with the template's comments.
+    pub fn render_yaml_text(&self, name: &str, values: &Value) -> Result<String, String> {
+        self.render(name, &escaped(values))
     }
 
     /// Renders an XML template. Text in `values` is safe both between tags and in an attribute.

@@ -19,6 +19,7 @@ bpa_record:
   pod_subnet: "{{ kube_pods_subnet }}"
   service_subnet: "{{ kube_service_addresses }}"
   endpoint: "{{ bpa_endpoint }}"
+  cloud_provider: "{{ bpa_cloud_provider | default('none') }}"
 
 bpa_binary_mirror: "{{ lookup('ansible.builtin.env', 'BPA_BINARY_MIRROR') or 'https://dl.k8s.io' }}"
 bpa_image_mirror: "{{ lookup('ansible.builtin.env', 'BPA_IMAGE_MIRROR') }}"

@@ -18,6 +18,7 @@ def fresh(name: str, cluster_id: str = "id", **changes: Any) -> Host:
         "pod_subnet": "10.244.0.0/16",
         "service_subnet": "10.96.0.0/12",
         "endpoint": "127.0.0.1:6445",
+        "cloud_provider": "none",
     }
     host: Host = {
         "wanted": wanted,
@@ -94,7 +95,7 @@ class Preflight(unittest.TestCase):
         self.refused(decide("reset", [fresh("m1", ""), member("w1", "")]), "w1", "also named edge")
 
     def test_an_edit_after_a_half_done_install_is_refused(self) -> None:
-        for key in ("pod_subnet", "service_subnet", "endpoint", "version", "name", "address"):
+        for key in ("pod_subnet", "service_subnet", "endpoint", "cloud_provider", "version", "name", "address"):
             with self.subTest(key):
                 self.refused(decide("install", [member("m1", recorded={key: "old"})]), "m1", "old, not")
 

@@ -10,6 +10,14 @@ pub fn instance_resource() -> ApiResource {
     resource("kubevirt.io", "v1", "VirtualMachineInstance", "virtualmachineinstances")
 }
 
+pub fn machine_resource() -> ApiResource {
+    resource("kubevirt.io", "v1", "VirtualMachine", "virtualmachines")
+}
+
+pub fn data_volume_resource() -> ApiResource {
+    resource("cdi.kubevirt.io", "v1beta1", "DataVolume", "datavolumes")
+}
+
 /// A VM that is not running has MACs and no addresses: its status keeps the last ones, which others may have by now.
 pub fn instance_facts(instance: &DynamicObject) -> Facts {
     let status = &instance.data["status"];

@@ -92,6 +92,11 @@ pub struct ProvisioningSpec {
     #[schemars(length(max = 260))]
     pub control_plane_endpoint: Option<String>,
 
+    /// kubevirt runs KubeVirt's cloud controller manager for the cluster. It needs the kubeadm installer, and every
+    /// node must be a KubeVirt VM of this namespace. Fixed once installed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cloud_provider: Option<CloudProvider>,
+
     /// How the installer logs in to the machines.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ssh: Option<SshSpec>,
@@ -171,6 +176,18 @@ pub enum InstallerKind {
 }
 
 impl fmt::Display for InstallerKind {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(out)
+    }
+}
+
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
+#[serde(rename_all = "lowercase")]
+pub enum CloudProvider {
+    KubeVirt,
+}
+
+impl fmt::Display for CloudProvider {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(out)
     }

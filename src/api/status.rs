@@ -130,6 +130,7 @@ pub enum Reason {
     WaitingForSecret,
     WaitingForCluster,
     WaitingForJob,
+    WaitingForCloudProvider,
     HostClaimed,
     AddressConflict,
     NameConflict,
@@ -161,6 +162,7 @@ impl Reason {
                 | Self::AwaitingApproval
                 | Self::Suspended
                 | Self::WaitingForJob
+                | Self::WaitingForCloudProvider
         )
     }
 }

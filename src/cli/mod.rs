@@ -2,6 +2,7 @@
 
 mod approve;
 mod connection;
+mod generate;
 mod hosts;
 mod manifests;
 mod plan;
@@ -36,6 +37,7 @@ enum Verb {
     /// Run the operator
     #[command(after_help = "Example:\n  bpa run --leases /var/lib/dhcp/dhcpd.leases")]
     Run(Box<controller::Settings>),
+    Generate(generate::Args),
     Plan(Box<plan::Args>),
     Hosts(Box<hosts::Args>),
     Approve(approve::Args),
@@ -83,6 +85,7 @@ pub fn main() -> ExitCode {
 async fn run(verb: Verb, connection: &Connection) -> anyhow::Result<Answer> {
     match verb {
         Verb::Run(settings) => controller::run(connection.client().await?, *settings).await.map(|()| Answer::Yes),
+        Verb::Generate(args) => generate::run(args, connection),
         Verb::Plan(args) => plan::run(*args, connection).await,
         Verb::Hosts(args) => hosts::run(*args, connection).await,
         Verb::Approve(args) => approve::run(args, connection).await,

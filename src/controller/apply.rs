@@ -76,6 +76,9 @@ pub async fn apply(
     if record.pool_machines != planned {
         writer.amend_record(&mut stored, &record).await?;
     }
+    for object in &writes.cloud_provider {
+        writer.put(object).await?;
+    }
     Ok(hindrance)
 }
 

@@ -18,6 +18,7 @@ pub async fn attend(context: &Context, owner: &Key, writes: &Writes, record: &mu
         hypervisors: &context.settings.sources.hypervisors,
         owner,
         cluster: &record.layout.settings,
+        nodes: &writes.pool_nodes,
     };
     let destroyed = join_all(writes.destroy.iter().map(|machine| machines::destroy(workshop, machine))).await;
     // All are checked before any is made, so that a missing volume or Secret leaves nothing half-made.

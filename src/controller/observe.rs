@@ -5,16 +5,22 @@
 use futures::future::try_join_all;
 use k8s_openapi::api::{
     batch::v1::Job,
-    core::v1::{ConfigMap, Secret},
+    core::v1::{ConfigMap, Secret, Service},
 };
-use kube::{Client, Resource, api::DynamicObject};
+use kube::{
+    Client, Resource, ResourceExt,
+    api::{ApiResource, DynamicObject},
+};
 use serde::de::DeserializeOwned;
 
 use crate::{
     api::is_kind,
     client::{Call, Objects, kind, typed},
-    model::{Key, address_map_name, inventory_name, kubeconfig_name, record_name},
-    plan::{Credentials, Lookups, Observed, StoredRecord},
+    model::{Key, address_map_name, cloud_provider_name, inventory_name, kubeconfig_name, record_name},
+    plan::{
+        Credentials, Lookups, Observed, StoredRecord,
+        cloud_provider::{self, Found},
+    },
 };
 
 /// Where objects are read from.
@@ -27,13 +33,36 @@ pub enum Reader<'a> {
 impl Reader<'_> {
     async fn get<K: Resource<DynamicType = ()> + DeserializeOwned>(self, key: Option<Key>) -> Call<Option<K>> {
         let Some(key) = key else { return Ok(None) };
-        let object = match self {
-            Self::Cluster(client) => Objects::of::<K>(client, &key.namespace).get(&key.name).await?,
+        Ok(self.get_untyped(&kind::<K>(), &key).await?.and_then(typed))
+    }
+
+    async fn get_untyped(self, resource: &ApiResource, key: &Key) -> Call<Option<DynamicObject>> {
+        match self {
+            Self::Cluster(client) => Objects::new(client, resource, &key.namespace).get(&key.name).await,
             Self::Files(objects) => {
-                objects.iter().rfind(|object| is_kind(object, &kind::<K>()) && Key::of(*object) == key).cloned()
+                Ok(objects.iter().rfind(|object| is_kind(object, resource) && Key::of(*object) == *key).cloned())
             }
+        }
+    }
+
+    async fn cloud_provider(self, provisioning: &DynamicObject, record: &StoredRecord) -> Call<Found> {
+        let Some(record) = record.decoded().filter(|record| record.layout.settings.cloud_provider.is_some()) else {
+            return Ok(Found::default());
         };
-        Ok(object.and_then(typed))
+        let key = Key::of(provisioning).sibling(cloud_provider_name(record.cluster()));
+        let kinds = cloud_provider::kinds();
+        let objects = try_join_all(kinds.iter().map(|resource| self.get_untyped(resource, &key))).await?;
+        let balancers = match self {
+            Self::Cluster(client) if provisioning.metadata.deletion_timestamp.is_some() => {
+                let label = format!("{}={}", cloud_provider::BALANCER_LABEL, record.cluster());
+                Objects::of::<Service>(client, &key.namespace).list(&label).await?
+            }
+            _ => Vec::new(),
+        };
+        Ok(Found {
+            objects: objects.into_iter().flatten().collect(),
+            balancers: balancers.iter().map(ResourceExt::name_any).collect(),
+        })
     }
 
     pub async fn record(self, provisioning: &Key) -> Call<StoredRecord> {
@@ -45,11 +74,12 @@ impl Reader<'_> {
         let key = Key::of(&provisioning);
         let Lookups { cluster, ssh_secret, jobs } = Lookups::new(&provisioning, record.decoded());
         let named = |name: fn(&str) -> String| cluster.as_deref().map(|cluster| key.sibling(name(cluster)));
-        let (jobs, inventory, address_map, ssh_secret) = tokio::try_join!(
+        let (jobs, inventory, address_map, ssh_secret, cloud_provider) = tokio::try_join!(
             try_join_all(jobs.into_iter().map(|job| self.get::<Job>(Some(job)))),
             self.get::<ConfigMap>(named(inventory_name)),
             self.get::<ConfigMap>(named(address_map_name)),
             self.get::<Secret>(ssh_secret.map(|name| key.sibling(name))),
+            self.cloud_provider(&provisioning, &record),
         )?;
         // After the Job, so that a finished Job is never seen without its last report.
         let kubeconfig = self.get::<Secret>(named(kubeconfig_name)).await?;
@@ -58,6 +88,15 @@ impl Reader<'_> {
             Self::Files(_) => Credentials::Usable,
         };
         let jobs = jobs.into_iter().flatten().collect();
-        Ok(Observed { record, inventory, address_map, kubeconfig, credentials, jobs, ..Observed::new(provisioning) })
+        Ok(Observed {
+            record,
+            inventory,
+            address_map,
+            kubeconfig,
+            credentials,
+            jobs,
+            cloud_provider,
+            ..Observed::new(provisioning)
+        })
     }
 }

@@ -14,7 +14,7 @@ use crate::{
     api::{Provisioning, Software, keys},
     client::{kind, typed},
     model::{Basis, FeedState, Holding, Key},
-    plan::{LEGACY_JOB_NAMESPACE, PodFacts, StoredRecord, owner},
+    plan::{LEGACY_JOB_NAMESPACE, PodFacts, StoredRecord, cloud_provider, owner},
     sources::{Hub, Notice},
     text::clip,
     watch::{Change, Metadata, Watch, Watched},
@@ -50,6 +50,10 @@ pub fn start(context: &Arc<Context>, tasks: &mut JoinSet<()>) {
             watch(kind::<ConfigMap>()).labels(&format!("{},!{}", keys::CLUSTER, keys::RECORD)),
             on_cluster_object(),
         );
+        for resource in cloud_provider::kinds().into_iter().filter(|resource| *resource != kind::<ConfigMap>()) {
+            let label = format!("{}={}", cloud_provider::APP_LABEL, cloud_provider::APP);
+            spawner.spawn(watch(resource).labels(&format!("{ours},{label}")), on_cluster_object());
+        }
         let mut on_own_secret = on_cluster_object();
         spawner.spawn(watch(kind::<Secret>()), move |state: &State, key: Key, secret: Option<Metadata>| {
             state.wake_interested(&Interest::Secret(key.clone()));

@@ -79,6 +79,10 @@ impl Installer for Kubeadm {
         Ok(Vec::from_iter((masters.is_multiple_of(2)).then_some(warning)))
     }
 
+    fn can_use_cloud_provider(&self) -> bool {
+        true
+    }
+
     fn fill_defaults(&self, settings: &mut ClusterSettings, is_ipv6: bool) {
         self.subnets(settings, is_ipv6).write_to(settings);
         settings.version.get_or_insert(DEFAULT_VERSION);
@@ -118,8 +122,13 @@ impl Installer for Kubeadm {
             ("kube_pods_subnet", json!(settings.pod_subnet)),
             ("kube_service_addresses", json!(settings.service_subnet)),
             ("bpa_control_plane_endpoint", json!(settings.endpoint.as_ref().map(ToString::to_string))),
+            ("bpa_cloud_provider", json!(settings.cloud_provider.map(|_| "external"))),
         ]);
-        inventory::modern(layout, contacts, cluster, |_| Vec::new())
+        let instance = |member: &Member| {
+            let vm = member.vm.as_ref().filter(|_| settings.cloud_provider.is_some());
+            variables([("bpa_instance_id", json!(vm.map(|vm| &vm.name)))])
+        };
+        inventory::modern(layout, contacts, cluster, instance)
     }
 
     fn script(&self) -> &'static str {

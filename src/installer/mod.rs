@@ -43,6 +43,11 @@ pub trait Installer: Sync {
         None
     }
 
+    /// Whether it can set kubelets to an external cloud provider, and make each Node name its VM.
+    fn can_use_cloud_provider(&self) -> bool {
+        false
+    }
+
     /// Fills in the defaults that are ours to choose, so that the record outlives a change of them.
     fn fill_defaults(&self, _settings: &mut ClusterSettings, _is_ipv6: bool) {}
 

@@ -23,6 +23,15 @@ pub struct InstallerSettings {
     #[arg(long, value_name = "IMAGE", env = "BPA_OPERATOR_IMAGE")]
     pub operator_image: Option<String>,
 
+    /// The image of KubeVirt's cloud controller manager, for spec.cloudProvider
+    #[arg(
+        long,
+        value_name = "IMAGE",
+        env = "BPA_KCCM_IMAGE",
+        default_value = "quay.io/kubevirt/kubevirt-cloud-controller-manager:v0.5.1"
+    )]
+    pub kccm_image: String,
+
     /// A Secret, in each Provisioning's namespace, to pull these images with; repeatable
     #[arg(long = "image-pull-secret", value_name = "NAME", env = "BPA_IMAGE_PULL_SECRET", value_delimiter = ',')]
     pub image_pull_secrets: Vec<String>,

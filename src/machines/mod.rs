@@ -4,15 +4,18 @@
 
 mod baremetal;
 pub mod first_boot;
+mod kubevirt;
 #[cfg_attr(not(feature = "libvirt"), path = "libvirt/absent.rs")]
 mod libvirt;
+mod owned;
+mod virtlet;
 
 use kube::Client;
 
 use crate::{
     client::CallError,
     error::describe,
-    model::{ClusterSettings, Key, Place, PoolMachine, Recipe},
+    model::{ClusterSettings, Key, Place, PoolMachine, Recipe, WantedNode},
     sources::Hypervisor,
     templates::Templates,
 };
@@ -25,6 +28,8 @@ pub struct Workshop<'a> {
     /// The Provisioning. Its name marks what is ours, since its UID does not survive a restore.
     pub owner: &'a Key,
     pub cluster: &'a ClusterSettings,
+    /// The nodes that the pools' machines are to be.
+    pub nodes: &'a [WantedNode],
 }
 
 /// Why a machine cannot be made or destroyed just now, with the next step. It is shown in status, and tried again.
@@ -41,11 +46,9 @@ impl From<CallError> for Hindrance {
 pub async fn check(workshop: &Workshop<'_>, machine: &PoolMachine, recipe: &Recipe) -> Result<(), Hindrance> {
     match recipe {
         Recipe::BareMetal(recipe) => baremetal::check(workshop, machine, recipe).await,
-
         Recipe::Libvirt(pool) => libvirt::check(workshop, machine, pool).await,
-
-        Recipe::KubeVirt(_) => todo!(),
-        Recipe::Virtlet(_) => todo!(),
+        Recipe::KubeVirt(recipe) => kubevirt::check(workshop, machine, recipe).await,
+        Recipe::Virtlet(recipe) => virtlet::check(workshop, machine, recipe).await,
     }
 }
 
@@ -53,11 +56,9 @@ pub async fn check(workshop: &Workshop<'_>, machine: &PoolMachine, recipe: &Reci
 pub async fn make(workshop: &Workshop<'_>, machine: &PoolMachine, recipe: &Recipe) -> Result<(), Hindrance> {
     match recipe {
         Recipe::BareMetal(recipe) => baremetal::make(workshop, machine, recipe).await,
-
         Recipe::Libvirt(pool) => libvirt::make(workshop, machine, pool).await,
-
-        Recipe::KubeVirt(_) => todo!(),
-        Recipe::Virtlet(_) => todo!(),
+        Recipe::KubeVirt(recipe) => kubevirt::make(workshop, machine, recipe).await,
+        Recipe::Virtlet(recipe) => virtlet::make(workshop, machine, recipe).await,
     }
 }
 
@@ -65,10 +66,8 @@ pub async fn make(workshop: &Workshop<'_>, machine: &PoolMachine, recipe: &Recip
 pub async fn destroy(workshop: &Workshop<'_>, machine: &PoolMachine) -> Result<(), Hindrance> {
     match &machine.place {
         Place::BareMetal { host, .. } => baremetal::destroy(workshop, host).await,
-
         Place::Libvirt { .. } => libvirt::destroy(workshop, machine).await,
-
-        Place::KubeVirt { .. } => todo!(),
-        Place::Virtlet { .. } => todo!(),
+        Place::KubeVirt { .. } => kubevirt::destroy(workshop, machine).await,
+        Place::Virtlet { .. } => virtlet::destroy(workshop, machine).await,
     }
 }

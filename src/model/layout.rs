@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::{Key, Mac, NodeName, Source, Vars, Version};
-use crate::api::InstallerKind;
+use crate::api::{CloudProvider, InstallerKind};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Layout {
@@ -52,6 +52,8 @@ pub struct ClusterSettings {
     pub service_subnet: Option<IpNet>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub endpoint: Option<Endpoint>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cloud_provider: Option<CloudProvider>,
     /// The plugins that are passed on to KUD.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub plugins: Vec<String>,

@@ -109,6 +109,10 @@ pub fn kubeconfig_name(cluster: &str) -> String {
     format!("{cluster}-kubeconfig")
 }
 
+pub fn cloud_provider_name(cluster: &str) -> String {
+    format!("{cluster}-kccm")
+}
+
 pub fn reporter_name(cluster: &str) -> String {
     format!("{cluster}-reporter")
 }

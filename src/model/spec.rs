@@ -74,6 +74,7 @@ impl ClusterSpec {
             pod_subnet: optional("PodSubnet", &spec.pod_subnet, subnet)?,
             service_subnet: optional("serviceSubnet", &spec.service_subnet, subnet)?,
             endpoint: optional("controlPlaneEndpoint", &spec.control_plane_endpoint, endpoint)?,
+            cloud_provider: spec.cloud_provider,
             plugins,
             vars: spec.vars.clone().unwrap_or_default(),
             ssh: ssh(spec.ssh.clone().unwrap_or_default())?,

@@ -48,6 +48,7 @@ impl Planner<'_> {
         }
         let is_ipv6 = if self.record.installed { self.record.layout.is_ipv6() } else { goal.is_ipv6() };
         installer.fill_defaults(&mut goal.settings, is_ipv6);
+        self.require_instances(spec, &goal)?;
         Ok(goal)
     }
 

@@ -6,6 +6,7 @@
 mod adopt;
 mod attempt;
 mod choice;
+pub mod cloud_provider;
 pub mod conditions;
 mod deletion;
 mod hosts;
@@ -216,6 +217,7 @@ impl<'a> Planner<'a> {
 
     /// Whether this operator and the installer can do what the spec asks, with their warnings.
     fn support(&mut self, spec: &ClusterSpec) -> Stage {
+        cloud_provider::check_spec(spec)?;
         let kind = spec.settings.installer;
         let allowed = &self.input.settings.kud_namespaces;
         let refusal = if self.input.settings.disabled.contains(&kind) {
@@ -329,6 +331,7 @@ impl<'a> Planner<'a> {
     }
 
     fn finish(mut self, decision: Decision) -> Plan {
+        let decision = self.tend_cloud_provider(decision);
         if matches!(decision.reason, Reason::NameConflict | Reason::AdoptionBlocked) {
             self.recheck_in(UNWATCHED_RECHECK);
         }

@@ -43,6 +43,14 @@ pub fn address_map(layout: &Layout) -> BTreeMap<String, String> {
     entries.collect()
 }
 
+/// The content of a RoleBinding that gives the Role of this name to the ServiceAccount of this name.
+pub(super) fn role_binding(namespace: &str, name: &str) -> Value {
+    json!({
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": name},
+        "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": namespace}],
+    })
+}
+
 pub struct Objects<'a> {
     provisioning: &'a DynamicObject,
     cluster: String,
@@ -95,10 +103,7 @@ impl Objects<'_> {
             "resourceNames": [kubeconfig_name(&self.cluster)],
             "verbs": ["patch"],
         });
-        let binding = json!({
-            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": name},
-            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": self.provisioning.namespace()}],
-        });
+        let binding = role_binding(&self.provisioning.namespace().unwrap_or_default(), &name);
         vec![
             self.dependent::<ServiceAccount>(&name, None, json!({"automountServiceAccountToken": false})),
             self.dependent::<Role>(&name, None, json!({"rules": [rule]})),
@@ -156,7 +161,7 @@ impl Objects<'_> {
     }
 
     /// For what can be made again. During a deletion the garbage collector would take it before a reset could use it.
-    fn dependent<K: Resource<DynamicType = ()>>(
+    pub(super) fn dependent<K: Resource<DynamicType = ()>>(
         &self,
         name: &str,
         existing: Option<&ObjectMeta>,

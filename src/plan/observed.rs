@@ -9,6 +9,7 @@ use k8s_openapi::{
 };
 use kube::{ResourceExt, api::DynamicObject};
 
+use super::cloud_provider;
 use crate::{
     api::{InstallerKind, keys},
     model::*,
@@ -37,6 +38,7 @@ pub struct Observed {
     pub software: Vec<DynamicObject>,
     /// `None` until the cluster has been asked.
     pub health: Option<Health>,
+    pub cloud_provider: cloud_provider::Found,
 }
 
 impl Observed {
@@ -54,6 +56,7 @@ impl Observed {
             pod_refusal: None,
             software: Vec::new(),
             health: None,
+            cloud_provider: cloud_provider::Found::default(),
         }
     }
 

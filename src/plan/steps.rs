@@ -19,8 +19,8 @@ pub fn check_settings(record: &Record, wanted: &ClusterSettings, warnings: &mut 
     let recorded = &record.layout.settings;
     let subnets = |settings: &ClusterSettings| installer(recorded.installer).subnets(settings, record.layout.is_ipv6());
     let or_unset = |value: Option<String>| value.unwrap_or_else(|| "unset".into());
-    let fixed = |settings: &ClusterSettings| -> [(&str, String); 7] {
-        let ClusterSettings { name, installer, virtlet_only, endpoint, vars, .. } = settings;
+    let fixed = |settings: &ClusterSettings| -> [(&str, String); 8] {
+        let ClusterSettings { name, installer, virtlet_only, endpoint, cloud_provider, vars, .. } = settings;
         [
             ("metadata.labels.cluster", name.clone()),
             ("metadata.labels.cluster-type", or_unset(virtlet_only.then(|| "virtlet-vm".into()))),
@@ -28,6 +28,7 @@ pub fn check_settings(record: &Record, wanted: &ClusterSettings, warnings: &mut 
             ("spec.PodSubnet", subnets(settings).pods.to_string()),
             ("spec.serviceSubnet", subnets(settings).services.to_string()),
             ("spec.controlPlaneEndpoint", or_unset(endpoint.as_ref().map(ToString::to_string))),
+            ("spec.cloudProvider", or_unset(cloud_provider.map(|provider| provider.to_string()))),
             ("spec.vars.kube_network_plugin", or_unset(vars.get("kube_network_plugin").map(ToString::to_string))),
         ]
     };

@@ -29,7 +29,11 @@ pub struct Writes {
     pub launch: Option<Launch>,
     /// Machines to make. Each that is done is then noted in the record, as is each that is destroyed.
     pub orders: Vec<Order>,
+    /// The nodes that those machines are to be.
+    pub pool_nodes: Vec<WantedNode>,
     pub destroy: Vec<PoolMachine>,
+    /// The cloud provider's objects, one at a time. They come last, so that trouble with them holds up no run.
+    pub cloud_provider: Vec<Object>,
     /// Whether to remove the finalizer.
     pub let_go: bool,
     /// The record once all this is done.
@@ -83,6 +87,7 @@ impl Writes {
             && self.launch.is_none()
             && self.orders.is_empty()
             && self.destroy.is_empty()
+            && self.cloud_provider.is_empty()
             && !self.let_go
     }
 }
@@ -119,6 +124,7 @@ impl Planner<'_> {
         self.writes.objects.extend(needed.into_iter().flatten());
         let leaving = self.record.pool_machines.iter().filter(|machine| machine.state == MachineState::Leaving);
         self.writes.destroy = if self.is_suspended() { Vec::new() } else { leaving.cloned().collect() };
+        self.writes.pool_nodes.clone_from(&self.pool_nodes);
         self.writes.outcome = Some(self.record.clone());
     }
 

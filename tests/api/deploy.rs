@@ -50,7 +50,7 @@ fn the_operator_may_not_do_what_it_has_no_need_to() {
     for request in [
         "delete baremetalhosts.metal3.io",
         "delete provisionings.bpa.akraino.org",
-        "create pods",
+        "patch pods",
         "create pods --subresource=exec",
         "create serviceaccounts --subresource=token",
         "create clusterrolebindings",

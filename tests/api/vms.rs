@@ -2,8 +2,6 @@
 
 use crate::harness::*;
 
-const VMI: &str = "VirtualMachineInstance";
-
 /// A VMI's status is no subresource, so it is written with the object.
 fn apply_instance(site: &Site, instance: &Value) {
     site.kubectl(&["apply", "--server-side", "-f", "-"], &instance.to_string()).exits(0);

@@ -13,7 +13,12 @@ CLOCK_SECONDS = 60
 MEMORY_MB = {True: 1700, False: 900}
 CONTROL_PLANE_PORTS = [2379, 2380, 6443, 10257, 10259]
 KUBELET_PORTS = [10248, 10250]
-CLUSTER_SETTINGS = {"pod_subnet": "pod subnet", "service_subnet": "service subnet", "endpoint": "API endpoint"}
+CLUSTER_SETTINGS = {
+    "pod_subnet": "pod subnet",
+    "service_subnet": "service subnet",
+    "endpoint": "API endpoint",
+    "cloud_provider": "cloud provider",
+}
 NODE_SETTINGS = {"name": "node name", "address": "address", "control_plane": "control plane role"}
 
 

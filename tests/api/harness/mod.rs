@@ -4,6 +4,7 @@
 
 mod cluster;
 mod history;
+mod hypervisor;
 pub mod kstatus;
 mod kubelet;
 mod plane;
@@ -19,6 +20,7 @@ use std::{
 };
 
 pub use cluster::*;
+pub use hypervisor::*;
 pub use kubelet::*;
 pub use plane::*;
 pub use process::*;

@@ -97,6 +97,9 @@ impl Namespace {
         let (group, version) = match kind {
             "Provisioning" | "Software" => ("bpa.akraino.org", "v1alpha1"),
             "BareMetalHost" | "HardwareData" => ("metal3.io", "v1alpha1"),
+            VM | VMI => ("kubevirt.io", "v1"),
+            "NetworkAttachmentDefinition" => ("k8s.cni.cncf.io", "v1"),
+            "Deployment" => ("apps", "v1"),
             "Job" => ("batch", "v1"),
             "Role" | "RoleBinding" => ("rbac.authorization.k8s.io", "v1"),
             "CustomResourceDefinition" => ("apiextensions.k8s.io", "v1"),
@@ -104,6 +107,7 @@ impl Namespace {
         };
         let mut resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
         resource.plural = resource.plural.replace("hardwaredatas", "hardwaredata");
+        resource.plural = resource.plural.replace("networkattachment", "network-attachment-");
         match kind {
             "Namespace" | "Node" | "CustomResourceDefinition" => Api::all_with(self.plane.client.clone(), &resource),
             _ => Api::namespaced_with(self.plane.client.clone(), &self.name, &resource),

@@ -1,10 +1,16 @@
 ---
 kubeadm_runtime_args: "{{ {'cgroup-driver': 'cgroupfs'} if preflight_seen.host.containerd and not preflight_seen.host.containerd.systemd_cgroup else {} }}"
+# The cloud provider finds a Node's VM by this label, since clusters may share node names.
+kubeadm_instance_label: node.kubernetes.io/instance-id={{ bpa_instance_id | default('') }}
+kubeadm_cloud_args:
+  cloud-provider: external
+  node-labels: "{{ [kubeadm_kubelet_args.get('node-labels'), kubeadm_instance_label] | select | join(',') }}"
+kubeadm_fixed_args: "{{ {'node-ip': bpa_address} | combine(kubeadm_cloud_args if bpa_cloud_provider is defined else {}) }}"
 kubeadm_registration:
   name: "{{ inventory_hostname | string }}"
   criSocket: unix:///run/containerd/containerd.sock
   ignorePreflightErrors: "{{ kubeadm_ignore_preflight_errors }}"
-  kubeletExtraArgs: "{{ kubeadm_runtime_args | combine(kubeadm_kubelet_args, {'node-ip': bpa_address}) | bpa_flags }}"
+  kubeletExtraArgs: "{{ kubeadm_runtime_args | combine(kubeadm_kubelet_args, kubeadm_fixed_args) | bpa_flags }}"
   taints: "{{ [] if inventory_hostname in groups.kube_node else [{'key': 'node-role.kubernetes.io/control-plane', 'effect': 'NoSchedule'}] }}"
 
 kubeadm_fixed_cluster:
