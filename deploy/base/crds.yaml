@@ -60,6 +60,13 @@ spec:
                 x-kubernetes-validations:
                 - message: not a network; write an address and a prefix length, such as 172.21.64.0/18
                   rule: self == '' || isCIDR(self)
+              cloudProvider:
+                description: kubevirt runs KubeVirt's cloud controller manager for the cluster. It needs the kubeadm installer, and every node must be a KubeVirt VM of this namespace. Fixed once installed.
+                enum:
+                - kubevirt
+                - null
+                nullable: true
+                type: string
               controlPlaneEndpoint:
                 description: HOST or HOST:PORT of your load balancer for the API servers. Fixed once installed. Not for kud.
                 maxLength: 260

@@ -82,7 +82,10 @@ rules:
   - serviceaccounts
   verbs:
   - get
+  - list
+  - watch
   - create
+  - update
   - delete
 - apiGroups:
   - rbac.authorization.k8s.io
@@ -91,7 +94,10 @@ rules:
   - rolebindings
   verbs:
   - get
+  - list
+  - watch
   - create
+  - update
   - delete
 - apiGroups:
   - ""
@@ -99,6 +105,8 @@ rules:
   - pods
   verbs:
   - get
+  - create
+  - delete
 - apiGroups:
   - ""
   resources:
@@ -119,6 +127,64 @@ rules:
   verbs:
   - get
   - patch
+- apiGroups:
+  - kubevirt.io
+  resources:
+  - virtualmachines
+  verbs:
+  - get
+  - create
+  - delete
+- apiGroups:
+  - cdi.kubevirt.io
+  resources:
+  - datavolumes
+  verbs:
+  - get
+- apiGroups:
+  - ""
+  resources:
+  - persistentvolumeclaims
+  verbs:
+  - get
+- apiGroups:
+  - k8s.cni.cncf.io
+  resources:
+  - network-attachment-definitions
+  verbs:
+  - get
+- apiGroups:
+  - apps
+  resources:
+  - deployments
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - services
+  verbs:
+  - list
+- apiGroups:
+  - kubevirt.io
+  resources:
+  - virtualmachineinstances
+  verbs:
+  - get
+- apiGroups:
+  - ""
+  resources:
+  - services
+  verbs:
+  - get
+  - create
+  - update
+  - delete
 - apiGroups:
   - metal3.io
   resources:

@@ -72,6 +72,7 @@ impl Case {
             address: node.address,
             mac: node.mac,
             required: need == Need::Required,
+            booting: false,
         }))
     }
 
