@@ -1,6 +1,7 @@
 # docs/contributing.md describes these targets.
 
 BPA := $(or $(CARGO_TARGET_DIR),target)/debug/bpa
+TOOLS := $(abspath $(or $(BPA_TOOLS),.tools))
 
 # Worked out at first use, and only once. Every target has the same features, so dependencies are built once.
 FEATURES = $(eval FEATURES := $(if $(shell scripts/libvirt-headers.sh && echo found),--all-features,\
@@ -9,7 +10,7 @@ FEATURES = $(eval FEATURES := $(if $(shell scripts/libvirt-headers.sh && echo fo
 # The API tests spend most of their time waiting.
 export RUST_TEST_THREADS ?= 8
 
-.PHONY: build debug demo test lint manifests check-manifests lab e2e bench fuzz
+.PHONY: build debug demo test test-oldest lint manifests check-manifests check-package lab e2e bench fuzz
 
 build:
 	@scripts/libvirt-headers.sh || { echo "To build without libvirt: cargo build --release --locked" >&2; exit 1; }
@@ -24,25 +25,36 @@ demo: debug
 
 test:
 	scripts/tools.sh test
-	PATH="$(abspath $(or $(BPA_TOOLS),.tools))/bin:$$PATH" installer/tests/run.sh
+	PATH="$(TOOLS)/bin:$$PATH" installer/tests/run.sh
 	cargo test --locked $(FEATURES) --no-fail-fast
 ifdef BPA_TEST_COMPAT
 	cargo test --locked $(FEATURES) --test api -- --ignored compat::
 endif
 
+# TESTS narrows the API tests, as the arguments of `cargo test` do.
+test-oldest:
+	scripts/tools.sh test oldest
+	BPA_TEST_KUBERNETES=$(TOOLS)/kubernetes/oldest/bin cargo test --locked $(FEATURES) --test api -- $(TESTS)
+
 lint:
 	scripts/tools.sh lint
 	cargo fmt --check
 	cargo clippy --locked --all-targets $(FEATURES) -- -D warnings
+	$(TOOLS)/bin/cargo-deny --locked check licenses
 	scripts/lint.sh
 
 manifests: debug
 	$(BPA) manifests --crds >deploy/base/crds.yaml
 	$(BPA) manifests --no-crds >deploy/base/operator.yaml
+	$(BPA) manifests --reference >docs/reference.md
 
 check-manifests: debug
 	$(BPA) manifests --crds | diff -u deploy/base/crds.yaml -
 	$(BPA) manifests --no-crds | diff -u deploy/base/operator.yaml -
+	$(BPA) manifests --reference | diff -u docs/reference.md -
+
+check-package:
+	scripts/check-package.sh
 
 lab:
 	@e2etest/lab.sh announce
@@ -53,7 +65,8 @@ e2e: debug
 	e2etest/run.sh
 
 bench:
-	cargo bench --locked $(FEATURES) --bench leases
+	scripts/tools.sh test
+	cargo bench --locked $(FEATURES) --no-fail-fast --bench leases --bench fleet
 
 fuzz:
 	fuzz/run.sh

@@ -9,6 +9,8 @@ die() {
   exit 1
 }
 
+crate_version() { sed -n '/^version = /{s/.*"\(.*\)"/\1/p;q}' "$root/Cargo.toml"; }
+
 # require PROGRAM...
 require() {
   local program

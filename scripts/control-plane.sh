@@ -2,11 +2,13 @@
 # Runs a throw-away control plane on loopback: etcd, kube-apiserver with RBAC, and kube-controller-manager.
 # It has deploy/ and the Metal3 CRDs installed, and no scheduler or kubelet, so no pod ever starts.
 #
-# Usage: control-plane.sh [--without-metal3]
+# Usage: control-plane.sh [--without-metal3] [--without-deploy] [--without-controllers]
 #
 # Once ready, it prints a folder that holds admin.conf, operator.conf for the ServiceAccount of deploy/, and
 # audit.jsonl with every request made under that account.
 # It stops and removes that folder when its standard input closes, so it cannot outlive a caller that was killed.
+# The line `restart` there kills the API server, starts it again, and is answered once that is ready.
+# BPA_TEST_KUBERNETES names a folder with the servers of another release.
 # BPA_TEST_CRDS names a folder of real CRDs to install in place of the minimal ones in scripts/crds.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
@@ -16,11 +18,19 @@ readonly START_SECONDS=300
 readonly CONTROLLERS=job,garbagecollector,namespace,serviceaccount,root-ca-cert-publisher,ttl-after-finished,clusterrole-aggregation,deployment,replicaset
 
 crds=$(realpath "${BPA_TEST_CRDS:-$root/scripts/crds}")
-case $* in
-  "") ;;
-  --without-metal3) crds= ;;
-  *) die "usage: control-plane.sh [--without-metal3]" ;;
-esac
+deploy=$root/deploy controllers=$CONTROLLERS
+for option; do
+  case $option in
+    --without-metal3) crds= ;;
+    --without-deploy) deploy= ;;
+    --without-controllers) controllers= ;;
+    *) die "usage: control-plane.sh [--without-metal3] [--without-deploy] [--without-controllers]" ;;
+  esac
+done
+if [[ -n ${BPA_TEST_KUBERNETES:-} ]]; then
+  [[ -x $BPA_TEST_KUBERNETES/kube-apiserver ]] || die "$BPA_TEST_KUBERNETES has no kube-apiserver"
+  PATH=$BPA_TEST_KUBERNETES:$PATH
+fi
 require etcd kube-apiserver kube-controller-manager kubectl openssl setpriv
 
 dir=$(mktemp -d -t bpa-control-plane.XXXXXX)
@@ -98,25 +108,42 @@ YAML
 
 serve etcd --data-dir etcd --unsafe-no-fsync --listen-client-urls "$etcd_url" --advertise-client-urls "$etcd_url" \
   --listen-peer-urls "$peer_url" --initial-advertise-peer-urls "$peer_url" --initial-cluster "default=$peer_url"
+
 # Endpoints may not hold a loopback address, hence no endpoint reconciler.
-serve kube-apiserver --etcd-servers "$etcd_url" --bind-address 127.0.0.1 --advertise-address 127.0.0.1 \
-  --secure-port "$api_port" --endpoint-reconciler-type none --service-cluster-ip-range 10.96.0.0/24 \
-  --tls-cert-file serving.crt --tls-private-key-file serving.key --client-ca-file ca.crt \
-  --authorization-mode RBAC --enable-admission-plugins OwnerReferencesPermissionEnforcement --allow-privileged \
-  --service-account-key-file service-accounts.key --service-account-signing-key-file service-accounts.key \
-  --service-account-issuer https://kubernetes.default.svc --audit-policy-file audit.yaml --audit-log-path audit.jsonl
-await kubectl get --raw /readyz
+start_api_server() {
+  serve kube-apiserver --etcd-servers "$etcd_url" --bind-address 127.0.0.1 --advertise-address 127.0.0.1 \
+    --secure-port "$api_port" --endpoint-reconciler-type none --service-cluster-ip-range 10.96.0.0/24 \
+    --tls-cert-file serving.crt --tls-private-key-file serving.key --client-ca-file ca.crt \
+    --authorization-mode RBAC --enable-admission-plugins OwnerReferencesPermissionEnforcement --allow-privileged \
+    --service-account-key-file service-accounts.key --service-account-signing-key-file service-accounts.key \
+    --service-account-issuer https://kubernetes.default.svc --audit-policy-file audit.yaml \
+    --audit-log-path audit.jsonl --audit-log-maxsize 1000
+  api_server=$((${#servers[@]} - 1))
+  await kubectl get --raw /readyz
+}
+start_api_server
 
 # CRDs go in before the controller manager starts, or its garbage collector would take 30 s to learn of them.
 [[ -z $crds ]] || kubectl create -f "$crds" >/dev/null
-kubectl apply -k "$root/deploy" >/dev/null
-await kubectl wait --for condition=Established crd --all
+[[ -z $deploy ]] || kubectl apply -k "$deploy" >/dev/null
+[[ -z $crds$deploy ]] || await kubectl wait --for condition=Established crd --all
 
-serve kube-controller-manager --kubeconfig admin.conf --controllers "$CONTROLLERS" --secure-port 0 --leader-elect=false \
-  --root-ca-file ca.crt --kube-api-qps 200 --kube-api-burst 400 --flex-volume-plugin-dir "$dir/flex"
-token=$(kubectl create token bpa-operator --namespace bpa-system --duration 24h)
-kubeconfig bpa-system "token: $token" >operator.conf
-await kubectl get serviceaccount default
+if [[ -n $deploy ]]; then
+  token=$(kubectl create token bpa-operator --namespace bpa-system --duration 24h)
+  kubeconfig bpa-system "token: $token" >operator.conf
+fi
+if [[ -n $controllers ]]; then
+  serve kube-controller-manager --kubeconfig admin.conf --controllers "$controllers" --secure-port 0 --leader-elect=false \
+    --root-ca-file ca.crt --kube-api-qps 200 --kube-api-burst 400 --flex-volume-plugin-dir "$dir/flex"
+  await kubectl get serviceaccount default
+fi
 
 echo "$dir"
-while read -r _; do :; done
+while read -r request; do
+  [[ $request == restart ]] || continue
+  { kill -KILL "${servers[api_server]}" && wait "${servers[api_server]}"; } 2>/dev/null || true
+  unset 'servers[api_server]'
+  servers=("${servers[@]}") SECONDS=0
+  start_api_server
+  echo restarted
+done

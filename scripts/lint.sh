@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Lints every shell script, Python file and Ansible role of the checkout. The Makefile runs the Rust linters.
+# Lints the shell scripts, Python files, Ansible roles, workflows and chart. The Makefile runs the Rust linters.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 . "$(dirname "$0")/common.sh"
 
-require git shellcheck ansible-lint ruff mypy
+require git shellcheck ansible-lint ruff mypy actionlint helm
 cd "$root"
 
 # files_in EXTENSION INTERPRETER: the files with that extension, and those whose first line names that interpreter.
@@ -25,3 +25,5 @@ shellcheck --external-sources --source-path SCRIPTDIR "${shell[@]}"
 ruff check "${python[@]}"
 ruff format --check "${python[@]}"
 mypy "${python[@]}"
+actionlint .github/workflows/*.yaml
+helm lint --strict deploy

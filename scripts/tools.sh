@@ -8,6 +8,7 @@ set -euo pipefail
 readonly KUBERNETES=1.34.3 KUBERNETES_PREVIOUS=1.33.4
 readonly ETCD=3.5.21 COREDNS=1.12.1
 readonly ANSIBLE_CORE=2.20.3 ANSIBLE_LINT=26.3.0 RUFF=0.16.9 MYPY=2.3.0 SHELLCHECK=0.11.0 OPENSSH=10.5p1
+readonly HELM=4.2.0 CARGO_DENY=0.19.0 ACTIONLINT=1.7.12
 readonly KUBERNETES_PROGRAMS=(kubectl kubeadm kubelet kube-apiserver kube-controller-manager kube-scheduler kube-proxy)
 # PROGRAM:PACKAGE. None of these packages starts a service.
 readonly LAB_PACKAGES=(mmdebstrap:mmdebstrap runc:runc buildah:buildah dnsmasq:dnsmasq-base ip:iproute2 jq:jq curl:curl
@@ -161,6 +162,33 @@ get_openssh() {
   on_path "$1" 'OpenSSH|usage: ssh-keygen' -V || { from_conda "$dir" openssh=$OPENSSH && link "$dir/bin" "$1"; }
 }
 
+get_helm() {
+  local url=https://get.helm.sh/helm-v$HELM-linux-$arch.tar.gz dir=$tools/helm-$HELM
+  on_path helm '^v(3\.1[4-9]|3\.[2-9][0-9]|4)\.' version --short ||
+    { from_conda "$dir" kubernetes-helm=$HELM && link "$dir/bin" helm; } ||
+    { once "$dir" download_archive "$dir" "$url" "$url.sha256sum" --strip-components=1 && link "$dir" helm; }
+}
+
+get_cargo_deny() {
+  local dir=$tools/cargo-deny-$CARGO_DENY
+  on_path cargo-deny "$CARGO_DENY" --version ||
+    { { from_conda "$dir" cargo-deny=$CARGO_DENY || once "$dir" cargo install --locked --root "$dir" cargo-deny@$CARGO_DENY; } &&
+      link "$dir/bin" cargo-deny; }
+}
+
+get_actionlint() {
+  local url=https://github.com/rhysd/actionlint/releases/download/v$ACTIONLINT/actionlint_$ACTIONLINT
+  local dir=$tools/actionlint-$ACTIONLINT
+  on_path actionlint "$ACTIONLINT" --version ||
+    { from_conda "$dir" actionlint=$ACTIONLINT && link "$dir/bin" actionlint; } ||
+    { once "$dir" download_archive "$dir" "${url}_linux_$arch.tar.gz" "${url}_checksums.txt" && link "$dir" actionlint; }
+}
+
+get_promtool() {
+  on_path promtool 'version [23]\.' --version ||
+    { from_debian "$tools/promtool" trixie promtool && link "$tools/promtool/usr/bin" promtool; }
+}
+
 # Unpacked, not installed: Debian's docker-registry would start a service, and busybox-static would replace busybox.
 get_lab_server() {
   local dir=$tools/lab-servers
@@ -193,6 +221,14 @@ group_test() {
   need kubernetes kubectl kube-apiserver kube-controller-manager
   need ansible ansible ansible-playbook ansible-inventory
   need openssh ssh ssh-keygen sshd
+  need helm helm
+  need promtool promtool
+}
+
+# The oldest Kubernetes that the README claims, beside the newest in bin/.
+group_oldest() {
+  kubernetes_release $KUBERNETES_PREVIOUS && ln -sfn $KUBERNETES_PREVIOUS "$tools/kubernetes/oldest" ||
+    missing+=("kubernetes-$KUBERNETES_PREVIOUS")
 }
 
 group_lint() {
@@ -200,6 +236,9 @@ group_lint() {
   need ansible_lint ansible-lint
   need ruff ruff
   need mypy mypy
+  need cargo_deny cargo-deny
+  need actionlint actionlint
+  need helm helm
 }
 
 group_lab() {
@@ -215,7 +254,7 @@ group_lab() {
 }
 
 usage() {
-  echo "usage: $0 test|lint|lab...   fetch those groups into $tools" >&2
+  echo "usage: $0 GROUP...           fetch test, oldest, lint or lab into $tools" >&2
   echo "       $0 --debian-mirror    print the Debian mirror in use (BPA_DEBIAN_MIRROR, else apt's)" >&2
   echo "       $0 --lab-packages     print what the lab group may install with apt" >&2
   exit 2
@@ -235,7 +274,7 @@ mkdir -p "$bin"
 exec 9>"$tools/.lock"
 flock 9
 # A new pin must not be hidden by a link to the old version.
-pins="$KUBERNETES $ANSIBLE_CORE $ANSIBLE_LINT $RUFF $MYPY $ETCD $COREDNS $SHELLCHECK $OPENSSH"
+pins="$KUBERNETES $ANSIBLE_CORE $ANSIBLE_LINT $RUFF $MYPY $ETCD $COREDNS $SHELLCHECK $OPENSSH $HELM $CARGO_DENY $ACTIONLINT"
 if [[ $(cat "$tools/.pins" 2>/dev/null) != "$pins" ]]; then
   find "$bin" -type l -delete
   echo "$pins" >"$tools/.pins"

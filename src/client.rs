@@ -1,14 +1,32 @@
 //! Talks to an API server about untyped objects, so that one of the wrong shape cannot fail a whole call.
 
+use std::time::Duration;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::{
-    Api, Client, Resource,
+    Api, Client, Config, Resource,
     api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions},
+    client::{Body, ClientBuilder, DynBody},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
+use tower::{
+    BoxError,
+    timeout::{Timeout, TimeoutLayer},
+    util::BoxService,
+};
+
 use crate::{api::keys, model::Key};
+
+/// For the start of each answer, since kube sets no limit and a watch may then be silent for minutes.
+const ANSWER_DEADLINE: Duration = Duration::from_secs(30);
+
+type Stack = Timeout<BoxService<http::Request<Body>, http::Response<Box<DynBody>>, BoxError>>;
+
+pub fn builder(config: Config) -> kube::Result<ClientBuilder<Stack>> {
+    Ok(ClientBuilder::try_from(config)?.with_layer(&TimeoutLayer::new(ANSWER_DEADLINE)))
+}
 
 /// A call that failed. The message names the action and the object, and the cause is in `source`.
 #[derive(Debug, thiserror::Error)]
@@ -41,6 +59,30 @@ pub type Call<T> = Result<T, CallError>;
 
 pub fn kind<K: Resource<DynamicType = ()>>() -> ApiResource {
     ApiResource::erase::<K>(&())
+}
+
+/// The N of the server's Kubernetes 1.N.
+pub async fn server_minor(client: &Client) -> Call<u32> {
+    let failure =
+        |source| CallError { action: "read", object: "the server's version".into(), source: Box::new(source) };
+    let version = client.apiserver_version().await.map_err(failure)?;
+    // Some distributions write "29+". One that writes nothing is taken to be current.
+    Ok(version.minor.trim_end_matches('+').parse().unwrap_or(u32::MAX))
+}
+
+/// Whether the server has this kind, which a missing object or namespace does not tell.
+pub async fn serves(client: &Client, resource: &ApiResource) -> Call<bool> {
+    let failure = |source| CallError {
+        action: "ask for the kinds of",
+        object: resource.api_version.clone(),
+        source: Box::new(source),
+    };
+    let served = match resource.group.as_str() {
+        "" => client.list_core_api_resources(&resource.version).await,
+        _ => client.list_api_group_resources(&resource.api_version).await,
+    };
+    let served = or_none(served.map_err(failure))?;
+    Ok(served.is_some_and(|served| served.resources.iter().any(|served| served.name == resource.plural)))
 }
 
 /// An untyped object as the type that the server guarantees it to be.
@@ -98,16 +140,23 @@ impl Objects {
         }
     }
 
-    /// Asks whether the object could be created, and creates nothing.
-    pub async fn rehearse(&self, object: &DynamicObject) -> Call<()> {
+    /// Asks what would be stored if the object were created, and creates nothing.
+    pub async fn rehearse(&self, object: &DynamicObject) -> Call<DynamicObject> {
         let name = object.metadata.name.as_deref().unwrap_or_default();
         let params = PostParams { dry_run: true, ..post() };
-        self.api.create(&params, object).await.map(drop).map_err(self.failure("create", name))
+        self.api.create(&params, object).await.map_err(self.failure("create", name))
     }
 
     pub async fn merge(&self, name: &str, patch: Value) -> Call<DynamicObject> {
         let params = PatchParams { field_manager: Some(keys::OPERATOR.into()), ..PatchParams::default() };
         self.api.patch(name, &params, &Patch::Merge(patch)).await.map_err(self.failure("patch", name))
+    }
+
+    /// Server-side apply: sets these fields, whoever set them before, and leaves the rest.
+    pub async fn apply(&self, object: &DynamicObject) -> Call<DynamicObject> {
+        let (name, params) =
+            (object.metadata.name.as_deref().unwrap_or_default(), PatchParams::apply(keys::OPERATOR).force());
+        self.api.patch(name, &params, &Patch::Apply(object)).await.map_err(self.failure("apply", name))
     }
 
     /// A merge patch that applies only to the very version that was read.
@@ -122,6 +171,14 @@ impl Objects {
         body.metadata.managed_fields = None;
         body.data["status"] = json!(status);
         self.api.replace_status(name, &post(), &body).await.map_err(self.failure("write the status of", name))
+    }
+
+    /// Deletes the very version that was read.
+    pub async fn delete_unchanged(&self, read: &ObjectMeta) -> Call<()> {
+        let name = read.name.as_deref().unwrap_or_default();
+        let unchanged = Preconditions { uid: read.uid.clone(), resource_version: read.resource_version.clone() };
+        let params = DeleteParams::background().preconditions(unchanged);
+        or_none(self.api.delete(name, &params).await.map_err(self.failure("delete", name))).map(drop)
     }
 
     /// Deletes the object if it exists and `may_delete` agrees, and never a successor of the same name.

@@ -13,6 +13,7 @@ pub mod cli;
 pub mod client;
 pub mod controller;
 pub mod error;
+pub mod handover;
 pub mod input;
 pub mod installer;
 pub mod leases;

@@ -42,7 +42,7 @@ spec:
             description: "The cluster to install: its machines by MAC address, and how to install it."
             properties:
               KUDPlugins:
-                description: KUD add-ons to install, such as onap4k8s. Only for the kud installer.
+                description: KUD add-ons to install, such as onap4k8s. Only for the kud installer, except bpa, which runs this operator in the new cluster.
                 items:
                   maxLength: 63
                   type: string
@@ -53,13 +53,13 @@ spec:
                 - message: a plugin's name has only letters, digits, '-', '_' and '.'; list each plugin as an item of its own
                   rule: self.all(name, name.matches('^[A-Za-z0-9][-A-Za-z0-9_.]*$'))
               PodSubnet:
-                description: The network that pods get their addresses from, such as 172.21.64.0/18. Fixed once installed.
+                description: The network that pods get their addresses from, such as 172.21.64.0/18, or auto for a private range that is free. Fixed once installed.
                 maxLength: 64
                 nullable: true
                 type: string
                 x-kubernetes-validations:
-                - message: not a network; write an address and a prefix length, such as 172.21.64.0/18
-                  rule: self == '' || isCIDR(self)
+                - message: not a network; write an address and a prefix length, such as 172.21.64.0/18, or auto
+                  rule: self == '' || self == 'auto' || isCIDR(self)
               cloudProvider:
                 description: kubevirt runs KubeVirt's cloud controller manager for the cluster. It needs the kubeadm installer, and every node must be a KubeVirt VM of this namespace. Fixed once installed.
                 enum:
@@ -175,7 +175,7 @@ spec:
                         minCpu:
                           description: The fewest CPUs that a host may have.
                           format: int32
-                          minimum: 1.0
+                          minimum: 1
                           nullable: true
                           type: integer
                         minMemory:
@@ -229,8 +229,8 @@ spec:
                     count:
                       description: How many machines. Change it to grow or shrink the cluster.
                       format: int32
-                      maximum: 1000.0
-                      minimum: 0.0
+                      maximum: 1000
+                      minimum: 0
                       type: integer
                     kubevirt:
                       description: Make KubeVirt VirtualMachines in this namespace.
@@ -243,8 +243,8 @@ spec:
                         cpu:
                           description: "Virtual CPUs. Default: 2."
                           format: int32
-                          maximum: 1024.0
-                          minimum: 1.0
+                          maximum: 1024
+                          minimum: 1
                           nullable: true
                           type: integer
                         dataVolume:
@@ -304,8 +304,8 @@ spec:
                         cpu:
                           description: "Virtual CPUs. Default: 2."
                           format: int32
-                          maximum: 1024.0
-                          minimum: 1.0
+                          maximum: 1024
+                          minimum: 1
                           nullable: true
                           type: integer
                         diskSize:
@@ -357,8 +357,8 @@ spec:
                         cpu:
                           description: "Virtual CPUs. Default: 2."
                           format: int32
-                          maximum: 255.0
-                          minimum: 1.0
+                          maximum: 255
+                          minimum: 1
                           nullable: true
                           type: integer
                         diskSize:
@@ -420,8 +420,8 @@ spec:
                   port:
                     description: "The port that sshd listens on. Default: 22."
                     format: int32
-                    maximum: 65535.0
-                    minimum: 1.0
+                    maximum: 65535
+                    minimum: 1
                     nullable: true
                     type: integer
                   secretName:
@@ -516,7 +516,7 @@ spec:
                 nullable: true
                 type: string
               conditions:
-                description: Ready, Reconciling and Stalled as in kstatus; KubeconfigAvailable and ClusterHealthy once installed.
+                description: Ready, Reconciling and Stalled as in kstatus; KubeconfigAvailable and ClusterHealthy once installed; OperatorReady with the bpa plugin.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -605,6 +605,10 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              operatorPublicKey:
+                description: "With the bpa plugin: the SSH public key of the operator in the new cluster, for the machines that it installs."
+                nullable: true
+                type: string
               phase:
                 description: The state in one word. The Ready condition gives the reason.
                 enum:
@@ -634,6 +638,15 @@ spec:
                 - id
                 - steps
                 type: object
+              podSubnet:
+                description: The pod subnet that the cluster is installed with.
+                nullable: true
+                type: string
+              queuePosition:
+                description: The next run's place in line, while --max-concurrent-installs holds it back.
+                format: int32
+                nullable: true
+                type: integer
               resolved:
                 description: How many of the nodes have an address, such as 2/3.
                 nullable: true

@@ -171,6 +171,20 @@ rules:
   verbs:
   - list
 - apiGroups:
+  - ""
+  resources:
+  - nodes
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - networking.k8s.io
+  resources:
+  - servicecidrs
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - kubevirt.io
   resources:
   - virtualmachineinstances
@@ -218,6 +232,7 @@ rules:
   resources:
   - customresourcedefinitions
   verbs:
+  - get
   - list
   - watch
   resourceNames:
@@ -226,6 +241,7 @@ rules:
   - baremetalhosts.metal3.io
   - hardwaredata.metal3.io
   - virtualmachineinstances.kubevirt.io
+  - servicecidrs.networking.k8s.io
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -242,6 +258,42 @@ subjects:
   name: bpa-operator
   namespace: bpa-system
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: bpa-operator
+  namespace: bpa-system
+  labels:
+    app.kubernetes.io/name: bpa-operator
+rules:
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: bpa-operator
+  namespace: bpa-system
+  labels:
+    app.kubernetes.io/name: bpa-operator
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: bpa-operator
+subjects:
+- kind: ServiceAccount
+  name: bpa-operator
+  namespace: bpa-system
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -250,9 +302,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bpa-operator
 spec:
-  replicas: 1
-  strategy:
-    type: Recreate
+  replicas: 2
   selector:
     matchLabels:
       app.kubernetes.io/name: bpa-operator
@@ -268,6 +318,15 @@ spec:
         runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - weight: 100
+            podAffinityTerm:
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/name: bpa-operator
+              topologyKey: kubernetes.io/hostname
       containers:
       - name: operator
         image: bpa-operator:0.1.0

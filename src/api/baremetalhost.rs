@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{items, keys, parsed, resource};
 use crate::{
-    model::{Barred, Capacity, Consumer, Facts, HostState, Sighting, parse_address},
+    model::{Barred, Capacity, Consumer, Facts, HostState, Revision, Sighting, parse_address},
     text::clip,
 };
 
@@ -34,9 +34,12 @@ pub fn hardware_resource() -> ApiResource {
     resource("metal3.io", "v1alpha1", "HardwareData", "hardwaredata")
 }
 
+/// While a host has this annotation, with any value, Metal3 leaves it alone.
+pub const PAUSED: &str = "baremetalhost.metal3.io/paused";
+
 /// The annotations that keep a host out of pools. Cluster API's provider has spelt its own in two ways.
 const BARS: [(&str, Barred); 5] = [
-    ("baremetalhost.metal3.io/paused", Barred::Paused),
+    (PAUSED, Barred::Paused),
     ("capm3.metal3.io/unhealthy", Barred::Unhealthy),
     ("capi.metal3.io/unhealthy", Barred::Unhealthy),
     ("baremetalhost.metal3.io/detached", Barred::Detached),
@@ -71,6 +74,7 @@ pub fn host_state(host: &DynamicObject) -> HostState {
         error: error.map(|message| clip(message, 300)),
         barred: deleting.or_else(|| BARS.into_iter().find(|(annotation, _)| has(annotation)).map(|(_, barred)| barred)),
         goes_first: has(keys::REMOVE_FIRST),
+        revision: Revision(host.resource_version()),
     }
 }
 

@@ -22,11 +22,20 @@ pub const RETRY: &str = "bpa.akraino.org/retry";
 /// Annotation: `JOB:NODE,NODE`, the nodes whose pinned SSH keys the retry of that Job discards.
 pub const FORGET_HOST_KEYS: &str = "bpa.akraino.org/forget-host-keys";
 
+/// Annotation on a Provisioning and its record during `bpa move`. No operator acts on a cluster that has it on either.
+pub const MOVING: &str = "bpa.akraino.org/moving";
+/// Annotation on each copy that `bpa move` makes: the UID of the Provisioning that it came with.
+pub const MOVED_FROM: &str = "bpa.akraino.org/moved-from";
+/// Annotation on both Provisionings once a move can only go forward: the UID of the one that takes over.
+pub const SUCCESSOR: &str = "bpa.akraino.org/successor";
+
 /// Annotation on a released BareMetalHost that still runs the named cluster.
 pub const HOLDS_CLUSTER: &str = "bpa.akraino.org/holds-cluster";
 /// Annotation on a BareMetalHost, and on its first-boot Secret: the Provisioning that set its image.
 pub const IMAGED_BY: &str = "bpa.akraino.org/imaged-by";
 /// Annotation that users put on a BareMetalHost, to have it go first when its pool shrinks.
 pub const REMOVE_FIRST: &str = "bpa.akraino.org/remove-first";
+/// Annotation on the leader's Lease: what `bpa check` needs to know of the running operator.
+pub const SUMMARY: &str = "bpa.akraino.org/summary";
 /// Annotation on the kubeconfig Secret: what the running Job has to say.
 pub const REPORT: &str = "bpa.akraino.org/report";

@@ -3,6 +3,7 @@
 pub mod baremetalhost;
 pub mod keys;
 pub mod kubevirt;
+pub mod networks;
 mod pool;
 mod provisioning;
 mod software;

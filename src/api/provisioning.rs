@@ -63,12 +63,14 @@ pub struct ProvisioningSpec {
     #[schemars(length(max = 32))]
     pub pools: Option<Vec<PoolSpec>>,
 
-    /// The network that pods get their addresses from, such as 172.21.64.0/18. Fixed once installed.
+    /// The network that pods get their addresses from, such as 172.21.64.0/18, or auto for a private range that is
+    /// free. Fixed once installed.
     #[serde(rename = "PodSubnet", skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 64), extend("x-kubernetes-validations" = subnet_rules()))]
+    #[schemars(length(max = 64), extend("x-kubernetes-validations" = pod_subnet_rules()))]
     pub pod_subnet: Option<String>,
 
-    /// KUD add-ons to install, such as onap4k8s. Only for the kud installer.
+    /// KUD add-ons to install, such as onap4k8s. Only for the kud installer, except bpa, which runs this operator in
+    /// the new cluster.
     #[serde(rename = "KUDPlugins", skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64), inner(length(max = 63)), extend("x-kubernetes-validations" = plugin_rules()))]
     pub kud_plugins: Option<Vec<String>>,
@@ -276,6 +278,13 @@ fn subnet_rules() -> Value {
     json!([rule(
         "self == '' || isCIDR(self)",
         "not a network; write an address and a prefix length, such as 172.21.64.0/18"
+    )])
+}
+
+fn pod_subnet_rules() -> Value {
+    json!([rule(
+        "self == '' || self == 'auto' || isCIDR(self)",
+        "not a network; write an address and a prefix length, such as 172.21.64.0/18, or auto"
     )])
 }
 

@@ -22,10 +22,20 @@ pub struct ProvisioningStatus {
     /// How many of the nodes have an address, such as 2/3.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resolved: Option<String>,
+    /// The pod subnet that the cluster is installed with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_subnet: Option<String>,
+    /// With the bpa plugin: the SSH public key of the operator in the new cluster, for the machines that it installs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operator_public_key: Option<String>,
+    /// The next run's place in line, while --max-concurrent-installs holds it back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue_position: Option<i32>,
     /// What the running Job is doing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<String>,
-    /// Ready, Reconciling and Stalled as in kstatus; KubeconfigAvailable and ClusterHealthy once installed.
+    /// Ready, Reconciling and Stalled as in kstatus; KubeconfigAvailable and ClusterHealthy once installed;
+    /// OperatorReady with the bpa plugin.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -47,9 +57,14 @@ impl ProvisioningStatus {
     pub fn ready(&self) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == "Ready")
     }
+
+    /// `None` too for a reason that only another release knows.
+    pub fn reason(&self) -> Option<Reason> {
+        serde_json::from_value(self.ready()?.reason.as_str().into()).ok()
+    }
 }
 
-#[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Phase {
     Pending,
     AwaitingApproval,
@@ -122,7 +137,7 @@ pub struct RunStatus {
 }
 
 /// The reasons of the `Ready` condition, of Events, and of `bpa plan`.
-#[derive(Serialize, Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
     InvalidSpec,
     Unsupported,
@@ -131,6 +146,7 @@ pub enum Reason {
     WaitingForCluster,
     WaitingForJob,
     WaitingForCloudProvider,
+    WaitingForOperator,
     HostClaimed,
     AddressConflict,
     NameConflict,
@@ -138,6 +154,8 @@ pub enum Reason {
     RecordUnavailable,
     AwaitingApproval,
     Suspended,
+    Moving,
+    Queued,
     Installing,
     InstallStuck,
     InstallFailed,
@@ -163,6 +181,9 @@ impl Reason {
                 | Self::Suspended
                 | Self::WaitingForJob
                 | Self::WaitingForCloudProvider
+                | Self::WaitingForOperator
+                | Self::Moving
+                | Self::Queued
         )
     }
 }

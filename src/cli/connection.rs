@@ -1,15 +1,20 @@
 //! kubectl's flags for choosing a cluster and a namespace.
 
-use std::{path::PathBuf, time::Duration};
+use std::{fmt::Display, path::PathBuf, time::Duration};
 
-use anyhow::Context;
+use anyhow::{Context, bail, ensure};
 use kube::{
-    Client, Config, Resource,
+    Client, Config, Resource, ResourceExt,
     api::DynamicObject,
     config::{KubeConfigOptions, Kubeconfig},
 };
 
-use crate::client::Objects;
+use super::plugin;
+use crate::{
+    api::keys,
+    client::{self, Objects},
+    model::is_dns_name,
+};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -30,7 +35,16 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// Another cluster, in the same namespace as `client`.
+    pub fn beside(client: &Client, kubeconfig: PathBuf, context: Option<String>) -> Self {
+        Self { kubeconfig: Some(kubeconfig), context, namespace: Some(client.default_namespace().into()) }
+    }
+
     pub async fn client(&self) -> anyhow::Result<Client> {
+        Ok(client::builder(self.config().await?).context("cannot use the kubeconfig")?.build())
+    }
+
+    pub async fn config(&self) -> anyhow::Result<Config> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         let mut config = match (&self.kubeconfig, &self.context) {
             (Some(path), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
@@ -39,9 +53,10 @@ impl Connection {
         };
         config.connect_timeout = Some(CONNECT_DEADLINE);
         if let Some(namespace) = &self.namespace {
+            ensure!(is_dns_name(namespace), "{namespace:?} cannot be the name of a namespace");
             config.default_namespace.clone_from(namespace);
         }
-        Client::try_from(config).context("cannot use the kubeconfig")
+        Ok(config)
     }
 
     /// Whether a flag, the environment or a file names a cluster at all.
@@ -55,11 +70,40 @@ impl Connection {
     /// A resource that the user named, with the means to change it.
     pub async fn find<K: Resource<DynamicType = ()>>(&self, name: &str) -> anyhow::Result<(Objects, DynamicObject)> {
         let client = self.client().await?;
-        let namespace = client.default_namespace();
-        let objects = Objects::of::<K>(&client, namespace);
-        let missing =
-            || format!("there is no {} {name} in the namespace {namespace}; choose another with -n", K::kind(&()));
-        let object = objects.get(name).await?.with_context(missing)?;
-        Ok((objects, object))
+        Ok((Objects::of::<K>(&client, client.default_namespace()), find::<K>(&client, name).await?))
     }
+
+    /// A command to suggest, which reaches the same cluster and namespace as this one did.
+    pub fn suggest(&self, arguments: impl Display) -> String {
+        let kubeconfig = self.kubeconfig.as_ref().map(|path| path.display().to_string());
+        let flags = [("-n", &self.namespace), ("--context", &self.context), ("--kubeconfig", &kubeconfig)];
+        let given = flags
+            .into_iter()
+            .filter_map(|(flag, value)| Some(format!(" {flag} {}", shlex::try_quote(value.as_ref()?).ok()?)));
+        format!("{} {arguments}{}", plugin::program(), given.collect::<String>())
+    }
+}
+
+/// A resource that the user named, in the client's namespace.
+pub async fn find<K: Resource<DynamicType = ()>>(client: &Client, name: &str) -> anyhow::Result<DynamicObject> {
+    let (kind, namespace) = (K::kind(&()), client.default_namespace());
+    ensure!(
+        is_dns_name(name),
+        "{name:?} cannot be the name of a {kind}; give the name alone, and the namespace with -n"
+    );
+    let objects = Objects::of::<K>(client, namespace);
+    if let Some(object) = objects.get(name).await? {
+        return Ok(object);
+    }
+    let labelled = objects.list(&format!("{}={name}", keys::CLUSTER)).await.unwrap_or_default();
+    let hint = match labelled.first() {
+        Some(object) => format!("the {kind} of the cluster {name} is named {}", object.name_any()),
+        None => "choose another with -n".into(),
+    };
+    bail!("there is no {kind} {name} in the namespace {namespace}; {hint}")
+}
+
+/// The namespace to list, where none means all of them.
+pub fn scope(client: &Client, all_namespaces: bool) -> &str {
+    if all_namespaces { "" } else { client.default_namespace() }
 }

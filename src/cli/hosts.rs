@@ -6,12 +6,15 @@ use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Answer, Connection, print, say, table, world::World};
+use super::{
+    Answer, Connection,
+    output::{Output, cell},
+    print, say, table,
+    world::World,
+};
 use crate::{
     model::{Evidence, FeedState, Mac, Outcome, Resolution, Scope, Source, Verdict, doubt, nearest, resolve},
     sources::SourceSettings,
-    text::clip,
-    yaml,
 };
 
 /// List every known machine with its address, or explain one
@@ -34,20 +37,16 @@ pub struct Args {
     #[arg(long)]
     offline: bool,
 
+    /// Believe the VMs of every namespace, which is the default
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+
     /// The form of the output
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Output,
 
     #[command(flatten)]
     sources: SourceSettings,
-}
-
-#[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
-enum Output {
-    Text,
-    Wide,
-    Json,
-    Yaml,
 }
 
 #[derive(Serialize)]
@@ -84,7 +83,11 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Answer> 
     let is_offline = args.offline || !args.files.is_empty() || (has_local_source && !connection.is_configured().await);
     let world = World::load(&args.files, is_offline, &args.sources, connection).await?;
     let scope = Scope {
-        vm_namespaces: connection.namespace.clone().map(|own| [vec![own], args.sources.vm_namespaces].concat()),
+        vm_namespaces: connection
+            .namespace
+            .clone()
+            .filter(|_| !args.all_namespaces)
+            .map(|own| [vec![own], args.sources.vm_namespaces].concat()),
         accept_expired_leases: args.sources.accept_expired_leases,
         now: Timestamp::now().as_second(),
         ..Scope::default()
@@ -103,11 +106,11 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Answer> 
         if hosts.is_empty() {
             say("No source knows any MAC.");
         }
-        print(&render(args.output, || json!({"hosts": hosts}), || list(&hosts, args.output == Output::Wide)))?;
+        print(&args.output.render(|| json!({"hosts": hosts}), || list(&hosts, args.output == Output::Wide)))?;
         return Ok(answer);
     };
     let host = Host::new(mac, &world, &scope);
-    print(&render(args.output, || json!(host), || explain(&host, &world, &scope)))?;
+    print(&args.output.render(|| json!(host), || explain(&host, &world, &scope)))?;
     Ok(if host.address.is_some() { Answer::Yes } else { Answer::No })
 }
 
@@ -171,19 +174,6 @@ fn state<'a>(resolution: &Resolution, metal_state: &'a str, chosen: Option<&Evid
 
 fn time(seconds: Option<i64>) -> Option<Timestamp> {
     Timestamp::from_second(seconds?).ok()
-}
-
-fn render(output: Output, data: impl FnOnce() -> serde_json::Value, text: impl FnOnce() -> String) -> String {
-    match output {
-        Output::Json => format!("{:#}\n", data()),
-        Output::Yaml => yaml::to_string(&data()),
-        Output::Text | Output::Wide => text(),
-    }
-}
-
-/// Names and states come from outside, so none may move the cursor or start a row.
-fn cell(value: Option<impl ToString>) -> String {
-    value.map_or("<none>".into(), |value| clip(&value.to_string(), 1024))
 }
 
 fn list(hosts: &[Host], is_wide: bool) -> String {

@@ -1,29 +1,52 @@
 //! The `bpa` command: one file for each verb. Data goes to standard output, and everything else to standard error.
 
 mod approve;
+mod check;
+mod completions;
 mod connection;
 mod generate;
+mod handover;
 mod hosts;
+mod inventory;
+mod kubeconfig;
+mod logs;
 mod manifests;
+mod output;
 mod plan;
+mod plugin;
 mod report;
 mod retry;
+mod status;
+mod tree;
+mod watch;
 mod world;
 
-use std::{
-    io::{self, IsTerminal, Write},
-    process::ExitCode,
-};
+use std::{io, process::ExitCode};
 
 use clap::Parser;
 use tracing_subscriber::EnvFilter;
 
-use self::connection::Connection;
-use crate::{controller, error::describe};
+use self::{
+    connection::Connection,
+    output::{print, say, table},
+};
+use crate::{
+    controller::{self, LogFormat},
+    error::describe,
+};
 
 /// Install Kubernetes clusters on machines known by MAC address
 #[derive(Parser)]
-#[command(name = "bpa", version)]
+#[command(
+    name = "bpa",
+    version,
+    max_term_width = 120,
+    after_help = "Examples:
+  bpa check
+  bpa plan -f edge-7.yaml
+  kubectl apply -f edge-7.yaml && bpa watch edge-7
+  bpa kubeconfig edge-7 >edge-7.conf"
+)]
 struct Cli {
     #[command(subcommand)]
     verb: Verb,
@@ -40,9 +63,18 @@ enum Verb {
     Generate(generate::Args),
     Plan(Box<plan::Args>),
     Hosts(Box<hosts::Args>),
+    Status(status::Args),
+    Tree(tree::Args),
+    Watch(watch::Args),
+    Logs(logs::Args),
+    Kubeconfig(kubeconfig::Args),
+    Inventory(inventory::Args),
     Approve(approve::Args),
     Retry(retry::Args),
+    Move(handover::Args),
+    Check(check::Args),
     Manifests(manifests::Args),
+    Completions(completions::Args),
     #[command(hide = true)]
     Report(report::Args),
 }
@@ -63,9 +95,13 @@ impl Answer {
 }
 
 pub fn main() -> ExitCode {
-    let Cli { verb, connection } = Cli::parse();
-    start_logging(matches!(verb, Verb::Run(_) | Verb::Report(_)));
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
+    if plugin::is_asked_to_complete() {
+        return plugin::complete();
+    }
+    let Cli { verb, connection } = plugin::parse();
+    start_logging(&verb);
+    // The work is waiting for I/O, and a thread for each core of a large server would only cost memory.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let answer = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
         let answer = runtime.block_on(run(verb, &connection));
         // A call to a hypervisor that hangs must not keep the process alive.
@@ -84,53 +120,41 @@ pub fn main() -> ExitCode {
 
 async fn run(verb: Verb, connection: &Connection) -> anyhow::Result<Answer> {
     match verb {
-        Verb::Run(settings) => controller::run(connection.client().await?, *settings).await.map(|()| Answer::Yes),
+        Verb::Run(settings) => controller::run(connection.config().await?, *settings).await.map(|()| Answer::Yes),
         Verb::Generate(args) => generate::run(args, connection),
         Verb::Plan(args) => plan::run(*args, connection).await,
         Verb::Hosts(args) => hosts::run(*args, connection).await,
+        Verb::Status(args) => status::run(args, connection).await,
+        Verb::Watch(args) => watch::run(args, connection).await,
+        Verb::Logs(args) => logs::run(args, connection).await,
+        Verb::Kubeconfig(args) => kubeconfig::run(args, connection).await,
+        Verb::Inventory(args) => inventory::run(args, connection).await,
         Verb::Approve(args) => approve::run(args, connection).await,
         Verb::Retry(args) => retry::run(args, connection).await,
+        Verb::Tree(args) => tree::run(args, connection).await,
+        Verb::Move(args) => handover::run(args, connection).await,
+        Verb::Check(args) => check::run(args, connection).await,
         Verb::Manifests(args) => manifests::run(args),
+        Verb::Completions(args) => completions::run(args),
         Verb::Report(args) => report::run(args, connection).await,
     }
 }
 
-fn start_logging(is_service: bool) {
+fn start_logging(verb: &Verb) {
+    let is_service = matches!(verb, Verb::Run(_) | Verb::Report(_));
     let default =
         if is_service { "warn,bpa_operator=info,kube_client=off,kube_runtime=error" } else { "off,bpa_operator=warn" };
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default));
-    let is_coloured = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let logs = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(io::stderr)
-        .with_ansi(is_coloured)
+        .with_ansi(output::is_coloured(&io::stderr()))
         .with_target(false);
-    if is_service { logs.init() } else { logs.without_time().init() }
-}
-
-/// Writes data. A reader that has seen enough, such as `head`, is no error.
-fn print(text: &str) -> anyhow::Result<()> {
-    let mut out = io::stdout().lock();
-    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(anyhow::Error::new(error).context("cannot write the output"))
+    match verb {
+        Verb::Run(settings) if settings.log_format == LogFormat::Json => {
+            logs.with_ansi(false).json().flatten_event(true).with_span_list(false).init()
         }
-        _ => Ok(()),
+        _ if is_service => logs.init(),
+        _ => logs.without_time().init(),
     }
-}
-
-/// Writes a line for the person at the terminal.
-fn say(line: impl std::fmt::Display) {
-    let _ = writeln!(io::stderr(), "{line}");
-}
-
-/// Columns padded as kubectl pads them.
-fn table(rows: &[Vec<String>]) -> String {
-    let width = |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max().unwrap_or(0);
-    let widths = Vec::from_iter((0..rows.first().map_or(0, Vec::len)).map(width));
-    let line = |row: &Vec<String>| {
-        let cells: String = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}   ")).collect();
-        format!("{}\n", cells.trim_end())
-    };
-    rows.iter().map(line).collect()
 }

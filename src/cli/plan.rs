@@ -1,6 +1,6 @@
 //! `bpa plan`: the operator's own planner, with nothing written.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::ensure;
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
@@ -10,8 +10,9 @@ use similar::TextDiff;
 
 use super::{Answer, Connection, print, say, table, world::World};
 use crate::{
-    api::{NodeStatus, Provisioning, is_kind, keys},
+    api::{NodeStatus, Provisioning, is_kind, keys, networks::networks_of},
     client::{Objects, kind, typed},
+    controller::parent,
     installer::{InstallerSettings, installer},
     manifests,
     model::{Basis, Holding, Key},
@@ -67,10 +68,15 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Answer> 
     let settings = args.installers.for_operator_in(manifests::NAMESPACE);
     let templates = Templates::load(settings.templates.as_deref())?;
 
+    let parent = Arc::new(match &world.client {
+        Some(client) => parent::read(client).await?,
+        None => Vec::from_iter(world.objects.iter().map(networks_of)).iter().collect(),
+    });
+
     let mut planned = Vec::new();
     for written in provisionings(&world.objects)? {
         let key = Key::of(&written);
-        let observed = observe(&world, written).await?;
+        let observed = Observed { parent: parent.clone(), ..observe(&world, written).await? };
         let scope = args.sources.scope(&key.namespace, Timestamp::now().as_second());
         let (index, ledger) = (&world.index, &world.ledger);
         let plan =
@@ -78,7 +84,7 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Answer> 
         // The first cluster to want a machine keeps it, as it would when applied.
         world.ledger.set(&key, Basis::Planned, plan.writes.outcome.as_ref().map(Holding::from));
         let installed = observed.record.decoded().filter(|record| record.installed).map(|record| &record.layout);
-        let before = installed.map(|layout| installer(layout.settings.installer).inventory(layout, &[]));
+        let before = installed.map(|layout| installer(layout.settings.installer).inventory(layout, &[]).render());
         planned.push(Planned { key, plan, before });
     }
 

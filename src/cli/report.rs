@@ -16,13 +16,17 @@ use anyhow::anyhow;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
-use tokio::time::{sleep, timeout};
+use tokio::{
+    net::unix::pipe,
+    time::{sleep, timeout},
+};
 
 use super::{Answer, Connection};
 use crate::{
     api::keys,
     client::Objects,
     error::describe,
+    installer::job::LIFELINE,
     model::{KUBECONFIG_KEY, Kubeconfig, Report, parse_known_hosts},
     shutdown,
     text::clip,
@@ -54,6 +58,8 @@ pub struct Args {
 pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Answer> {
     let mut stop = pin!(shutdown::signal()?);
     let client = connection.client().await?;
+    let lifeline = args.dir.join(LIFELINE);
+    let mut installer_end = pin!(await_end(&lifeline));
     let mut reporter =
         Reporter { secrets: Objects::of::<Secret>(&client, client.default_namespace()), args, sent: Value::Null };
     loop {
@@ -63,11 +69,27 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Answer> 
         };
         tokio::select! {
             () = &mut stop => break,
+            () = &mut installer_end => {
+                // Unlike a sidecar's, our exit status counts, and must not fail an install that succeeded.
+                let _ = timeout(LAST_REPORT_DEADLINE, reporter.catch_up()).await;
+                return Ok(Answer::Yes);
+            }
             () = round => {}
         }
     }
     let last = timeout(LAST_REPORT_DEADLINE, reporter.catch_up()).await;
     last.map(|()| Answer::Yes).map_err(|_| anyhow!("the last report could not be published"))
+}
+
+/// Returns once the pipe exists and has no writer. In a pod with a real sidecar it never exists.
+async fn await_end(lifeline: &Path) {
+    loop {
+        let pipe = pipe::OpenOptions::new().open_receiver(lifeline).and_then(pipe::Receiver::into_nonblocking_fd);
+        if pipe.and_then(|pipe| File::from(pipe).read(&mut [0])).is_ok_and(|length| length == 0) {
+            return;
+        }
+        sleep(POLL).await;
+    }
 }
 
 struct Reporter {

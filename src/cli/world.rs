@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use anyhow::bail;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Client, ResourceExt, api::DynamicObject};
 
@@ -11,7 +12,7 @@ use crate::{
     client::{Objects, kind, typed},
     controller::observe::Reader,
     input,
-    model::{Basis, Holding, HostIndex, Ledger},
+    model::{Basis, Holding, HostIndex, Key, Ledger, Record},
     plan::{StoredRecord, owner},
     sources::{self, SourceSettings},
 };
@@ -71,5 +72,14 @@ impl World {
 
     pub fn reader(&self) -> Reader<'_> {
         self.client.as_ref().map_or(Reader::Files(&self.objects), Reader::Cluster)
+    }
+}
+
+/// What the operator has installed and run for a Provisioning, if anything.
+pub async fn record(client: &Client, provisioning: &DynamicObject) -> anyhow::Result<Option<Record>> {
+    let key = Key::of(provisioning);
+    match Reader::Cluster(client).record(&key).await? {
+        StoredRecord::Unreadable(cause) => bail!("cannot read the record of {key}: {cause}"),
+        stored => Ok(stored.decoded().cloned()),
     }
 }

@@ -9,6 +9,7 @@ use kube::{
     Client, ResourceExt,
     api::{DeleteParams, DynamicObject},
 };
+use parking_lot::Mutex;
 use serde_json::json;
 
 use super::{Context, claims, driver::Error, machines};
@@ -19,19 +20,27 @@ use crate::{
     plan::{Deletion, Observed, RecordWrite, StoredRecord, Writes, is_legacy_job, objects::Object, owner},
 };
 
-/// `provisioning` is kept at its newest version, for the status write that follows. Returns what hinders a machine.
+#[derive(Default)]
+pub struct Applied {
+    /// What keeps a machine from being made or destroyed.
+    pub hindrance: Option<String>,
+    /// The `resourceVersion` that each write made.
+    pub versions: Vec<String>,
+}
+
+/// `provisioning` is kept at its newest version, for the status write that follows.
 pub async fn apply(
     context: &Context,
     observed: &Observed,
     writes: &Writes,
     provisioning: &mut DynamicObject,
-) -> Result<Option<String>, Error> {
+) -> Result<Applied, Error> {
     let client = &context.client;
-    let writer = Writer { client, observed, key: Key::of(provisioning) };
+    let writer = Writer { client, observed, key: Key::of(provisioning), versions: Mutex::default() };
     let key = &writer.key;
     if writes.outcome.is_some() {
         writer.add_finalizer(provisioning).await?;
-    } else if writes.let_go && observed.record.decoded().is_some() {
+    } else if writes.let_go && matches!(writes.record, RecordWrite::Delete) {
         // From here on, a missing record is our own doing.
         writer.patch_metadata(provisioning, json!({"annotations": {keys::INSTALLED: null}})).await?;
     }
@@ -45,7 +54,10 @@ pub async fn apply(
         // In the foreground, the Job stays until its pod is gone, and so holds up the next one.
         writer.delete_job(run, DeleteParams::foreground()).await?;
     }
-    try_join_all(writes.claims.iter().map(|host| claims::claim(client, key, host))).await?;
+    let free_at = |host| context.hub.index().host(host).filter(|host| host.consumer.is_none())?.revision.0.clone();
+    let claimed =
+        try_join_all(writes.claims.iter().map(|host| claims::claim(client, key, host, free_at(host)))).await?;
+    writer.versions.lock().extend(claimed.into_iter().flatten());
     let access = async {
         // One at a time, as a binding is refused while its Role does not exist.
         for object in writes.launch.iter().flat_map(|launch| &launch.reporter_access) {
@@ -61,7 +73,7 @@ pub async fn apply(
         if writes.let_go {
             writer.remove_finalizer(provisioning).await?;
         }
-        return Ok(None);
+        return Ok(Applied::default());
     };
     if let Some(launch) = &writes.launch {
         writer.put(&launch.job).await?;
@@ -79,7 +91,7 @@ pub async fn apply(
     for object in &writes.cloud_provider {
         writer.put(object).await?;
     }
-    Ok(hindrance)
+    Ok(Applied { hindrance, versions: writer.versions.into_inner() })
 }
 
 /// Lets the record's ConfigMap be deleted.
@@ -102,11 +114,17 @@ struct Writer<'a> {
     client: &'a Client,
     observed: &'a Observed,
     key: Key,
+    versions: Mutex<Vec<String>>,
 }
 
 impl Writer<'_> {
+    fn noted(&self, written: DynamicObject) -> DynamicObject {
+        self.versions.lock().extend(written.resource_version());
+        written
+    }
+
     async fn put(&self, object: &Object) -> Call<DynamicObject> {
-        Objects::new(self.client, &object.resource, &self.key.namespace).put(&object.body).await
+        Ok(self.noted(Objects::new(self.client, &object.resource, &self.key.namespace).put(&object.body).await?))
     }
 
     async fn create_if_missing(&self, object: &Object) -> Result<(), Error> {
@@ -141,7 +159,8 @@ impl Writer<'_> {
     /// Notes in the record what this pass has gone on to do.
     async fn amend_record(&self, stored: &mut ObjectMeta, record: &Record) -> Call<()> {
         let maps = Objects::of::<ConfigMap>(self.client, &self.key.namespace);
-        *stored = maps.merge_unchanged(stored, json!({"data": {RECORD_KEY: record.encode()}})).await?.metadata;
+        *stored =
+            self.noted(maps.merge_unchanged(stored, json!({"data": {RECORD_KEY: record.encode()}})).await?).metadata;
         Ok(())
     }
 
@@ -163,7 +182,8 @@ impl Writer<'_> {
 
     async fn patch_metadata(&self, provisioning: &mut DynamicObject, metadata: serde_json::Value) -> Call<()> {
         let provisionings = Objects::of::<Provisioning>(self.client, &self.key.namespace);
-        *provisioning = provisionings.merge_unchanged(&provisioning.metadata, json!({"metadata": metadata})).await?;
+        *provisioning =
+            self.noted(provisionings.merge_unchanged(&provisioning.metadata, json!({"metadata": metadata})).await?);
         Ok(())
     }
 

@@ -1,9 +1,9 @@
 //! Claims and releases BareMetalHosts through `spec.consumerRef`.
 //!
-//! Only narrow patches, guarded by the version that was just read: writing back a whole spec could drop an image,
+//! Only narrow patches, guarded by the version that was read: writing back a whole spec could drop an image,
 //! and Metal3 would wipe the machine.
 
-use kube::{Client, Resource};
+use kube::{Client, Resource, api::ObjectMeta};
 use serde_json::json;
 
 use super::driver::Error;
@@ -18,22 +18,32 @@ use crate::{
     plan::Release,
 };
 
-pub async fn claim(client: &Client, owner: &Key, host: &Key) -> Result<(), Error> {
+/// `free_at` is a version in which the watch saw the host unclaimed. Returns the version that the claim made.
+pub async fn claim(client: &Client, owner: &Key, host: &Key, free_at: Option<String>) -> Result<Option<String>, Error> {
     let hosts = Objects::new(client, &host_resource(), &host.namespace);
-    let live = hosts.get(&host.name).await?.ok_or_else(|| Error::HostTaken(host.clone()))?;
-    match consumer(&live) {
-        Some(consumer) if consumer.is_provisioning(owner) => return Ok(()),
-        Some(_) => return Err(Error::HostTaken(host.clone())),
-        None => {}
-    }
     let reference = json!({
         "apiVersion": Provisioning::api_version(&()),
         "kind": Provisioning::kind(&()),
         "namespace": owner.namespace,
         "name": owner.name,
     });
-    hosts.merge_unchanged(&live.metadata, json!({"spec": {"consumerRef": reference}})).await?;
-    Ok(())
+    let claim_at = async |resource_version| {
+        let read = ObjectMeta { name: Some(host.name.clone()), resource_version, ..ObjectMeta::default() };
+        let claimed = hosts.merge_unchanged(&read, json!({"spec": {"consumerRef": reference}})).await;
+        claimed.map(|claimed| claimed.metadata.resource_version)
+    };
+    if free_at.is_some() {
+        match claim_at(free_at).await {
+            Err(error) if error.is_conflict() || error.code() == Some(404) => {}
+            claimed => return Ok(claimed?),
+        }
+    }
+    let live = hosts.get(&host.name).await?.ok_or_else(|| Error::HostTaken(host.clone()))?;
+    match consumer(&live) {
+        Some(consumer) if consumer.is_provisioning(owner) => Ok(None),
+        Some(_) => Err(Error::HostTaken(host.clone())),
+        None => Ok(claim_at(live.metadata.resource_version).await?),
+    }
 }
 
 /// A host that someone else has claimed is left exactly as it is.

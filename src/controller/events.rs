@@ -43,7 +43,7 @@ pub fn between(previous: &ProvisioningStatus, status: &ProvisioningStatus, decis
 pub async fn publish(client: &Client, about: &DynamicObject, notes: Vec<Note>) {
     let (namespace, name) = (about.namespace().unwrap_or_default(), about.name_any());
     for Note { reason, is_normal, text } in notes {
-        tracing::info!(object = format!("{namespace}/{name}"), reason, "{text}");
+        tracing::info!(reason, "{text}");
         let mut event = DynamicObject::new("", &kind::<Event>()).data(json!({
             "eventTime": MicroTime(Timestamp::now()),
             "type": if is_normal { "Normal" } else { "Warning" },

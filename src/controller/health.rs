@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use futures::future::select_ok;
+use futures::future::{OptionFuture, select_ok};
 use k8s_openapi::api::core::v1::Node;
 use kube::{
     Client, Config, ResourceExt,
@@ -19,12 +19,12 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::state::State;
+use super::{child, state::State};
 use crate::{
     api::{items, parsed},
     client::{Objects, kind},
     error::describe,
-    model::{FeedState, Health, Key, Kubeconfig, NodeHealth},
+    model::{ChildState, FeedState, Health, Key, Kubeconfig, NodeHealth},
     plan::Follow,
     watch::{Change, Ended, Watch},
 };
@@ -35,6 +35,7 @@ const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(5);
 
 pub struct Monitors {
+    client: Client,
     state: Arc<State>,
     running: Mutex<HashMap<Key, Monitor>>,
 }
@@ -42,6 +43,7 @@ pub struct Monitors {
 struct Monitor {
     follow: Follow,
     health: Arc<Mutex<Option<Health>>>,
+    child: Arc<Mutex<Option<ChildState>>>,
     task: AbortHandle,
 }
 
@@ -52,12 +54,28 @@ impl Drop for Monitor {
 }
 
 impl Monitors {
-    pub fn new(state: Arc<State>) -> Self {
-        Self { state, running: Mutex::default() }
+    pub fn new(client: Client, state: Arc<State>) -> Self {
+        Self { client, state, running: Mutex::default() }
     }
 
     pub fn health(&self, key: &Key) -> Option<Health> {
         self.running.lock().get(key)?.health.lock().clone()
+    }
+
+    pub fn child_operator(&self, key: &Key) -> Option<ChildState> {
+        self.running.lock().get(key)?.child.lock().clone()
+    }
+
+    /// A place for news of a cluster, and the means to put it there.
+    fn mailbox<T: Clone + PartialEq>(&self, key: &Key) -> (Arc<Mutex<Option<T>>>, impl Fn(T) + use<T>) {
+        let latest = Arc::new(Mutex::new(None));
+        let (state, shared, key) = (self.state.clone(), latest.clone(), key.clone());
+        let publish = move |news: T| {
+            if shared.lock().replace(news.clone()) != Some(news) {
+                state.clusters.wake(&key);
+            }
+        };
+        (latest, publish)
     }
 
     /// Starts, replaces or stops a cluster's monitor.
@@ -68,24 +86,23 @@ impl Monitors {
         }
         running.remove(key);
         let Some(follow) = follow else { return };
-        let health = Arc::new(Mutex::new(None));
-        let (state, shared, woken) = (self.state.clone(), health.clone(), key.clone());
-        let publish = move |news: Health| {
-            if shared.lock().replace(news.clone()) != Some(news) {
-                state.clusters.wake(&woken);
-            }
-        };
-        let task = tokio::spawn(monitor(follow.clone(), publish)).abort_handle();
-        running.insert(key.clone(), Monitor { follow, health, task });
+        let ((health, publish_health), (child, publish_child)) = (self.mailbox(key), self.mailbox(key));
+        let (parent, followed) = (self.client.clone(), follow.clone());
+        let task = tokio::spawn(async move {
+            let keep = |wanted| child::keep(parent, &followed.kubeconfig, wanted, publish_child);
+            let operator = OptionFuture::from(followed.operator.as_ref().map(keep));
+            tokio::join!(monitor(&followed, publish_health), operator);
+        });
+        running.insert(key.clone(), Monitor { follow, health, child, task: task.abort_handle() });
     }
 }
 
-async fn monitor(Follow { kubeconfig, fallbacks, provider_ids }: Follow, publish: impl Fn(Health)) {
+async fn monitor(Follow { kubeconfig, fallbacks, provider_ids, .. }: &Follow, publish: impl Fn(Health)) {
     loop {
-        if let Some(cause) = follow_nodes(&kubeconfig, &provider_ids, &publish).await {
+        if let Some(cause) = follow_nodes(kubeconfig, provider_ids, &publish).await {
             // One dropped connection is no reason to report anything, or to move.
-            if answers(&kubeconfig).await.is_err() {
-                publish(survivor(&kubeconfig, &fallbacks).await.map_or(Health::Unreachable(cause), Health::AnswersAt));
+            if answers(kubeconfig).await.is_err() {
+                publish(survivor(kubeconfig, fallbacks).await.map_or(Health::Unreachable(cause), Health::AnswersAt));
             }
         }
         sleep(RETRY.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
@@ -165,7 +182,7 @@ async fn answers(kubeconfig: &Kubeconfig) -> Result<(), ()> {
     timeout(ANSWER_DEADLINE, nodes.list(&ListParams::default().limit(1))).await.map_err(drop)?.map(drop).map_err(drop)
 }
 
-async fn connect(kubeconfig: &Kubeconfig) -> Result<Client, String> {
+pub async fn connect(kubeconfig: &Kubeconfig) -> Result<Client, String> {
     let unusable =
         |error: &(dyn std::error::Error + 'static)| format!("the kubeconfig is unusable: {}", describe(error));
     // The parser's own error would quote the file, key and all.

@@ -5,19 +5,25 @@ use futures::future::{join_all, try_join_all};
 use super::Context;
 use crate::{
     machines::{self, Hindrance, Workshop},
-    model::{Key, MachineState, Record},
+    model::{ClusterSettings, Key, MachineState, Record},
     plan::{Order, Writes},
     text::list,
 };
 
 /// Returns what is in the way of the rest, if anything.
 pub async fn attend(context: &Context, owner: &Key, writes: &Writes, record: &mut Record) -> Option<String> {
+    // A hypervisor is not behind the client that refuses a former leader's writes.
+    if !context.tenure.holds() {
+        return None;
+    }
+    // New machines must admit the login that the next run will use.
+    let ssh = writes.login.as_ref().unwrap_or(&record.layout.settings.ssh).clone();
     let workshop = &Workshop {
         client: &context.client,
         templates: &context.templates,
         hypervisors: &context.settings.sources.hypervisors,
         owner,
-        cluster: &record.layout.settings,
+        cluster: &ClusterSettings { ssh, ..record.layout.settings.clone() },
         nodes: &writes.pool_nodes,
     };
     let destroyed = join_all(writes.destroy.iter().map(|machine| machines::destroy(workshop, machine))).await;

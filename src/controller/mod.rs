@@ -1,29 +1,44 @@
 //! The running operator: watches in, plans carried out. All of its decisions are the planner's.
 
+mod agenda;
 mod apply;
+mod child;
 mod claims;
 mod driver;
+mod election;
 mod events;
-mod health;
+pub mod health;
+mod line;
 mod machines;
+mod metrics;
 pub mod observe;
+pub mod parent;
 mod probes;
 mod reconcile;
 mod state;
+pub mod summary;
+mod tenure;
 mod wake;
 mod watches;
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, num::NonZeroUsize, pin::pin, sync::Arc, time::Duration};
 
-use anyhow::{Context as _, anyhow};
+use anyhow::{Context as _, bail};
 use k8s_openapi::api::core::v1::Pod;
-use kube::Client;
+use kube::{Client, Config};
 use tokio::{net::TcpListener, task::JoinSet, time::Instant};
+use tower::layer::layer_fn;
 
-use self::state::State;
+use self::{
+    election::{Election, ElectionSettings},
+    metrics::Metrics,
+    state::State,
+    tenure::{Guarded, Tenure},
+};
 use crate::{
     api::{Provisioning, Software},
-    client::{Objects, kind},
+    client::{self, Objects, kind, server_minor},
+    error::describe,
     installer::InstallerSettings,
     shutdown,
     sources::{self, Hub, SourceSettings},
@@ -33,15 +48,29 @@ use crate::{
 /// How long the first reconciles wait for the sources, so that a restart does not rewrite every status.
 const SOURCE_PATIENCE: Duration = Duration::from_secs(20);
 
+/// How long a leader that is stopping waits for the answers to its last writes.
+const WRITE_PATIENCE: Duration = Duration::from_secs(5);
+const MINOR_WITH_SIDECARS: u32 = 29;
+/// The name under which the election holds back readiness.
+const ELECTION: &str = "leader election";
+
 #[derive(clap::Args, Clone, Debug)]
 pub struct Settings {
-    /// Where to serve /livez and /readyz
+    /// Where to serve /livez, /readyz and /metrics
     #[arg(long, value_name = "ADDR", env = "BPA_LISTEN", default_value = "0.0.0.0:8080")]
     pub listen: SocketAddr,
 
     /// Act on the Provisionings of this namespace only; repeatable [default: all]
     #[arg(long = "watch-namespace", value_name = "NAMESPACE", env = "WATCH_NAMESPACE", value_delimiter = ',')]
     pub namespaces: Vec<String>,
+
+    /// Run at most this many Jobs at once, and queue the rest [default: no limit]
+    #[arg(long, value_name = "N", env = "BPA_MAX_CONCURRENT_INSTALLS")]
+    pub max_concurrent_installs: Option<NonZeroUsize>,
+
+    /// The form of the log; RUST_LOG sets its level
+    #[arg(long, value_name = "FORMAT", env = "BPA_LOG_FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
 
     /// The operator's own pod, whose image the Jobs' reporters use
     #[arg(long, value_name = "NAME", env = "POD_NAME", hide = true)]
@@ -52,6 +81,15 @@ pub struct Settings {
 
     #[command(flatten)]
     pub installers: InstallerSettings,
+
+    #[command(flatten)]
+    pub election: ElectionSettings,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq)]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 /// What every reconcile shares.
@@ -62,35 +100,51 @@ struct Context {
     hub: Hub,
     state: Arc<State>,
     monitors: health::Monitors,
+    metrics: Metrics,
+    tenure: Arc<Tenure>,
 }
 
-/// Runs until SIGTERM or SIGINT.
-pub async fn run(client: Client, mut settings: Settings) -> anyhow::Result<()> {
-    let stop = shutdown::signal()?;
-    // The Go operator read an empty WATCH_NAMESPACE as all namespaces.
-    settings.namespaces = settings.namespaces.iter().map(|name| name.trim().to_owned()).collect();
-    settings.namespaces.retain(|name| !name.is_empty());
-    settings.installers = settings.installers.for_operator_in(client.default_namespace());
-    if let (None, Some(pod)) = (&settings.installers.operator_image, &settings.pod_name) {
-        settings.installers.operator_image = own_image(&client, pod).await?;
-    }
+/// Runs until SIGTERM or SIGINT, or until the lead is lost, which is an error.
+pub async fn run(mut config: Config, settings: Settings) -> anyhow::Result<()> {
+    let mut stop = pin!(shutdown::signal()?);
+    // kube would repeat a write for minutes, below the layer that knows whether we still lead.
+    config.default_retry = false;
+    let tenure = Arc::<Tenure>::default();
+    let unguarded = client::builder(config.clone())?.build();
+    let client =
+        client::builder(config)?.with_layer(&layer_fn(|inner| Guarded { inner, tenure: tenure.clone() })).build();
+
     let listener = TcpListener::bind(settings.listen)
         .await
         .with_context(|| format!("cannot listen on {}; choose another address with --listen", settings.listen))?;
     let templates = Templates::load(settings.installers.templates.as_deref())?;
+    let settings = tokio::select! {
+        () = &mut stop => return Ok(()),
+        settings = with_defaults(settings, &client) => settings?,
+    };
+    let mut election =
+        Election::new(unguarded, settings.election.clone(), settings.pod_name.as_deref(), tenure.clone());
 
     let (clusters, cluster_queue) = driver::queue(kind::<Provisioning>());
     let (software, software_queue) = driver::queue(kind::<Software>());
     let state = Arc::new(State::new(clusters, software));
-    let hub = watches::hub(&state);
-    let monitors = health::Monitors::new(state.clone());
-    let context = Arc::new(Context { client, settings, templates, hub, state, monitors });
+    let (hub, monitors) = (watches::hub(&state), health::Monitors::new(client.clone(), state.clone()));
+    let context =
+        Arc::new(Context { client, settings, templates, hub, state, monitors, metrics: Metrics::new(), tenure });
+    let Context { client, settings, hub, state, tenure, .. } = &*context;
 
     let mut tasks = JoinSet::new();
-    let Context { client, settings, hub, .. } = &*context;
+    state.set_unloaded(ELECTION, Some("starting".into()));
+    tasks.spawn(probes::serve(listener, context.clone()));
+    // A standby lists nothing, so that a new leader starts from every write of the old one.
+    tokio::select! {
+        () = &mut stop => return resign(&election).await,
+        () = election.win(|trouble| state.set_unloaded(ELECTION, trouble)) => {}
+    }
     sources::follow(client, &settings.sources, &settings.namespaces, hub, &mut tasks);
     watches::start(&context, &mut tasks);
-    tasks.spawn(probes::serve(listener, context.clone()));
+    parent::follow(client, state, &mut tasks);
+    state.set_unloaded(ELECTION, None);
 
     let controllers = async {
         await_first_lists(&context).await;
@@ -100,19 +154,54 @@ pub async fn run(client: Client, mut settings: Settings) -> anyhow::Result<()> {
             software_queue.drive(context.clone(), reconcile::software),
         )
     };
+    let mut controllers = pin!(controllers);
     // A reconcile that is cut short is no worse than a crash, which the record is built to survive.
     tokio::select! {
-        () = stop => Ok(()),
-        _ = controllers => Err(anyhow!("the controllers stopped")),
-        ended = tasks.join_next() => Err(anyhow!("a background task stopped: {ended:?}")),
+        () = stop => {}
+        lost = election.keep(|| summary::of(&context)) => return Err(lost),
+        _ = &mut controllers => bail!("the controllers stopped"),
+        ended = tasks.join_next() => bail!("a background task stopped: {ended:?}"),
     }
+    // A write that may yet land must have the rest of the lease to do so.
+    if tenure.end(WRITE_PATIENCE).await { resign(&election).await } else { Ok(()) }
+}
+
+async fn resign(election: &Election) -> anyhow::Result<()> {
+    if let Err(error) = election.resign().await {
+        tracing::warn!("the Lease is left to run out: {}", describe(error.as_ref()));
+    }
+    Ok(())
+}
+
+/// Fills in what depends on where the operator runs.
+async fn with_defaults(mut settings: Settings, client: &Client) -> anyhow::Result<Settings> {
+    // The Go operator read an empty WATCH_NAMESPACE as all namespaces.
+    settings.namespaces = settings.namespaces.iter().map(|name| name.trim().to_owned()).collect();
+    settings.namespaces.retain(|name| !name.is_empty());
+    settings.installers = settings.installers.for_operator_in(client.default_namespace());
+    settings.installers.no_sidecars |= await_server_minor(client).await < MINOR_WITH_SIDECARS;
+    if let (None, Some(pod)) = (&settings.installers.operator_image, &settings.pod_name) {
+        settings.installers.operator_image = own_image(client, pod).await?;
+    }
+    Ok(settings)
 }
 
 /// No plan may be made before every record is known, or a host could be given to two clusters.
 async fn await_first_lists(context: &Context) {
     let deadline = Instant::now() + SOURCE_PATIENCE;
     while context.state.unloaded().is_some() || watches::is_loading(&context.hub) && Instant::now() < deadline {
-        tokio::time::sleep(Duration::from_millis(20)).await;
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+/// An API server that is down when we start is waited for, as one that goes down later is.
+async fn await_server_minor(client: &Client) -> u32 {
+    loop {
+        match server_minor(client).await {
+            Ok(minor) => return minor,
+            Err(error) => tracing::warn!("{}", describe(&error)),
+        }
+        tokio::time::sleep(Duration::from_secs(2)).await;
     }
 }
 

@@ -3,18 +3,21 @@
 //! These reads are live. A cache that lagged behind our own last write could show an installed cluster as new.
 
 use futures::future::try_join_all;
-use k8s_openapi::api::{
-    batch::v1::Job,
-    core::v1::{ConfigMap, Secret, Service},
+use k8s_openapi::{
+    api::{
+        batch::v1::Job,
+        core::v1::{ConfigMap, Secret, Service},
+    },
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::{
-    Client, Resource, ResourceExt,
+    Client, CustomResourceExt, Resource, ResourceExt,
     api::{ApiResource, DynamicObject},
 };
 use serde::de::DeserializeOwned;
 
 use crate::{
-    api::is_kind,
+    api::{Provisioning, is_kind},
     client::{Call, Objects, kind, typed},
     model::{Key, address_map_name, cloud_provider_name, inventory_name, kubeconfig_name, record_name},
     plan::{
@@ -65,6 +68,15 @@ impl Reader<'_> {
         })
     }
 
+    async fn is_uninstalling(self, provisioning: &DynamicObject) -> Call<bool> {
+        if provisioning.metadata.deletion_timestamp.is_none() {
+            return Ok(false);
+        }
+        let crd =
+            self.get_untyped(&kind::<CustomResourceDefinition>(), &Key::new("", Provisioning::crd_name())).await?;
+        Ok(crd.is_some_and(|crd| crd.metadata.deletion_timestamp.is_some()))
+    }
+
     pub async fn record(self, provisioning: &Key) -> Call<StoredRecord> {
         let stored = self.get::<ConfigMap>(Some(provisioning.sibling(record_name(&provisioning.name)))).await?;
         Ok(StoredRecord::read(stored, provisioning))
@@ -74,15 +86,23 @@ impl Reader<'_> {
         let key = Key::of(&provisioning);
         let Lookups { cluster, ssh_secret, jobs } = Lookups::new(&provisioning, record.decoded());
         let named = |name: fn(&str) -> String| cluster.as_deref().map(|cluster| key.sibling(name(cluster)));
-        let (jobs, inventory, address_map, ssh_secret, cloud_provider) = tokio::try_join!(
-            try_join_all(jobs.into_iter().map(|job| self.get::<Job>(Some(job)))),
+        let jobs_and_kubeconfig = async {
+            let jobs = try_join_all(jobs.into_iter().map(|job| self.get::<Job>(Some(job))));
+            let kubeconfig = self.get::<Secret>(named(kubeconfig_name));
+            match record.decoded() {
+                // In this order, so that a finished Job is never seen without its last report.
+                Some(_) => Ok((jobs.await?, kubeconfig.await?)),
+                None => tokio::try_join!(jobs, kubeconfig),
+            }
+        };
+        let ((jobs, kubeconfig), inventory, address_map, ssh_secret, cloud_provider, is_uninstalling) = tokio::try_join!(
+            jobs_and_kubeconfig,
             self.get::<ConfigMap>(named(inventory_name)),
             self.get::<ConfigMap>(named(address_map_name)),
             self.get::<Secret>(ssh_secret.map(|name| key.sibling(name))),
             self.cloud_provider(&provisioning, &record),
+            self.is_uninstalling(&provisioning),
         )?;
-        // After the Job, so that a finished Job is never seen without its last report.
-        let kubeconfig = self.get::<Secret>(named(kubeconfig_name)).await?;
         let credentials = match self {
             Self::Cluster(_) => Credentials::of(ssh_secret.as_ref()),
             Self::Files(_) => Credentials::Usable,
@@ -96,6 +116,7 @@ impl Reader<'_> {
             credentials,
             jobs,
             cloud_provider,
+            is_uninstalling,
             ..Observed::new(provisioning)
         })
     }

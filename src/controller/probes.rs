@@ -1,24 +1,37 @@
-//! The kubelet's probes.
+//! What the operator serves: the kubelet's probes, and the metrics.
 
 use std::sync::Arc;
 
-use axum::{Router, extract::State, http::StatusCode, routing::get};
+use axum::{
+    Router,
+    extract::State,
+    http::{StatusCode, header::CONTENT_TYPE},
+    response::IntoResponse,
+    routing::get,
+};
 use tokio::net::TcpListener;
 
-use super::{Context, watches};
+use super::{Context, metrics, watches};
 
 pub async fn serve(listener: TcpListener, context: Arc<Context>) {
-    let routes = Router::new().route("/livez", get(async || "ok\n")).route("/readyz", get(ready)).with_state(context);
-    if let Err(error) = axum::serve(listener, routes).await {
+    let routes =
+        Router::new().route("/livez", get(async || "ok\n")).route("/readyz", get(ready)).route("/metrics", get(scrape));
+    if let Err(error) = axum::serve(listener, routes.with_state(context)).await {
         tracing::error!("cannot serve the probes: {error}");
     }
 }
 
-/// Ready once everything has been listed. A source that fails is a cluster's trouble, and shows in its status.
+/// A leader is ready once everything has been listed, and a standby once it can read the Lease.
+///
+/// A source that fails is a cluster's trouble, and shows in its status.
 async fn ready(State(context): State<Arc<Context>>) -> (StatusCode, String) {
     let loading = || watches::is_loading(&context.hub).then(|| "the sources are loading".into());
     match context.state.unloaded().or_else(loading) {
         Some(cause) => (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n")),
         None => (StatusCode::OK, "ok\n".into()),
     }
+}
+
+async fn scrape(State(context): State<Arc<Context>>) -> impl IntoResponse {
+    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], metrics::render(&context))
 }

@@ -6,9 +6,11 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::{ResourceExt, api::DynamicObject};
 
 use super::{
-    Context, apply,
+    Context,
+    agenda::{Echo, Outlook},
+    apply::{self, Applied},
     driver::{Error, Reconciled},
-    events,
+    events, line,
     observe::Reader,
 };
 use crate::{
@@ -34,8 +36,11 @@ pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
         context.state.hold(&key, Basis::Planned, None);
         context.monitors.set(&key, None);
         context.state.set_choosing(&key, false);
+        if context.state.line.lock().set(&key, None) {
+            context.state.advance_line();
+        }
         context.state.forget(&key);
-        return Ok(None);
+        return Ok(Outlook::default());
     };
     let must_yield = matches!(record, StoredRecord::Absent) && context.state.interests.lock().has_senior_rival(&key);
     if must_yield {
@@ -44,18 +49,21 @@ pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
     let mut observed = reader.observe(provisioning, record).await?;
     context.state.complete(&mut observed);
     observed.health = context.monitors.health(&key);
+    observed.child_operator = context.monitors.child_operator(&key);
 
-    let mut plan = decide(&context, &observed);
+    let mut plan = decide(&context, &mut observed);
     context.monitors.set(&key, plan.follow.clone());
     let mut provisioning = observed.provisioning.clone();
     match apply::apply(&context, &observed, &plan.writes, &mut provisioning).await {
-        Ok(_) if plan.writes.let_go => Ok(None),
-        Ok(hindrance) => {
+        Ok(_) if plan.writes.let_go => Ok(Outlook::default()),
+        Ok(Applied { hindrance, mut versions }) => {
+            count_finished_run(&context, &observed, &plan);
             hindrance.into_iter().for_each(|hindrance| plan.note_hindrance(hindrance));
-            report(&context, &provisioning, &plan.decision, &plan.status).await.map(|()| plan.recheck)
+            versions.extend(report(&context, &provisioning, &plan.decision, &plan.status).await?);
+            Ok(Outlook { recheck: plan.recheck, foreseen: foresee(&plan, versions) })
         }
         // An installed cluster is no less Ready for a repair that has to be tried again.
-        Err(error) if error.is_race() || plan.decision.reason == Reason::Installed => Err(error),
+        Err(error) if error.is_passing() || plan.decision.reason == Reason::Installed => Err(error),
         Err(error) => {
             let decision = Reason::WriteFailed.because(format!("{}; trying again", describe(&error)));
             let status = plan::status_after_failure(&provisioning, &decision, now());
@@ -66,10 +74,31 @@ pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
     }
 }
 
-/// Plans and reserves under one lock, so that two plans cannot both find a machine free.
-fn decide(context: &Context, observed: &Observed) -> Plan {
-    let key = Key::of(&observed.provisioning);
-    let mut ledger = context.state.ledger.lock();
+fn foresee(plan: &Plan, versions: Vec<String>) -> Vec<Echo> {
+    let job = (plan.decision.reason == Reason::Installing).then_some(Echo::JobIsUnfinished);
+    let pod = plan.writes.launch.as_ref().map(|_| Echo::PodIsUntroubled);
+    versions.into_iter().map(Echo::Written).chain(job).chain(pod).filter(|_| plan.is_complete()).collect()
+}
+
+fn count_finished_run(context: &Context, observed: &Observed, plan: &Plan) {
+    let attempt = observed.record.decoded().and_then(|record| record.attempt.as_ref());
+    let Some(attempt) = attempt.filter(|attempt| attempt.failure.is_none()) else { return };
+    if let Some(run) = plan.status.runs.iter().find(|run| run.number == attempt.run.number) {
+        context.metrics.count_run(attempt, run);
+    }
+}
+
+/// Plans and reserves under one lock, so that two plans cannot both find a machine or a slot free.
+fn decide(context: &Context, observed: &mut Observed) -> Plan {
+    let (key, state) = (Key::of(&observed.provisioning), &context.state);
+    let mut ledger = state.ledger.lock();
+    let mut ticket = None;
+    if let Some(limit) = context.settings.max_concurrent_installs {
+        let free_slots =
+            limit.get().saturating_sub(state.runners(&ledger).into_iter().filter(|runner| **runner != key).count());
+        let ticket = *ticket.insert(line::ticket(&observed.provisioning, now().0));
+        observed.place = state.line.lock().place(&key, ticket, free_slots);
+    }
     let plan = plan::plan(Input {
         observed,
         index: &context.hub.index(),
@@ -79,40 +108,44 @@ fn decide(context: &Context, observed: &Observed) -> Plan {
         templates: &context.templates,
     });
     // Under the lock that every wake-up takes first, so that a host which has just changed is not missed.
-    context.state.set_choosing(&key, plan.wants_any_host);
+    state.set_choosing(&key, plan.wants_any_host);
     let freed = ledger.set(&key, Basis::Planned, plan.writes.outcome.as_ref().map(Holding::from));
+    let has_line_moved = state.line.lock().set(&key, plan.status.queue_position.and(ticket));
     drop(ledger);
-    context.state.wake_waiting_for(freed);
+    if has_line_moved {
+        state.advance_line();
+    }
+    state.wake_waiting_for(&key, freed);
     plan
 }
 
-/// Writes status only when it differs, and Events only once it is written.
+/// Writes status only when it differs, and Events only once it is written. Returns the version that it made.
 async fn report(
     context: &Context,
     provisioning: &DynamicObject,
     decision: &Decision,
     status: &ProvisioningStatus,
-) -> Result<(), Error> {
+) -> Result<Option<String>, Error> {
     let previous: ProvisioningStatus = api::read_status(provisioning);
     if previous == *status {
-        return Ok(());
+        return Ok(None);
     }
     let provisionings = Objects::of::<Provisioning>(&context.client, &provisioning.namespace().unwrap_or_default());
-    let is_news = match or_none(provisionings.put_status(provisioning, status).await) {
+    let (is_news, version) = match or_none(provisionings.put_status(provisioning, status).await) {
         // The CRD's rules cannot be evaluated on a wrong-typed spec that an older CRD let in, and the API server then
         // refuses its status too. That leaves an Event as the only way to say what is wrong.
-        Err(error) if error.code() == Some(422) && decision.reason == Reason::InvalidSpec => true,
-        written => written?.is_some(),
+        Err(error) if error.code() == Some(422) && decision.reason == Reason::InvalidSpec => (true, None),
+        written => written?.map_or((false, None), |written| (true, written.metadata.resource_version)),
     };
     if is_news {
         events::publish(&context.client, provisioning, events::between(&previous, status, decision)).await;
     }
-    Ok(())
+    Ok(version)
 }
 
 pub async fn software(context: Arc<Context>, key: Key) -> Reconciled {
     let softwares = Objects::of::<Software>(&context.client, &key.namespace);
-    let Some(software) = softwares.get(&key.name).await? else { return Ok(None) };
+    let Some(software) = softwares.get(&key.name).await? else { return Ok(Outlook::default()) };
     let owner = software.labels().get(keys::CLUSTER).and_then(|cluster| {
         let ledger = context.state.ledger.lock();
         ledger.namesakes(cluster).map(|(owner, _)| owner).find(|owner| owner.namespace == key.namespace).cloned()
@@ -128,7 +161,7 @@ pub async fn software(context: Arc<Context>, key: Key) -> Reconciled {
         events::publish(&context.client, &software, Vec::from_iter(is_news.then(|| events::Note::from(&decision))))
             .await;
     }
-    Ok(None)
+    Ok(Outlook::default())
 }
 
 /// In whole seconds, as the API server stores it.

@@ -2,29 +2,33 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use k8s_openapi::api::{
-    batch::v1::Job,
-    core::v1::{ConfigMap, Event, Pod, Secret},
+use k8s_openapi::{
+    api::{
+        batch::v1::Job,
+        core::v1::{ConfigMap, Event, Pod, Secret},
+    },
+    jiff::Timestamp,
 };
 use kube::{Resource, ResourceExt, api::DynamicObject};
+use serde::Deserialize;
 use tokio::task::JoinSet;
 
-use super::{Context, state::State, wake::Interest};
+use super::{Context, agenda::Echo, line, state::State, wake::Interest};
 use crate::{
-    api::{Provisioning, Software, keys},
+    api::{Provisioning, Software, items, keys},
     client::{kind, typed},
     model::{Basis, FeedState, Holding, Key},
     plan::{LEGACY_JOB_NAMESPACE, PodFacts, StoredRecord, cloud_provider, owner},
     sources::{Hub, Notice},
     text::clip,
-    watch::{Change, Metadata, Watch, Watched},
+    watch::{Change, Lazy, Metadata, Watch, Watched},
 };
 
 /// The host index, wired to wake the clusters that its changes concern.
 pub fn hub(state: &Arc<State>) -> Hub {
     let state = state.clone();
     Hub::new(move |notice| match notice {
-        Notice::Macs(macs) => state.wake_macs(&macs),
+        Notice::Macs(macs, revision) => state.wake_macs(macs, revision.map(Echo::Written)),
         Notice::Feed(FeedState::Syncing) => {}
         Notice::Feed(_) => state.interests.lock().all().for_each(|key| state.clusters.wake(key)),
     })
@@ -45,16 +49,16 @@ pub fn start(context: &Arc<Context>, tasks: &mut JoinSet<()>) {
         spawner.spawn(watch(kind::<Software>()), on_software);
         spawner.spawn(watch(kind::<Pod>()).labels(&ours), on_pod);
         spawner.spawn(watch(kind::<Event>()).fields("reason=FailedCreate,involvedObject.kind=Job"), on_pod_refusal);
-        spawner.spawn(watch(kind::<Job>()).labels(keys::CLUSTER), on_cluster_object());
+        spawner.spawn(watch(kind::<Job>()).labels(keys::CLUSTER), on_cluster_object(job_echo));
         spawner.spawn(
             watch(kind::<ConfigMap>()).labels(&format!("{},!{}", keys::CLUSTER, keys::RECORD)),
-            on_cluster_object(),
+            on_cluster_object(written::<Metadata>),
         );
         for resource in cloud_provider::kinds().into_iter().filter(|resource| *resource != kind::<ConfigMap>()) {
             let label = format!("{}={}", cloud_provider::APP_LABEL, cloud_provider::APP);
-            spawner.spawn(watch(resource).labels(&format!("{ours},{label}")), on_cluster_object());
+            spawner.spawn(watch(resource).labels(&format!("{ours},{label}")), on_cluster_object(written::<Metadata>));
         }
-        let mut on_own_secret = on_cluster_object();
+        let mut on_own_secret = on_cluster_object(written::<Metadata>);
         spawner.spawn(watch(kind::<Secret>()), move |state: &State, key: Key, secret: Option<Metadata>| {
             state.wake_interested(&Interest::Secret(key.clone()));
             on_own_secret(state, key, secret);
@@ -66,7 +70,8 @@ pub fn start(context: &Arc<Context>, tasks: &mut JoinSet<()>) {
         on_record(context.settings.namespaces.clone()),
     );
     if !namespaces.iter().any(|namespace| namespace.is_empty() || namespace == LEGACY_JOB_NAMESPACE) {
-        spawner.spawn(Watch::new(kind::<Job>(), LEGACY_JOB_NAMESPACE).labels(keys::CLUSTER), on_cluster_object());
+        spawner
+            .spawn(Watch::new(kind::<Job>(), LEGACY_JOB_NAMESPACE).labels(keys::CLUSTER), on_cluster_object(job_echo));
     }
 }
 
@@ -83,7 +88,7 @@ impl Spawner<'_> {
         let name =
             format!("{} {}", Key::new(&watch.namespace, &plural), watch.config.label_selector.as_deref().unwrap_or(""));
         let name = name.trim_end().to_owned();
-        state.unloaded.lock().insert(name.clone(), "loading".into());
+        state.set_unloaded(&name, Some("loading".into()));
         let mut last = FeedState::Syncing;
         self.tasks.spawn(watch.follow(self.context.client.clone(), move |change: Change<K>| match change {
             Change::Put(object) => on(&state, Key::of(&object), Some(object)),
@@ -110,15 +115,33 @@ impl Spawner<'_> {
     }
 }
 
+fn written<K: Watched>(object: &K) -> Option<Echo> {
+    object.resource_version().map(Echo::Written)
+}
+
+fn job_echo(job: &Lazy) -> Option<Echo> {
+    let is_end = |condition: &serde_json::Value| condition["type"] == "Complete" || condition["type"] == "Failed";
+    let is_over = job.metadata.deletion_timestamp.is_some() || items(&job.status()["conditions"]).iter().any(is_end);
+    (!is_over).then_some(Echo::JobIsUnfinished)
+}
+
 fn on_provisioning(state: &State, key: Key, provisioning: Option<DynamicObject>) {
-    match provisioning {
-        Some(provisioning) if state.interests.lock().put(&provisioning) => state.clusters.add(&key),
-        Some(_) => {}
-        None => {
-            state.interests.lock().remove(&key);
-            // Its last reconcile finds it gone, and forgets it.
-            state.clusters.wake(&key);
-        }
+    let Some(provisioning) = provisioning else {
+        state.interests.lock().remove(&key);
+        state.phases.lock().remove(&key);
+        // Its last reconcile finds it gone, and forgets it.
+        return state.clusters.wake(&key);
+    };
+    let status = &provisioning.data["status"];
+    let phase = Deserialize::deserialize(&status["phase"]).unwrap_or(crate::api::Phase::Pending);
+    let is_new = state.phases.lock().insert(key.clone(), phase).is_none();
+    // After a restart, the line must be whole before anyone takes a slot.
+    if is_new && status["queuePosition"].is_number() {
+        state.line.lock().set(&key, Some(line::ticket(&provisioning, Timestamp::now())));
+    }
+    if state.interests.lock().put(&provisioning) {
+        state.clusters.add(&key);
+        state.clusters.wake_for(&key, written(&provisioning));
     }
 }
 
@@ -133,6 +156,7 @@ fn on_software(state: &State, key: Key, software: Option<DynamicObject>) {
     let clusters = state.software_resources.lock().set(key.clone(), entry);
     if exists && !clusters.is_empty() {
         state.software.add(&key);
+        state.software.wake(&key);
     } else if !exists {
         state.software.remove(&key);
     }
@@ -141,8 +165,9 @@ fn on_software(state: &State, key: Key, software: Option<DynamicObject>) {
 
 fn on_pod(state: &State, key: Key, pod: Option<DynamicObject>) {
     let entry = pod.and_then(typed::<Pod>).and_then(|pod| Some((owner(&pod.metadata)?, PodFacts::of(&pod)?)));
+    let is_untroubled = entry.as_ref().is_some_and(|(_, pod)| !pod.finished && pod.trouble.is_none());
     let owners = state.pods.lock().set(key, entry);
-    owners.iter().for_each(|owner| state.clusters.wake(owner));
+    owners.iter().for_each(|owner| state.clusters.wake_for(owner, is_untroubled.then_some(Echo::PodIsUntroubled)));
 }
 
 /// A Job that admission refuses a pod says so nowhere but in an Event.
@@ -166,7 +191,7 @@ fn on_pod_refusal(state: &State, key: Key, event: Option<DynamicObject>) {
 fn on_record(namespaces: Vec<String>) -> impl FnMut(&State, Key, Option<DynamicObject>) {
     let mut known: HashMap<Key, (Key, Key)> = HashMap::new();
     move |state, key, stored| {
-        let is_gone = stored.is_none();
+        let (is_gone, echo) = (stored.is_none(), stored.as_ref().and_then(written));
         let is_deleting = stored.as_ref().is_some_and(|stored| stored.metadata.deletion_timestamp.is_some());
         let current = stored.as_ref().and_then(|stored| {
             let cluster = key.sibling(stored.labels().get(keys::CLUSTER)?);
@@ -187,23 +212,24 @@ fn on_record(namespaces: Vec<String>) -> impl FnMut(&State, Key, Option<DynamicO
         if is_deleting && (namespaces.is_empty() || namespaces.contains(&owner.namespace)) {
             state.clusters.add(&owner);
         }
-        state.clusters.wake(&owner);
+        state.clusters.wake_for(&owner, echo);
         state.wake_software_of(&cluster);
     }
 }
 
 /// Wakes the owner of an object of ours, or else whoever wants the name of the cluster that it is labelled with.
-fn on_cluster_object() -> impl FnMut(&State, Key, Option<Metadata>) {
+fn on_cluster_object<K: Watched>(echo_of: fn(&K) -> Option<Echo>) -> impl FnMut(&State, Key, Option<K>) {
     let mut known: HashMap<Key, (Option<Key>, String)> = HashMap::new();
     move |state, key, object| {
+        let echo = object.as_ref().and_then(echo_of);
         let current =
-            object.and_then(|object| Some((owner(&object.metadata), object.labels().get(keys::CLUSTER)?.clone())));
+            object.and_then(|object| Some((owner(object.meta()), object.labels().get(keys::CLUSTER)?.clone())));
         let previous = match &current {
             Some(current) => known.insert(key, current.clone()),
             None => known.remove(&key),
         };
         match current.or(previous) {
-            Some((Some(owner), _)) => state.clusters.wake(&owner),
+            Some((Some(owner), _)) => state.clusters.wake_for(&owner, echo),
             Some((None, cluster)) => state.wake_interested(&Interest::Cluster(cluster)),
             None => {}
         }

@@ -17,43 +17,58 @@ pub fn variables<const N: usize>(pairs: [(&str, Value); N]) -> Variables {
 }
 
 #[derive(Default)]
-pub struct Inventory(Ini);
+pub struct Inventory {
+    pub hosts: Vec<(String, Variables)>,
+    /// Each group with its hosts.
+    pub groups: Vec<(String, Vec<String>)>,
+    /// Each group of groups with its children.
+    pub parents: Vec<(String, Vec<String>)>,
+    /// Those of `all`.
+    pub variables: Variables,
+}
 
 impl Inventory {
-    pub fn hosts<'a>(self, members: &'a [Member], variables: impl Fn(&'a Member) -> Variables) -> Self {
-        let line = |member: &'a Member| {
-            let assignments =
-                variables(member).into_iter().map(|(name, value)| format!(" {name}={}", shell_word(&value)));
-            format!("{}{}", member.name, assignments.collect::<String>())
-        };
-        self.section("all", members.iter().map(line))
-    }
-
-    pub fn group<'a>(self, name: &str, members: impl Iterator<Item = &'a Member>) -> Self {
-        self.section(name, members.map(|member| member.name.to_string()))
-    }
-
-    pub fn children(self, name: &str, groups: &[&str]) -> Self {
-        self.section(&format!("{name}:children"), groups.iter().map(|&group| group.into()))
-    }
-
-    pub fn all_vars(self, variables: Variables) -> Self {
-        self.section("all:vars", variables.iter().map(|(name, value)| format!("{name}={}", python(value))))
-    }
-
-    /// rust-ini knows only `key=value`, so each whole line is a key with no separator and no value.
-    fn section(mut self, name: &str, lines: impl Iterator<Item = String>) -> Self {
-        let section = self.0.entry(Some(name.into())).or_insert_with(Default::default);
-        lines.for_each(|line| section.append(line, ""));
+    pub fn hosts<'a>(mut self, members: &'a [Member], variables: impl Fn(&'a Member) -> Variables) -> Self {
+        self.hosts.extend(members.iter().map(|member| (member.name.to_string(), variables(member))));
         self
     }
 
+    pub fn group<'a>(mut self, name: &str, members: impl Iterator<Item = &'a Member>) -> Self {
+        self.groups.push((name.into(), members.map(|member| member.name.to_string()).collect()));
+        self
+    }
+
+    pub fn children(mut self, name: &str, groups: &[&str]) -> Self {
+        self.parents.push((name.into(), groups.iter().map(|&group| group.into()).collect()));
+        self
+    }
+
+    pub fn all_vars(self, variables: Variables) -> Self {
+        Self { variables, ..self }
+    }
+
+    /// The text of `hosts.ini`.
     pub fn render(self) -> String {
+        let host = |(name, variables): (String, Variables)| {
+            variables.iter().fold(name, |line, (name, value)| format!("{line} {name}={}", shell_word(value)))
+        };
+        let shared = Vec::from_iter(self.variables.iter().map(|(name, value)| format!("{name}={}", python(value))));
+        let sections = [("all".to_owned(), self.hosts.into_iter().map(host).collect())]
+            .into_iter()
+            .chain(self.groups)
+            .chain(self.parents.into_iter().map(|(name, children)| (format!("{name}:children"), children)))
+            .chain((!shared.is_empty()).then(|| ("all:vars".into(), shared)));
+        let mut ini = Ini::default();
+        for (name, lines) in sections {
+            // rust-ini knows only `key=value`, so each whole line is a key with no separator and no value.
+            let section = ini.entry(Some(name)).or_insert_with(Default::default);
+            lines.into_iter().for_each(|line| section.append(line, ""));
+        }
         // `CR` is this crate's name for "\n".
         let options =
             WriteOption { escape_policy: EscapePolicy::Nothing, line_separator: LineSeparator::CR, kv_separator: "" };
         let mut bytes = Vec::new();
-        self.0.write_to_opt(&mut bytes, options).expect("writing to memory cannot fail");
+        ini.write_to_opt(&mut bytes, options).expect("writing to memory cannot fail");
         String::from_utf8_lossy(&bytes).trim_start().to_owned()
     }
 }
@@ -69,7 +84,7 @@ pub fn modern(
     contacts: &[Contact],
     mut cluster_variables: Variables,
     host_variables: impl Fn(&Member) -> Variables,
-) -> String {
+) -> Inventory {
     let ssh = &layout.settings.ssh;
     cluster_variables.extend(layout.settings.vars.clone());
     let host = |member: &Member| {
@@ -89,7 +104,6 @@ pub fn modern(
         .group("etcd", layout.masters())
         .children("k8s_cluster", &["kube_control_plane", "kube_node"])
         .all_vars(cluster_variables)
-        .render()
 }
 
 fn shell_word(value: &Value) -> String {

@@ -11,6 +11,8 @@ use crate::{
 };
 
 pub const INVENTORY_KEY: &str = "hosts.ini";
+/// A pipe in the shared folder. The installer holds it open for as long as it lives, for a reporter that is no sidecar.
+pub const LIFELINE: &str = "lifeline";
 const PRELUDE: &str = include_str!("../../templates/job/prelude.sh");
 
 /// The content of the inventory ConfigMap during a run.
@@ -23,7 +25,7 @@ pub fn files(attempt: &Attempt, host_keys: &HostKeys) -> BTreeMap<String, String
         };
         format!("{} {} {} {need}\n", contact.name, contact.address, contact.mac)
     });
-    let inventory = installer(attempt.layout.settings.installer).inventory(&attempt.layout, &attempt.contacts);
+    let inventory = installer(attempt.layout.settings.installer).inventory(&attempt.layout, &attempt.contacts).render();
     let own =
         installer(runner(&attempt.step, &attempt.layout)).files(&attempt.step, &attempt.layout, &attempt.contacts);
     let common =
@@ -57,6 +59,7 @@ pub fn spec(
         Privilege::Host => env.push(("BPA_KUD_ROOT", "/opt/kud/multi-cluster")),
         _ => env.extend(settings.environment()),
     }
+    env.extend(settings.no_sidecars.then_some(("BPA_LIFELINE", LIFELINE)));
     let values = json!({
         "name": attempt.run.job.name,
         "inventory": inventory_name(&cluster.name),
@@ -73,6 +76,7 @@ pub fn spec(
         },
         "reporter": {
             "image": settings.reporter_image(),
+            "isSidecar": !settings.no_sidecars,
             "account": reporter_name(&cluster.name),
             "secret": kubeconfig_name(&cluster.name),
         },

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{
     Installer, InstallerSettings, Need, Privilege, Subnets,
-    inventory::{self, variables},
+    inventory::{self, Inventory, variables},
 };
 use crate::model::{ClusterSettings, ClusterSpec, Contact, Layout, Member, Step, Version};
 
@@ -43,6 +43,11 @@ pub(super) fn check_single_stack(layout: &Layout, subnets: Subnets, node_prefix:
             ));
         }
     }
+    check_sizes(layout, subnets, node_prefix)
+}
+
+/// What kubeadm asks of the subnets' sizes, whichever installer runs it.
+pub(super) fn check_sizes(layout: &Layout, subnets: Subnets, node_prefix: u8) -> Result<(), String> {
     let (services, bits) = (subnets.services, subnets.services.max_prefix_len());
     let (shortest, longest) = (bits - 20, bits - 4);
     if !(shortest..=longest).contains(&services.prefix_len()) {
@@ -114,7 +119,7 @@ impl Installer for Kubeadm {
         }
     }
 
-    fn inventory(&self, layout: &Layout, contacts: &[Contact]) -> String {
+    fn inventory(&self, layout: &Layout, contacts: &[Contact]) -> Inventory {
         let settings = &layout.settings;
         let cluster = variables([
             ("bpa_cluster", json!(settings.name)),

@@ -1,10 +1,12 @@
 //! KUD, ONAP's installer, driven as the Go operator drove it.
 
+use ipnet::IpNet;
 use serde_json::json;
 
 use super::{
     Installer, InstallerSettings, Need, Privilege, Subnets,
     inventory::{Inventory, ssh_address, variables},
+    kubeadm::check_sizes,
 };
 use crate::model::{ClusterSettings, ClusterSpec, Contact, Layout, Member, Step, WantedNode};
 
@@ -94,12 +96,22 @@ impl Installer for Kud {
         Subnets::or(settings, "10.244.64.0/18", "10.244.0.0/18")
     }
 
+    fn check_network(&self, layout: &Layout) -> Result<(), String> {
+        let subnets = self.subnets(&layout.settings, false);
+        let chosen =
+            layout.settings.vars.get("kube_network_node_prefix").and_then(|prefix| prefix.as_u64()?.try_into().ok());
+        match subnets.pods {
+            IpNet::V4(_) => check_sizes(layout, subnets, chosen.filter(|&prefix| prefix <= 32).unwrap_or(24)),
+            IpNet::V6(_) => Ok(()),
+        }
+    }
+
     /// Every run is the whole playbook on every host.
     fn need(&self, _: &Step, _: &Member, _: &Layout) -> Need {
         Need::Required
     }
 
-    fn inventory(&self, layout: &Layout, contacts: &[Contact]) -> String {
+    fn inventory(&self, layout: &Layout, contacts: &[Contact]) -> Inventory {
         let settings = &layout.settings;
         let names_user = settings.virtlet_only || settings.ssh.user != "root";
         // KUD's own group_vars beat `[all:vars]`, and only a host variable beats them.
@@ -125,7 +137,7 @@ impl Installer for Kud {
                 .group("ovn-controller", layout.workers())
                 .group("virtlet", layout.workers());
         }
-        inventory.children("k8s-cluster", &["kube-node", "kube-master"]).render()
+        inventory.children("k8s-cluster", &["kube-node", "kube-master"])
     }
 
     fn script(&self) -> &'static str {

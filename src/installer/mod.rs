@@ -65,8 +65,8 @@ pub trait Installer: Sync {
     /// How much the step needs this member to answer.
     fn need(&self, step: &Step, member: &Member, layout: &Layout) -> Need;
 
-    /// The text of `hosts.ini`. A member that is among `contacts` is reached at the address given there.
-    fn inventory(&self, cluster: &Layout, contacts: &[Contact]) -> String;
+    /// A member that is among `contacts` is reached at the address given there.
+    fn inventory(&self, cluster: &Layout, contacts: &[Contact]) -> inventory::Inventory;
 
     /// What else its Job reads, beside `hosts.ini`.
     fn files(&self, _step: &Step, _layout: &Layout, _contacts: &[Contact]) -> Vec<(&'static str, String)> {

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use ipnet::IpNet;
+
 use crate::{api::InstallerKind, manifests};
 
 #[derive(clap::Args, Clone, Debug)]
@@ -64,6 +66,23 @@ pub struct InstallerSettings {
     #[arg(long, value_name = "LIST", env = "BPA_NO_PROXY")]
     pub no_proxy: Option<String>,
 
+    /// A pod subnet of this cluster, where its Nodes and kubeadm-config do not show it; repeatable
+    #[arg(long = "parent-pod-subnet", value_name = "CIDR", env = "BPA_PARENT_POD_SUBNET", value_delimiter = ',')]
+    pub parent_pod_subnets: Vec<IpNet>,
+
+    /// A service subnet of this cluster, where its ServiceCIDRs and kubeadm-config do not show it; repeatable
+    #[arg(
+        long = "parent-service-subnet",
+        value_name = "CIDR",
+        env = "BPA_PARENT_SERVICE_SUBNET",
+        value_delimiter = ','
+    )]
+    pub parent_service_subnets: Vec<IpNet>,
+
+    /// Run each Job's reporter as an ordinary container [default: only before Kubernetes 1.29]
+    #[arg(long, env = "BPA_NO_SIDECARS")]
+    pub no_sidecars: bool,
+
     /// A folder whose templates replace the built-in ones
     #[arg(long, value_name = "DIR", env = "BPA_TEMPLATES")]
     pub templates: Option<PathBuf>,
@@ -89,6 +108,20 @@ impl InstallerSettings {
 
     pub fn reporter_image(&self) -> &str {
         self.operator_image.as_deref().unwrap_or(manifests::IMAGE)
+    }
+
+    /// The settings that the `bpa` plugin passes on to the new cluster's operator, as its environment.
+    pub fn inherited(&self) -> Vec<(&'static str, String)> {
+        let own = [
+            ("BPA_KUD_IMAGE", self.kud_image.clone()),
+            ("BPA_KUBESPRAY_IMAGE", self.kubespray_image.clone()),
+            ("BPA_KUBEADM_IMAGE", self.kubeadm_image.clone()),
+            ("BPA_KCCM_IMAGE", self.kccm_image.clone()),
+            ("BPA_IMAGE_PULL_SECRET", self.image_pull_secrets.join(",")),
+            ("BPA_DISABLE_INSTALLER", Vec::from_iter(self.disabled.iter().map(ToString::to_string)).join(",")),
+        ];
+        let for_jobs = self.environment().map(|(name, value)| (name, value.into()));
+        own.into_iter().chain(for_jobs).filter(|(_, value)| !value.is_empty()).collect()
     }
 
     /// The settings that reach the Job's environment, under the names that they have in ours.

@@ -13,8 +13,7 @@ use serde_json::{Value, json};
 use super::{Hindrance, Workshop};
 use crate::{
     api::{keys, resource},
-    client::{Objects, kind},
-    error::describe,
+    client::{Objects, kind, serves},
     model::{Place, PoolMachine},
     plan::owner,
 };
@@ -91,13 +90,10 @@ impl<'a> OwnedVm<'a> {
     }
 
     pub async fn require_crd(&self, resource: &ApiResource, product: &str) -> Result<(), Hindrance> {
-        let ApiResource { api_version, plural, group, .. } = resource;
-        match self.workshop.client.list_api_group_resources(api_version).await {
-            Ok(served) if served.resources.iter().any(|served| served.name == *plural) => Ok(()),
-            Err(error) if !matches!(&error, kube::Error::Api(status) if status.code == 404) => {
-                Err(Hindrance(format!("cannot ask for the kinds of {api_version}: {}", describe(&error))))
-            }
-            _ => Err(Hindrance(format!("the CRD {plural}.{group} is missing; install {product}"))),
+        let ApiResource { plural, group, .. } = resource;
+        match serves(self.workshop.client, resource).await? {
+            true => Ok(()),
+            false => Err(Hindrance(format!("the CRD {plural}.{group} is missing; install {product}"))),
         }
     }
 

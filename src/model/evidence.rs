@@ -98,7 +98,7 @@ impl fmt::Display for Feed {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FeedState {
     /// Known not to exist, such as a CRD that is not installed. A refusal or a timeout is not absence.
     Absent,
@@ -174,7 +174,20 @@ pub struct HostState {
     pub barred: Option<Barred>,
     /// Whether it is marked to leave its pool first.
     pub goes_first: bool,
+    pub revision: Revision,
 }
+
+/// The `resourceVersion` that facts were read from. A new one alone is no change, so all are equal.
+#[derive(Clone, Debug, Default)]
+pub struct Revision(pub Option<String>);
+
+impl PartialEq for Revision {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Revision {}
 
 /// Zero where inspection has not said.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

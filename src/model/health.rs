@@ -16,3 +16,10 @@ pub struct NodeHealth {
     pub version: Option<String>,
     pub provider_id: Option<String>,
 }
+
+/// How the `bpa` plugin's operator is doing in a provisioned cluster.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ChildState {
+    Running { public_key: Option<String> },
+    Waiting(String),
+}

@@ -5,8 +5,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use ipnet::IpNet;
+
 use super::{Key, Mac, Member, Record};
-use crate::api::InstallerKind;
+use crate::{api::InstallerKind, installer::installer};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Holding {
@@ -15,6 +17,9 @@ pub struct Holding {
     pub machines: Vec<Member>,
     /// The MACs of its pools' machines, which it holds before they have an address.
     pub pooled: Vec<Mac>,
+    /// Its pod and service subnets.
+    pub subnets: Vec<IpNet>,
+    pub is_running: bool,
 }
 
 impl Holding {
@@ -29,7 +34,11 @@ impl From<&Record> for Holding {
         machines.sort_by_key(|machine| machine.mac);
         machines.dedup_by_key(|machine| machine.mac);
         let pooled = record.pool_machines.iter().map(|machine| machine.mac).collect();
-        Self { cluster: record.cluster().into(), installer: record.layout.settings.installer, machines, pooled }
+        let settings = &record.layout.settings;
+        let used = installer(settings.installer).subnets(settings, record.layout.is_ipv6());
+        let subnets = vec![record.picked_subnet.unwrap_or(used.pods), used.services];
+        let is_running = record.attempt.as_ref().is_some_and(|attempt| attempt.failure.is_none());
+        Self { cluster: record.cluster().into(), installer: settings.installer, machines, pooled, subnets, is_running }
     }
 }
 
@@ -47,6 +56,7 @@ pub struct Ledger {
     holdings: HashMap<Entry, Holding>,
     by_mac: HashMap<Mac, BTreeSet<Entry>>,
     by_cluster: HashMap<String, BTreeSet<Entry>>,
+    running: BTreeSet<Entry>,
 }
 
 impl Ledger {
@@ -57,6 +67,7 @@ impl Ledger {
             return None;
         }
         let old = self.holdings.remove(&entry);
+        self.running.remove(&entry);
         if let Some(old) = &old {
             unlink(&mut self.by_cluster, &old.cluster, &entry);
             old.macs().for_each(|mac| unlink(&mut self.by_mac, &mac, &entry));
@@ -66,6 +77,7 @@ impl Ledger {
             for mac in holding.macs() {
                 self.by_mac.entry(mac).or_default().insert(entry.clone());
             }
+            self.running.extend(holding.is_running.then(|| entry.clone()));
             self.holdings.insert(entry, holding);
         }
         old
@@ -87,6 +99,16 @@ impl Ledger {
             let machines = self.holdings.get(entry).into_iter().flat_map(|holding| &holding.machines);
             machines.filter(move |machine| machine.mac == mac).map(|machine| (&entry.0, machine))
         })
+    }
+
+    /// Everyone who has a run under way.
+    pub fn runners(&self) -> BTreeSet<&Key> {
+        self.running.iter().map(|(owner, _)| owner).collect()
+    }
+
+    /// What everyone else holds. May repeat one.
+    pub fn others(&self, owner: &Key) -> impl Iterator<Item = &Holding> {
+        self.holdings.iter().filter(move |((other, _), _)| other != owner).map(|(_, holding)| holding)
     }
 
     /// Everyone, in any namespace, who has a cluster of this name. May repeat one.

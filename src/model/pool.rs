@@ -29,6 +29,19 @@ pub enum Recipe {
     Virtlet(VirtletPool),
 }
 
+impl Recipe {
+    /// Those that it names, in the Provisioning's namespace.
+    pub fn secrets(&self) -> impl Iterator<Item = &String> {
+        let (user_data, network_data) = match self {
+            Self::BareMetal(pool) => (&pool.user_data_secret, pool.network_data_secret.as_ref()),
+            Self::Libvirt(pool) => (&pool.user_data_secret, None),
+            Self::KubeVirt(pool) => (&pool.user_data_secret, None),
+            Self::Virtlet(pool) => (&pool.user_data_secret, None),
+        };
+        user_data.iter().chain(network_data)
+    }
+}
+
 /// A machine that a pool has chosen or makes. It is in the record before anything is done to it, and until it is gone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PoolMachine {

@@ -5,6 +5,7 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
+use ipnet::IpNet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -27,6 +28,9 @@ pub struct Record {
     /// Named machines that are held for the cluster while its pools' machines come up.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub awaited: Vec<Member>,
+    /// What `PodSubnet: auto` stands for. It holds through every try at the install.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub picked_subnet: Option<IpNet>,
     /// The version that a failed upgrade may have left some nodes at.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upgrading_to: Option<Version>,
@@ -165,6 +169,7 @@ impl Default for Record {
             layout: Layout::default(),
             pool_machines: Vec::new(),
             awaited: Vec::new(),
+            picked_subnet: None,
             upgrading_to: None,
             attempt: None,
             history: Vec::new(),

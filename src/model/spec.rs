@@ -37,6 +37,8 @@ pub struct ClusterSpec {
     pub ungraceful: Vec<NodeName>,
     pub approval: Approval,
     pub wants_operator: bool,
+    /// Whether it says `PodSubnet: auto`.
+    pub picks_subnet: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -65,13 +67,14 @@ impl ClusterSpec {
         let mut plugins = plugins(spec.kud_plugins.as_deref().unwrap_or_default())?;
         let wants_operator = plugins.iter().any(|plugin| plugin == OPERATOR_PLUGIN);
         plugins.retain(|plugin| plugin != OPERATOR_PLUGIN);
+        let picks_subnet = spec.pod_subnet.as_deref().map(str::trim) == Some("auto");
         let settings = ClusterSettings {
             name,
             id: None,
             installer: spec.installer.unwrap_or_default(),
             virtlet_only: object.labels().get(keys::CLUSTER_TYPE).is_some_and(|kind| kind == keys::VIRTLET_VM),
             version: optional("kubernetesVersion", &spec.kubernetes_version, str::parse)?,
-            pod_subnet: optional("PodSubnet", &spec.pod_subnet, subnet)?,
+            pod_subnet: optional("PodSubnet", &spec.pod_subnet.clone().filter(|_| !picks_subnet), subnet)?,
             service_subnet: optional("serviceSubnet", &spec.service_subnet, subnet)?,
             endpoint: optional("controlPlaneEndpoint", &spec.control_plane_endpoint, endpoint)?,
             cloud_provider: spec.cloud_provider,
@@ -92,15 +95,17 @@ impl ClusterSpec {
             ungraceful: ungraceful.collect::<Result<_, _>>().map_err(|e| format!("spec.ungracefulRemovals: {e}"))?,
             approval: spec.require_approval.unwrap_or_default(),
             wants_operator,
+            picks_subnet,
         })
     }
 
     /// Changes exactly when the spec asks for different work, so that a failed run is not repeated unasked.
     pub fn fingerprint(&self) -> String {
-        match self.pools.as_slice() {
+        let work = match self.pools.as_slice() {
             [] => short_hash(&(&self.settings, &self.nodes, &self.ungraceful)),
             pools => short_hash(&(&self.settings, &self.nodes, &self.ungraceful, pools)),
-        }
+        };
+        if self.picks_subnet { short_hash(&(work, "auto")) } else { work }
     }
 
     pub fn roles_in(&self, pool: &Pool) -> Roles {

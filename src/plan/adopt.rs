@@ -28,6 +28,12 @@ impl<'a> Planner<'a> {
                  them in masters and workers, or use another cluster name"
             )));
         }
+        if spec.picks_subnet {
+            return Err(Reason::AdoptionBlocked.because(format!(
+                "a cluster {cluster} has been installed before, with a pod subnet that auto cannot know; write it in \
+                 spec.PodSubnet, or use another cluster name"
+            )));
+        }
         self.require_not_suspended("adopt the cluster")?;
         let goal = self.goal_for(spec, &[])?;
         let layout = steps::as_installed(&goal);

@@ -40,7 +40,7 @@ impl Planner<'_> {
         worst_of(obstacles)?;
         check_distinct(&members)?;
 
-        let mut goal = Layout { settings: spec.settings.clone(), members };
+        let mut goal = Layout { settings: self.settings_of(spec), members };
         let uid = self.observed.provisioning.metadata.uid.as_ref();
         goal.settings.id = self.record.layout.settings.id.clone().or(uid.map(short_hash));
         if self.record.installed {

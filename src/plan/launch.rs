@@ -1,4 +1,6 @@
-//! The last gates before a Job: approval, credentials, and names that are free.
+//! The last gates before a Job: approval, credentials, names that are free, and its turn.
+
+use std::time::Duration;
 
 use kube::ResourceExt;
 
@@ -12,6 +14,9 @@ use crate::{
 
 /// What a ConfigMap can hold, less room for its metadata.
 const MAX_CONFIG_BYTES: usize = 1000 * 1024;
+
+/// How many clusters at the head of the line are told at once when it moves.
+pub const PROMPT_PLACES: usize = 10;
 
 impl Planner<'_> {
     pub(super) fn start(&mut self, spec: &ClusterSpec, work: Work) -> Stage<Decision> {
@@ -59,6 +64,12 @@ impl Planner<'_> {
         if let Some(pod) = self.observed.pods.iter().find(|pod| pod.started && !pod.finished) {
             return Err(Reason::WaitingForJob.because(format!("the pod of Job {} is still running", pod.job)));
         }
+        if let Some(place) = self.observed.place {
+            self.wait_in_line(place);
+            return Err(Reason::Queued.because(format!(
+                "number {place} in line to {title}, as the operator runs with --max-concurrent-installs"
+            )));
+        }
         for member in &mut layout.members {
             member.host = self.host_of(member);
         }
@@ -89,6 +100,12 @@ impl Planner<'_> {
         self.writes.launch =
             Some(Launch { reporter_access: objects.reporter_access(), job: objects.job(&name, job_spec) });
         Ok(decision)
+    }
+
+    /// Rewriting every status whenever the line moves would take writes by its square, so the far end lags.
+    fn wait_in_line(&mut self, place: usize) {
+        self.place = Some(place);
+        self.recheck_in(Duration::from_secs(place.max(PROMPT_PLACES) as u64));
     }
 
     /// The request names the run that failed, so it holds for the next run alone.

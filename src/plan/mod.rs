@@ -5,6 +5,7 @@
 
 mod adopt;
 mod attempt;
+pub mod child;
 mod choice;
 pub mod cloud_provider;
 pub mod conditions;
@@ -30,6 +31,7 @@ use std::{
 use ipnet::IpNet;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::ResourceExt;
+pub use launch::PROMPT_PLACES;
 pub use observed::*;
 use serde::Serialize;
 pub use status::status_after_failure;
@@ -72,6 +74,16 @@ pub struct Plan {
     pub wants_any_host: bool,
 }
 
+impl Plan {
+    /// Whether planning again after its writes would find nothing more to do. Pools and cloud providers go in stages.
+    pub fn is_complete(&self) -> bool {
+        let has_stages =
+            |record: &Record| !record.pool_machines.is_empty() || record.layout.settings.cloud_provider.is_some();
+        matches!(self.decision.reason, Reason::Installing | Reason::Installed)
+            && !self.writes.outcome.as_ref().is_some_and(has_stages)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Action {
     Install,
@@ -100,6 +112,8 @@ pub struct Follow {
     pub fallbacks: Vec<String>,
     /// By node: the providerID to give a Node that has none.
     pub provider_ids: BTreeMap<String, String>,
+    /// The operator to keep running in it.
+    pub operator: Option<child::ChildOperator>,
 }
 
 /// A stage either lets planning go on, or ends it with a decision.
@@ -129,6 +143,8 @@ struct Planner<'a> {
     /// The cluster once every step is done.
     goal: Option<Layout>,
     pending: Option<PlanStatus>,
+    /// In the line of runs that wait for their turn.
+    place: Option<usize>,
     warnings: Vec<String>,
     writes: Writes,
     recheck: Option<Duration>,
@@ -155,6 +171,7 @@ impl<'a> Planner<'a> {
             abandoned: HashSet::new(),
             goal: None,
             pending: None,
+            place: None,
             warnings: Vec::new(),
             writes: Writes::default(),
             recheck: None,
@@ -162,6 +179,8 @@ impl<'a> Planner<'a> {
     }
 
     fn decide(&mut self) -> Stage<Decision> {
+        self.require_not_moving()?;
+        self.require_not_uninstalling()?;
         self.require_record()?;
         self.observe_attempt();
         if self.is_deleting() {
@@ -172,20 +191,42 @@ impl<'a> Planner<'a> {
         let support = self.support(&spec);
         self.await_attempt(&spec.fingerprint())?;
         if self.record.installed {
-            steps::check_settings(&self.record, &spec.settings, &mut self.warnings)?;
+            steps::check_settings(&self.record, &self.settings_of(&spec), &mut self.warnings)?;
         }
         support?;
         self.require_cluster_name(&spec)?;
         if self.record.is_blank() {
             self.adopt(&spec)?;
         }
+        self.check_vm_pools(&spec)?;
         self.staff_pools(&spec)?;
-        let goal = self.goal_for(&spec, &self.pool_nodes.clone())?;
+        let mut goal = self.goal_for(&spec, &self.pool_nodes.clone())?;
+        self.settle_subnets(&spec, &mut goal)?;
         let work = steps::derive(&self.record, &goal, &spec.ungraceful)?;
         self.goal = Some(work.as_ref().map_or(&self.record.layout, |work| &work.end).clone());
         match work {
             Some(work) => self.start(&spec, work),
             None => self.rest(&spec),
+        }
+    }
+
+    fn require_not_moving(&self) -> Stage {
+        match self.observed.is_moving() {
+            true => Err(Reason::Moving.because(format!(
+                "the cluster is being handed from one manager to another, and neither acts on it; if `bpa move {}` has \
+                 stopped, run it again",
+                self.key.name
+            ))),
+            false => Ok(()),
+        }
+    }
+
+    /// Removing the operator is no request to remove a cluster. All is left as it is, for the resource to come back to.
+    fn require_not_uninstalling(&mut self) -> Stage {
+        self.writes.let_go = self.observed.is_uninstalling;
+        match self.writes.let_go {
+            true => Err(Reason::Deleting.because("the CRD is being deleted, so the cluster and its record are kept")),
+            false => Ok(()),
         }
     }
 
@@ -236,9 +277,6 @@ impl<'a> Planner<'a> {
         };
         let warnings = refusal.map_or_else(|| installer(kind).check(spec), Err);
         self.warnings.extend(warnings.map_err(|cause| Reason::Unsupported.because(cause))?);
-        if spec.wants_operator {
-            self.warnings.push("the bpa plugin is not carried out; apply `bpa manifests` to the new cluster".into());
-        }
         Ok(())
     }
 
@@ -331,7 +369,9 @@ impl<'a> Planner<'a> {
     }
 
     fn finish(mut self, decision: Decision) -> Plan {
-        let decision = self.tend_cloud_provider(decision);
+        let is_ours = decision.reason != Reason::Moving && !self.observed.is_uninstalling;
+        let decision = if is_ours { self.tend_cloud_provider(decision) } else { decision };
+        let decision = self.await_child(decision);
         if matches!(decision.reason, Reason::NameConflict | Reason::AdoptionBlocked) {
             self.recheck_in(UNWATCHED_RECHECK);
         }
@@ -339,12 +379,14 @@ impl<'a> Planner<'a> {
             self.recheck_at(expiry);
         }
         self.warn_about_addresses();
-        self.complete_writes(decision.reason);
+        if is_ours {
+            self.complete_writes(decision.reason);
+        }
         let action = match (decision.reason, &self.writes.launch) {
             (Reason::InvalidSpec | Reason::Unsupported, _) => Action::Refuse,
             (Reason::Installing, Some(_)) if self.record.installed => Action::Update,
             (Reason::Installing, Some(_)) => Action::Install,
-            (Reason::Installed, _) => Action::None,
+            (Reason::Installed | Reason::WaitingForOperator, _) => Action::None,
             (Reason::Installing, None) if !self.has_waiting_edit() => Action::None,
             _ => Action::Wait,
         };
@@ -353,9 +395,9 @@ impl<'a> Planner<'a> {
         Plan {
             action,
             status: self.status(&decision),
-            inventory: shown.map(|layout| installer(layout.settings.installer).inventory(layout, &[])),
+            inventory: shown.map(|layout| installer(layout.settings.installer).inventory(layout, &[]).render()),
             pod_subnet: settings.and_then(|settings| settings.pod_subnet),
-            follow: self.follow(),
+            follow: self.follow().filter(|_| is_ours),
             decision,
             recheck: self.recheck,
             wants_any_host: self.wants_any_host,

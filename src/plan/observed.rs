@@ -1,5 +1,7 @@
 //! What the planner is shown of the management cluster.
 
+use std::sync::Arc;
+
 use k8s_openapi::{
     api::{
         batch::v1::Job,
@@ -38,7 +40,15 @@ pub struct Observed {
     pub software: Vec<DynamicObject>,
     /// `None` until the cluster has been asked.
     pub health: Option<Health>,
+    /// `None` until the cluster has been asked.
+    pub child_operator: Option<ChildState>,
+    /// The networks of the cluster that the operator runs in.
+    pub parent: Arc<Networks>,
     pub cloud_provider: cloud_provider::Found,
+    /// Where a new run would stand in line, if it could not start at once.
+    pub place: Option<usize>,
+    /// Whether the Provisioning is being deleted because its CRD is.
+    pub is_uninstalling: bool,
 }
 
 impl Observed {
@@ -56,7 +66,11 @@ impl Observed {
             pod_refusal: None,
             software: Vec::new(),
             health: None,
+            child_operator: None,
+            parent: Arc::default(),
             cloud_provider: cloud_provider::Found::default(),
+            place: None,
+            is_uninstalling: false,
         }
     }
 
@@ -70,6 +84,14 @@ impl Observed {
 
     pub fn own_kubeconfig(&self) -> Option<&Secret> {
         self.kubeconfig.as_ref().filter(|secret| self.owns(&secret.metadata))
+    }
+
+    /// Whether `bpa move` has locked the cluster. The record bears the lock, since every run begins by writing it.
+    pub fn is_moving(&self) -> bool {
+        let is_locked =
+            |metadata: &ObjectMeta| metadata.annotations.as_ref().is_some_and(|all| all.contains_key(keys::MOVING));
+        is_locked(&self.provisioning.metadata)
+            || matches!(&self.record, StoredRecord::Present(stored) if is_locked(&stored.1))
     }
 
     pub fn report(&self) -> Option<Report> {
@@ -219,25 +241,34 @@ pub struct Exit {
 impl PodFacts {
     pub fn of(pod: &Pod) -> Option<Self> {
         // Labels, since a Job that is deleted without its pod takes the owner reference with it.
-        let label = |name: &str| pod.labels().get(&format!("batch.kubernetes.io/{name}")).cloned();
+        // Before Kubernetes 1.27 they had no prefix.
+        let label =
+            |name: &str| pod.labels().get(&format!("batch.kubernetes.io/{name}")).or(pod.labels().get(name)).cloned();
         let (job, job_uid) = label("job-name").zip(label("controller-uid"))?;
         let status = pod.status.clone().unwrap_or_default();
         let phase = status.phase.as_deref().unwrap_or_default();
-        let state = status.container_statuses.iter().flatten().next().and_then(|container| container.state.as_ref());
+        let installer = status.container_statuses.iter().flatten().find(|container| container.name != "reporter");
+        let state = installer.and_then(|container| container.state.as_ref());
         let exit = state.and_then(|state| state.terminated.clone()).map(|ended| Exit {
             code: ended.exit_code,
             reason: ended.reason.unwrap_or_default(),
             message: ended.message.unwrap_or_default(),
         });
-        let unscheduled = status.conditions.iter().flatten().find(|c| c.type_ == "PodScheduled" && c.status == "False");
-        let mut containers = status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
         let started = exit.is_some() || state.is_some_and(|state| state.running.is_some()) || phase == "Running";
-        let trouble = cause(&status.reason, &status.message)
-            .or_else(|| unscheduled.and_then(|condition| cause(&condition.reason, &condition.message)))
-            .or_else(|| containers.find_map(blocked).filter(|_| !started));
+        let trouble = cause(&status.reason, &status.message).or_else(|| why_pod_waits(pod).filter(|_| !started));
         let finished = matches!(phase, "Succeeded" | "Failed");
         Some(Self { job, job_uid, started, finished, trouble, exit })
     }
+}
+
+/// Why a pod has no node, or a container that does not start.
+pub fn why_pod_waits(pod: &Pod) -> Option<String> {
+    let status = pod.status.as_ref()?;
+    let unscheduled = status.conditions.iter().flatten().find(|c| c.type_ == "PodScheduled" && c.status == "False");
+    let mut containers = status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
+    unscheduled
+        .and_then(|condition| cause(&condition.reason, &condition.message))
+        .or_else(|| containers.find_map(blocked))
 }
 
 fn blocked(container: &ContainerStatus) -> Option<String> {

@@ -2,15 +2,18 @@
 
 use std::{collections::HashSet, net::SocketAddr, time::Duration};
 
+use ipnet::IpNet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::DynamicObject;
 
 use super::{
     Decision, Follow, Plan, Planner,
+    child::OPERATOR_READY,
     conditions::{Conditions, MAX_MESSAGE_BYTES},
 };
 use crate::{
     api::{self, NodeStatus, Phase, ProvisioningStatus, Reason, RunStatus},
+    installer::installer,
     model::*,
     text::{clip, list},
 };
@@ -29,6 +32,7 @@ impl Planner<'_> {
         if self.record.installed {
             self.cluster_conditions(&mut conditions);
         }
+        let operator_public_key = self.report_child(&mut conditions);
         let nodes = self.nodes(&previous);
         let running = self.record.attempt.as_ref().filter(|attempt| attempt.failure.is_none());
         let report =
@@ -42,6 +46,9 @@ impl Planner<'_> {
                 nodes.iter().filter(|node| node.address.is_some()).count(),
                 nodes.len().max(self.spec.as_ref().map_or(0, ClusterSpec::node_count))
             )),
+            pod_subnet: self.recorded_pod_subnet().map(|subnet| subnet.to_string()),
+            operator_public_key,
+            queue_position: self.place.and_then(|place| place.try_into().ok()),
             step: report.and_then(|report| report.step).map(|step| clip(&step, 200)),
             conditions: conditions.into(),
             nodes,
@@ -57,6 +64,13 @@ impl Planner<'_> {
 
     pub(super) fn cluster(&self) -> String {
         if self.record.is_blank() { cluster_name(&self.observed.provisioning) } else { self.record.cluster().into() }
+    }
+
+    /// Until a run has begun, a picked subnet is not yet the cluster's.
+    fn recorded_pod_subnet(&self) -> Option<IpNet> {
+        let layout = self.record.attempt.as_ref().map_or(&self.record.layout, |attempt| &attempt.layout);
+        let subnets = installer(layout.settings.installer).subnets(&layout.settings, layout.is_ipv6());
+        self.record.runs().next().map(|_| subnets.pods)
     }
 
     fn phase(&self, reason: Reason) -> Phase {
@@ -212,7 +226,12 @@ impl Planner<'_> {
                 layout.masters().filter(move |master| master.has_joined() && master.address != current.ip());
             addresses.map(move |master| format!("https://{}", SocketAddr::new(master.address, current.port())))
         });
-        Some(Follow { fallbacks: others.collect(), provider_ids: self.provider_ids().collect(), kubeconfig })
+        Some(Follow {
+            fallbacks: others.collect(),
+            provider_ids: self.provider_ids().collect(),
+            operator: self.child_operator(),
+            kubeconfig,
+        })
     }
 }
 
@@ -238,7 +257,7 @@ pub fn status_after_failure(provisioning: &DynamicObject, decision: &Decision, n
     let previous: ProvisioningStatus = api::read_status(provisioning);
     let generation = provisioning.metadata.generation;
     let mut conditions = Conditions::new(&previous.conditions, generation, now).with_decision(decision);
-    [KUBECONFIG_AVAILABLE, CLUSTER_HEALTHY].into_iter().for_each(|kind| conditions.keep(kind));
+    [KUBECONFIG_AVAILABLE, CLUSTER_HEALTHY, OPERATOR_READY].into_iter().for_each(|kind| conditions.keep(kind));
     ProvisioningStatus {
         observed_generation: generation,
         cluster: Some(cluster_name(provisioning)),

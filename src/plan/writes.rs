@@ -31,6 +31,8 @@ pub struct Writes {
     pub orders: Vec<Order>,
     /// The nodes that those machines are to be.
     pub pool_nodes: Vec<WantedNode>,
+    /// The spec's, which may be newer than the record's.
+    pub login: Option<Ssh>,
     pub destroy: Vec<PoolMachine>,
     /// The cloud provider's objects, one at a time. They come last, so that trouble with them holds up no run.
     pub cloud_provider: Vec<Object>,
@@ -125,6 +127,7 @@ impl Planner<'_> {
         let leaving = self.record.pool_machines.iter().filter(|machine| machine.state == MachineState::Leaving);
         self.writes.destroy = if self.is_suspended() { Vec::new() } else { leaving.cloned().collect() };
         self.writes.pool_nodes.clone_from(&self.pool_nodes);
+        self.writes.login = self.spec.as_ref().ok().map(|spec| spec.settings.ssh.clone());
         self.writes.outcome = Some(self.record.clone());
     }
 
@@ -158,7 +161,7 @@ impl Planner<'_> {
             Some(attempt) if attempt.launched && existing.is_some() => return None,
             Some(attempt) => job::files(attempt, &self.record.host_keys),
             None if self.record.installed && !self.is_deleting() => {
-                let inventory = installer(layout.settings.installer).inventory(layout, &[]);
+                let inventory = installer(layout.settings.installer).inventory(layout, &[]).render();
                 stored.clone().into_iter().chain([(job::INVENTORY_KEY.into(), inventory)]).collect::<BTreeMap<_, _>>()
             }
             None => return None,

@@ -8,7 +8,8 @@ use crate::model::{Facts, Feed, FeedState, HostIndex, Mac, Origin};
 
 /// What changed in the index.
 pub enum Notice {
-    Macs(Vec<Mac>),
+    /// With the `resourceVersion` of the BareMetalHost that changed, if one did.
+    Macs(Vec<Mac>, Option<String>),
     Feed(FeedState),
 }
 
@@ -30,9 +31,10 @@ impl Hub {
 
     /// Replaces what an origin says; empty facts remove it.
     pub fn put(&self, origin: Origin, facts: Facts) {
+        let revision = facts.host.as_ref().and_then(|host| host.revision.0.clone());
         let changed = self.index.write().put(origin, facts);
         if !changed.is_empty() {
-            (self.notify)(Notice::Macs(changed));
+            (self.notify)(Notice::Macs(changed, revision));
         }
     }
 

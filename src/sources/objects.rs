@@ -4,7 +4,7 @@ use anyhow::Context;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Client,
-    api::{ApiResource, DynamicObject, ListParams},
+    api::{ApiResource, DynamicObject, ListParams, ObjectMeta},
 };
 use tokio::task::JoinSet;
 
@@ -12,7 +12,7 @@ use super::{Hub, SourceSettings};
 use crate::{
     api::{baremetalhost, kubevirt, virtlet},
     model::{Facts, Feed, FeedState, HostIndex, Key, Origin, OriginKind},
-    watch::{Change, Watch},
+    watch::{Change, Lazy, Watch},
 };
 
 pub struct ObjectSource {
@@ -20,6 +20,8 @@ pub struct ObjectSource {
     pub resource: fn() -> ApiResource,
     /// A field selector that spares us objects that cannot matter.
     pub fields: &'static str,
+    /// Whether an object is worth parsing.
+    pub may_matter: fn(&ObjectMeta) -> bool,
     pub facts: fn(&DynamicObject) -> Facts,
 }
 
@@ -28,24 +30,28 @@ pub static SOURCES: &[ObjectSource] = &[
         kind: OriginKind::BareMetalHost,
         resource: baremetalhost::host_resource,
         fields: "",
+        may_matter: |_| true,
         facts: baremetalhost::host_facts,
     },
     ObjectSource {
         kind: OriginKind::HardwareData,
         resource: baremetalhost::hardware_resource,
         fields: "",
+        may_matter: |_| true,
         facts: baremetalhost::hardware_facts,
     },
     ObjectSource {
         kind: OriginKind::VirtletPod,
         resource: || ApiResource::erase::<Pod>(&()),
         fields: "status.phase=Running",
+        may_matter: virtlet::is_vm,
         facts: virtlet::pod_facts,
     },
     ObjectSource {
         kind: OriginKind::VirtualMachineInstance,
         resource: kubevirt::instance_resource,
         fields: "",
+        may_matter: |_| true,
         facts: kubevirt::instance_facts,
     },
 ];
@@ -53,6 +59,11 @@ pub static SOURCES: &[ObjectSource] = &[
 impl ObjectSource {
     fn origin(&self, key: Key) -> Origin {
         Origin { kind: self.kind, key }
+    }
+
+    fn read(&self, object: Lazy) -> (Origin, Facts) {
+        let origin = self.origin(Key::of(&object));
+        (origin, if (self.may_matter)(&object.metadata) { (self.facts)(&object.parse()) } else { Facts::default() })
     }
 
     /// One watch for each namespace that matters, or a single one over all.
@@ -82,8 +93,11 @@ pub(super) fn follow(
         for watch in source.watches(settings, namespaces) {
             let (hub, feed) = (hub.clone(), Feed { kind: source.kind, scope: watch.namespace.clone() });
             hub.set_state(&feed, FeedState::Syncing);
-            tasks.spawn(watch.follow(client.clone(), move |change: Change<DynamicObject>| match change {
-                Change::Put(object) => hub.put(source.origin(Key::of(&object)), (source.facts)(&object)),
+            tasks.spawn(watch.follow(client.clone(), move |change: Change<Lazy>| match change {
+                Change::Put(object) => {
+                    let (origin, facts) = source.read(object);
+                    hub.put(origin, facts);
+                }
                 Change::Gone(key) => hub.put(source.origin(key), Facts::default()),
                 Change::State(state) => hub.set_state(&feed, state),
             }));
@@ -100,15 +114,15 @@ pub async fn read_cluster(
 ) -> anyhow::Result<()> {
     for source in SOURCES {
         for watch in source.watches(settings, namespaces) {
-            let api = watch.api::<DynamicObject>(client);
+            let api = watch.api::<Lazy>(client);
             let mut params = ListParams::default().fields(source.fields).limit(500);
             loop {
                 let page = match api.list(&params).await {
                     Err(kube::Error::Api(status)) if status.code == 404 => break,
                     page => page.with_context(|| format!("cannot list {}", watch.resource.plural))?,
                 };
-                for object in &page.items {
-                    index.put(source.origin(Key::of(object)), (source.facts)(object));
+                for (origin, facts) in page.items.into_iter().map(|object| source.read(object)) {
+                    index.put(origin, facts);
                 }
                 params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
                 if params.continue_token.is_none() {

@@ -16,6 +16,13 @@ child=
 # This exit status tells the operator that no host was changed.
 untouched=90
 
+# A reporter that is no sidecar ends when this pipe closes, which happens however we die.
+if [ -n "${BPA_LIFELINE-}" ]; then
+    mkfifo -m 644 "$BPA_OUT/.$BPA_LIFELINE"
+    exec 9<>"$BPA_OUT/.$BPA_LIFELINE"
+    mv "$BPA_OUT/.$BPA_LIFELINE" "$BPA_OUT/$BPA_LIFELINE"
+fi
+
 clean_up() {
     for socket in "$work"/*.sock; do
         [ ! -S "$socket" ] || ssh -F /dev/null -S "$socket" -O exit any 2>/dev/null || true

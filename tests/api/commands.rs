@@ -60,7 +60,7 @@ fn plan_shows_the_steps_of_an_edit_and_a_diff_of_the_inventory() {
 fn the_operator_answers_its_probes_and_stops_cleanly() {
     let site = Site::with_hosts(&[]);
     for path in ["/livez", "/readyz"] {
-        assert_mentions(site.probe(path).unwrap(), &[" 200 "]);
+        assert_mentions(site.operator().get(path).unwrap(), &[" 200 "]);
     }
     assert_eq!(site.take_operator().terminate().code(), Some(0));
 }

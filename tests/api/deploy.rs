@@ -32,6 +32,19 @@ fn the_deployment_makes_a_pod_that_the_restricted_profile_admits() {
 }
 
 #[test]
+fn the_api_server_takes_every_example_and_the_leases_overlay() {
+    let (site, system) = (Site::stopped(&[]), system());
+    let apply = |how: &str, path: PathBuf| {
+        let args = ["apply", "--dry-run=server", "--validate=strict", how, path.to_str().unwrap()];
+        (if how == "-k" { &system } else { &*site }).kubectl(&args, "").exits(0).stdout
+    };
+    for file in [files_in(&repo("examples"), "yaml"), files_in(&repo("examples/site"), "yaml")].concat() {
+        assert_mentions(apply("-f", file), &["created"]);
+    }
+    assert_mentions(apply("-k", repo("deploy/leases")), &["deployment.apps/bpa-operator configured"]);
+}
+
+#[test]
 fn bpa_manifests_prints_what_deploy_installed() {
     let system = system();
     let manifests = system.bpa(&["manifests"], "").exits(0).stdout;
@@ -57,6 +70,7 @@ fn the_operator_may_not_do_what_it_has_no_need_to() {
         "escalate roles",
         "patch customresourcedefinitions",
         "patch nodes",
+        "update leases",
     ] {
         assert_eq!(may(request), "no", "{request}");
     }

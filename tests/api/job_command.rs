@@ -76,3 +76,20 @@ fn a_host_whose_key_differs_from_the_pinned_one_stops_the_job() {
     fs::write(sandbox.path("/run/bpa/config/known_hosts"), pin).unwrap();
     assert_stops_before_the_installer(&sandbox, &["host solo", "bpa retry edge --forget-host-key solo"]);
 }
+
+#[test]
+fn a_reporter_that_is_no_sidecar_publishes_and_ends_with_the_installer() {
+    let site = Site::stopped(&[1]);
+    site.start(&["--no-sidecars"]);
+    let sshd = Sshd::start(&site);
+    let job = job_for(&site, &sshd);
+    assert_eq!(pod_spec(&job)["initContainers"], Value::Null);
+
+    let sandbox = Sandbox::new(&site, &job, &sshd.machine());
+    let mut reporter = start_reporter(&site, &job, &pod_spec(&job)["containers"][1], &sandbox.path("/run/bpa/out"));
+    settle();
+    assert!(reporter.is_running(), "it did not wait for the installer");
+    sandbox.run(RELEASED_KUD, &[]).exits(0);
+    assert_eq!(reporter.await_exit().code(), Some(0));
+    assert_mentions(&site.get("Secret", &site.cluster("edge").named("kubeconfig"))["metadata"], &[&sshd.host_key()]);
+}

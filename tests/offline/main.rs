@@ -9,5 +9,6 @@ mod harness;
 mod hosts;
 mod inventory;
 mod kubespray;
+mod manners;
 mod original;
 mod plan;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     Installer, InstallerSettings, Need, Privilege, Subnets,
-    inventory::{self, Variables, variables},
+    inventory::{self, Inventory, Variables, variables},
 };
 use crate::model::{ClusterSettings, ClusterSpec, Contact, Layout, Member, NodeName, Step, Unfinished};
 
@@ -58,7 +58,7 @@ impl Installer for Kubespray {
         if is_needed { Need::Required } else { Need::Untouched }
     }
 
-    fn inventory(&self, layout: &Layout, contacts: &[Contact]) -> String {
+    fn inventory(&self, layout: &Layout, contacts: &[Contact]) -> Inventory {
         let (settings, is_ipv6) = (&layout.settings, layout.is_ipv6());
         let family = if is_ipv6 { "_ipv6" } else { "" };
         let balancer = settings.endpoint.as_ref().map(|at| json!({"address": at.host, "port": at.port}));
@@ -93,7 +93,7 @@ impl Installer for Kubespray {
             ("bpa.py", include_str!("../../../installer/plugins/callback/bpa.py").into()),
         ];
         if runs::leaving_master(step, layout).is_some() {
-            files.push((runs::REMAINING_INVENTORY, self.inventory(&runs::remaining(step, layout), contacts)));
+            files.push((runs::REMAINING_INVENTORY, self.inventory(&runs::remaining(step, layout), contacts).render()));
         }
         files
     }

@@ -40,8 +40,12 @@ pub struct Reservations<'a> {
     guest: &'a Guest,
     network: Network,
     /// A network's running and stored forms can differ, so each is read and changed by itself.
-    forms: Vec<(sys::virNetworkUpdateFlags, Dhcp)>,
+    forms: Vec<Form>,
 }
+
+type Form = sys::virNetworkUpdateFlags;
+const RUNNING: Form = sys::VIR_NETWORK_UPDATE_AFFECT_LIVE;
+const STORED: Form = sys::VIR_NETWORK_UPDATE_AFFECT_CONFIG;
 
 impl<'a> Reservations<'a> {
     /// `None` if there is no such network.
@@ -50,30 +54,32 @@ impl<'a> Reservations<'a> {
         let Some(network) = found(Network::lookup_by_name(connection, &guest.network)).map_err(unreadable())? else {
             return Ok(None);
         };
-        let mut forms = Vec::new();
-        for (exists, read, change) in [
-            (network.is_active(), 0, sys::VIR_NETWORK_UPDATE_AFFECT_LIVE),
-            (network.is_persistent(), sys::VIR_NETWORK_XML_INACTIVE, sys::VIR_NETWORK_UPDATE_AFFECT_CONFIG),
-        ] {
-            if exists.map_err(unreadable())? {
-                // Not every driver can show the stored form.
-                let xml = network.get_xml_desc(read).or_else(|error| match error.code() {
-                    ErrorNumber::InvalidArg => network.get_xml_desc(0),
-                    _ => Err(error),
-                });
-                forms.push((change, Dhcp::parse(&xml.map_err(unreadable())?)?));
-            }
-        }
+        let [is_running, is_stored] =
+            [network.is_active(), network.is_persistent()].map(|exists| exists.map_err(unreadable()));
+        let forms = is_running?.then_some(RUNNING).into_iter().chain(is_stored?.then_some(STORED)).collect();
         Ok(Some(Self { guest, network, forms }))
+    }
+
+    /// Called just before each change, since some drivers keep both forms as one.
+    fn read(&self, form: Form) -> Outcome<Dhcp> {
+        let flags = if form == STORED { sys::VIR_NETWORK_XML_INACTIVE } else { 0 };
+        let xml = self.network.get_xml_desc(flags).or_else(|error| match error.code() {
+            ErrorNumber::InvalidArg => self.network.get_xml_desc(0),
+            _ => Err(error),
+        });
+        Dhcp::parse(&xml.map_err(cannot(format!("read network {}", self.guest.network)))?)
     }
 
     /// The address that the guest has, or else a free one.
     pub fn choose(&self) -> Outcome<Ipv4Addr> {
         let name = &self.guest.network;
-        let Some((sys::VIR_NETWORK_UPDATE_AFFECT_LIVE, running)) = self.forms.first() else {
+        if !self.forms.contains(&RUNNING) {
             return Err(format!("network {name} is stopped; run `virsh net-start {name}`"));
-        };
-        let reserved: Vec<_> = self.forms.iter().flat_map(|(_, form)| form.reserved.clone()).collect();
+        }
+        let (running, mut reserved) = (self.read(RUNNING)?, Vec::new());
+        for &form in &self.forms {
+            reserved.extend(self.read(form)?.reserved);
+        }
         let leased = leases(&self.network).map_err(cannot(format!("read the leases of network {name}")))?;
         choose(self.guest.mac, &running.ranges, &reserved, &leased).ok_or_else(|| match running.ranges[..] {
             [] => format!("network {name} has no DHCP range for IPv4; add one, or use another network"),
@@ -83,31 +89,29 @@ impl<'a> Reservations<'a> {
 
     /// A reservation that someone else made for this MAC is used as it is.
     pub fn add(&self, address: Ipv4Addr) -> Outcome {
-        let is_missing = |form: &Dhcp| form.reserved.iter().all(|holder| holder.mac != Some(self.guest.mac));
-        let mut lacking = self.forms.iter().filter(|(_, form)| is_missing(form));
-        lacking
-            .try_for_each(|&(form, _)| self.update(sys::VIR_NETWORK_UPDATE_COMMAND_ADD_LAST, address, form))
-            .map_err(cannot(format!("reserve {address} in network {}", self.guest.network)))
+        for &form in &self.forms {
+            if self.read(form)?.reserved.iter().all(|holder| holder.mac != Some(self.guest.mac)) {
+                self.update(sys::VIR_NETWORK_UPDATE_COMMAND_ADD_LAST, address, form)
+                    .map_err(cannot(format!("reserve {address} in network {}", self.guest.network)))?;
+            }
+        }
+        Ok(())
     }
 
     pub fn remove(&self) -> Outcome {
         let ours = (Some(self.guest.mac), Some(self.guest.reservation_name()));
-        for (form, dhcp) in &self.forms {
-            if let Some(Holder { address, .. }) = dhcp.reserved.iter().find(|it| it.mac == ours.0 && it.name == ours.1)
+        for &form in &self.forms {
+            if let Some(Holder { address, .. }) =
+                self.read(form)?.reserved.iter().find(|it| it.mac == ours.0 && it.name == ours.1)
             {
-                self.update(sys::VIR_NETWORK_UPDATE_COMMAND_DELETE, *address, *form)
+                self.update(sys::VIR_NETWORK_UPDATE_COMMAND_DELETE, *address, form)
                     .map_err(cannot(format!("free {address} in network {}", self.guest.network)))?;
             }
         }
         Ok(())
     }
 
-    fn update(
-        &self,
-        command: sys::virNetworkUpdateCommand,
-        address: Ipv4Addr,
-        form: sys::virNetworkUpdateFlags,
-    ) -> Result<(), Error> {
+    fn update(&self, command: sys::virNetworkUpdateCommand, address: Ipv4Addr, form: Form) -> Result<(), Error> {
         let host = format!("<host mac='{}' name='{}' ip='{address}'/>", self.guest.mac, self.guest.reservation_name());
         self.network.update(command, sys::VIR_NETWORK_SECTION_IP_DHCP_HOST, -1, &host, form)
     }

@@ -18,6 +18,8 @@ use super::*;
 struct Revision {
     object: Value,
     is_deleted: bool,
+    /// Whether it came from a list, so that the revision before it may have been missed.
+    is_listed: bool,
 }
 
 pub struct History {
@@ -32,12 +34,13 @@ impl History {
         let task = RUNTIME.spawn(async move {
             let mut events = watcher(api, Default::default()).default_backoff().boxed();
             while let Some(event) = events.next().await {
+                let is_listed = matches!(event, Ok(Event::InitApply(_)));
                 let (object, is_deleted) = match event {
                     Ok(Event::Apply(object) | Event::InitApply(object)) => (object, false),
                     Ok(Event::Delete(object)) => (object, true),
                     _ => continue,
                 };
-                sink.lock().push(Revision { object: plain(object), is_deleted });
+                sink.lock().push(Revision { object: plain(object), is_deleted, is_listed });
             }
         });
         Self { revisions, task }
@@ -57,9 +60,16 @@ impl History {
     pub fn assert_sound_statuses(&self) {
         let revisions = self.revisions.lock();
         let mut previous = HashMap::new();
-        for Revision { object, .. } in revisions.iter().filter(|revision| revision.object["status"].is_object()) {
-            let faults = kstatus::faults(object, previous.insert(uid(object), object));
+        for Revision { object, is_listed, .. } in
+            revisions.iter().filter(|revision| revision.object["status"].is_object())
+        {
+            let faults = kstatus::faults(object, previous.insert(uid(object), object).filter(|_| !is_listed));
             assert!(faults.is_empty(), "{faults:?} in {object:#}");
+        }
+    }
+
+    pub fn assert_no_failed_write(&self) {
+        for Revision { object, .. } in self.revisions.lock().iter() {
             let ready = kstatus::condition(object, "Ready");
             assert_ne!(ready["reason"], "WriteFailed", "{}", ready["message"]);
         }
@@ -68,7 +78,7 @@ impl History {
     pub fn assert_one_live_job_per_cluster(&self) {
         let revisions = self.revisions.lock();
         let mut live = BTreeMap::new();
-        for Revision { object: job, is_deleted } in revisions.iter() {
+        for Revision { object: job, is_deleted, .. } in revisions.iter() {
             live.remove(uid(job));
             if !is_deleted && !is_finished(job) {
                 let cluster = &job["metadata"]["labels"]["cluster"];

@@ -2,9 +2,9 @@
 
 use std::{
     fs,
-    io::{BufRead, BufReader},
+    io::{BufRead, BufReader, Lines, Write},
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    process::{Child, ChildStdout, Command, Stdio},
     sync::{Arc, LazyLock},
 };
 
@@ -22,6 +22,7 @@ pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap()
 
 pub struct ControlPlane {
     script: Child,
+    answers: Mutex<Lines<BufReader<ChildStdout>>>,
     folder: PathBuf,
     client: Client,
 }
@@ -33,21 +34,27 @@ impl ControlPlane {
         SHARED.clone()
     }
 
+    /// Another, for the tests of clusters that change their manager.
+    pub fn second() -> Arc<Self> {
+        static SECOND: LazyLock<Arc<ControlPlane>> = LazyLock::new(|| ControlPlane::start(&[]));
+        SECOND.clone()
+    }
+
     pub fn start(options: &[&str]) -> Arc<Self> {
         // Starting takes both cores of a small machine, so several at once would all miss their deadline.
         static STARTING: Mutex<()> = Mutex::new(());
         let _turn = STARTING.lock();
         let mut command = Command::new(repo("scripts/control-plane.sh"));
         let mut script = command.args(options).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let line = BufReader::new(script.stdout.take().unwrap()).lines().next();
-        let folder = PathBuf::from(line.expect("the control plane did not start").unwrap());
-        let client = RUNTIME.block_on(async {
-            let kubeconfig = Kubeconfig::read_from(folder.join("admin.conf")).unwrap();
-            let mut config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
-            config.proxy_url = None;
-            Client::try_from(config).unwrap()
-        });
-        Arc::new(Self { script, folder, client })
+        let mut answers = BufReader::new(script.stdout.take().unwrap()).lines();
+        let folder = PathBuf::from(answers.next().expect("the control plane did not start").unwrap());
+        Arc::new(Self { script, answers: Mutex::new(answers), client: client_of(&folder.join("admin.conf")), folder })
+    }
+
+    /// Kills the API server, and returns once a new one is ready.
+    pub fn restart_api_server(&self) {
+        writeln!(self.script.stdin.as_ref().unwrap(), "restart").unwrap();
+        assert_eq!(self.answers.lock().next().unwrap().unwrap(), "restarted");
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
@@ -64,6 +71,15 @@ impl Drop for ControlPlane {
         // Waiting closes the script's input first.
         self.script.wait().unwrap();
     }
+}
+
+pub(super) fn client_of(kubeconfig: &Path) -> Client {
+    RUNTIME.block_on(async {
+        let kubeconfig = Kubeconfig::read_from(kubeconfig).unwrap();
+        let mut config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
+        config.proxy_url = None;
+        Client::try_from(config).unwrap()
+    })
 }
 
 /// An object as kubectl shows it.
@@ -101,7 +117,8 @@ impl Namespace {
             "NetworkAttachmentDefinition" => ("k8s.cni.cncf.io", "v1"),
             "Deployment" => ("apps", "v1"),
             "Job" => ("batch", "v1"),
-            "Role" | "RoleBinding" => ("rbac.authorization.k8s.io", "v1"),
+            "Lease" => ("coordination.k8s.io", "v1"),
+            "Role" | "RoleBinding" | "ClusterRole" => ("rbac.authorization.k8s.io", "v1"),
             "CustomResourceDefinition" => ("apiextensions.k8s.io", "v1"),
             _ => ("", "v1"),
         };
@@ -109,7 +126,9 @@ impl Namespace {
         resource.plural = resource.plural.replace("hardwaredatas", "hardwaredata");
         resource.plural = resource.plural.replace("networkattachment", "network-attachment-");
         match kind {
-            "Namespace" | "Node" | "CustomResourceDefinition" => Api::all_with(self.plane.client.clone(), &resource),
+            "Namespace" | "Node" | "CustomResourceDefinition" | "ClusterRole" => {
+                Api::all_with(self.plane.client.clone(), &resource)
+            }
             _ => Api::namespaced_with(self.plane.client.clone(), &self.name, &resource),
         }
     }
@@ -184,8 +203,11 @@ impl Namespace {
 
     /// Runs `bpa` as an administrator whose current namespace is this one.
     pub fn bpa(&self, args: &[&str], input: &str) -> Outcome {
-        let kubeconfig = self.write_kubeconfig("admin", self.plane.admin_kubeconfig());
-        run(self.command(&bpa_path(), &kubeconfig).args(args), input)
+        run(self.command(&bpa_path(), &self.admin_kubeconfig()).args(args), input)
+    }
+
+    pub fn admin_kubeconfig(&self) -> PathBuf {
+        self.write_kubeconfig("admin", self.plane.admin_kubeconfig())
     }
 
     /// A kubeconfig with the credentials that a pod of this ServiceAccount would have.
@@ -199,7 +221,10 @@ impl Namespace {
     fn write_kubeconfig(&self, user: &str, mut kubeconfig: Value) -> PathBuf {
         kubeconfig["contexts"][0]["context"]["namespace"] = json!(self.name);
         let path = self.plane.file(&format!("{}.{user}.conf", self.name));
-        fs::write(&path, kubeconfig.to_string()).unwrap();
+        // By renaming, since a command may be reading it.
+        let draft = tempfile::NamedTempFile::new_in(&self.plane.folder).unwrap();
+        fs::write(&draft, kubeconfig.to_string()).unwrap();
+        draft.persist(&path).unwrap();
         path
     }
 

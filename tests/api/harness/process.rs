@@ -47,11 +47,20 @@ impl Daemon {
         self.child.try_wait().unwrap().is_none()
     }
 
+    pub fn signal(&self, name: &str) {
+        run(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.child.id())]), "").exits(0);
+    }
+
+    #[track_caller]
+    pub fn await_exit(&mut self) -> ExitStatus {
+        eventually(|| self.child.try_wait().unwrap().ok_or("it still runs"))
+    }
+
     /// Stops it as the kubelet would.
     #[track_caller]
     pub fn terminate(&mut self) -> ExitStatus {
-        run(Command::new("sh").args(["-c", &format!("kill -TERM {}", self.child.id())]), "").exits(0);
-        eventually(|| self.child.try_wait().unwrap().ok_or("it still runs after SIGTERM"))
+        self.signal("TERM");
+        self.await_exit()
     }
 }
 

@@ -1,6 +1,6 @@
 //! A Job's sidecar, run for real with the credentials that its pod would have.
 
-use std::fs;
+use std::{fs, path::Path};
 
 use tempfile::TempDir;
 
@@ -13,15 +13,19 @@ pub struct Reporter {
     out: TempDir,
 }
 
+/// Runs this container of the Job, with `out` as the folder that it shares with the installer.
+pub fn start_reporter(site: &Site, job: &Value, container: &Value, out: &Path) -> Daemon {
+    let line = command_line(container);
+    assert_eq!(line[0], "bpa");
+    let mut command = site.command(&bpa_path(), &site.kubeconfig_of(text(&pod_spec(job)["serviceAccountName"])));
+    command.args(line[1..].iter().map(|word| word.replace(OUT, out.to_str().unwrap())));
+    Daemon::start(&command, &site.file(&format!("{}.log", name_of(job))))
+}
+
 impl Reporter {
     pub fn start(site: &Site, job: &Value) -> Self {
         let out = tempfile::tempdir().unwrap();
-        let line = command_line(sidecar(job));
-        assert_eq!(line[0], "bpa");
-        let mut command = site.command(&bpa_path(), &site.kubeconfig_of(text(&pod_spec(job)["serviceAccountName"])));
-        command.args(line[1..].iter().map(|word| word.replace(OUT, out.path().to_str().unwrap())));
-        let log = site.file(&format!("{}.log", name_of(job)));
-        Self { daemon: Daemon::start(&command, &log), out }
+        Self { daemon: start_reporter(site, job, sidecar(job), out.path()), out }
     }
 
     /// Leaves a file for it, as an installer does.

@@ -1,12 +1,11 @@
 //! One test's world: a namespace, a rack of machines, a lease file and an operator process.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, Ref, RefCell},
     fs,
-    io::{Read, Write},
-    net::{SocketAddr, TcpStream},
     ops::Deref,
-    path::PathBuf,
+    path::{Path, PathBuf},
+    process::Command,
     sync::{
         Arc,
         atomic::{AtomicU8, Ordering},
@@ -24,8 +23,9 @@ pub struct Site {
     namespace: Namespace,
     pub rack: Rack,
     folder: TempDir,
-    listen: SocketAddr,
-    operator: RefCell<Option<Daemon>>,
+    operator: RefCell<Option<Replica>>,
+    /// Whether the test itself makes the API server refuse the operator.
+    pub is_faulty: Cell<bool>,
     resources: [History; 2],
     pub(super) jobs: History,
 }
@@ -50,11 +50,20 @@ impl Site {
     pub fn on(plane: Arc<ControlPlane>) -> Self {
         static NEXT: AtomicU8 = AtomicU8::new(0);
         let id = NEXT.try_update(Ordering::Relaxed, Ordering::Relaxed, |id| id.checked_add(1)).expect("out of racks");
+        Self::numbered(plane, id)
+    }
+
+    /// The same namespace and rack in another control plane, with an SSH key of its own.
+    pub fn twin(&self, plane: Arc<ControlPlane>) -> Self {
+        Self::numbered(plane, self.rack.0)
+    }
+
+    fn numbered(plane: Arc<ControlPlane>, id: u8) -> Self {
         let namespace = Namespace::make(plane, &format!("site-{id}"));
         let site = Self {
             rack: Rack(id),
             folder: tempfile::tempdir().unwrap(),
-            listen: free_address(),
+            is_faulty: Cell::new(false),
             operator: RefCell::new(None),
             resources: ["Provisioning", "Software"].map(|kind| History::record(&namespace, kind)),
             jobs: History::record(&namespace, "Job"),
@@ -95,27 +104,42 @@ impl Site {
         self.await_object("BareMetalHost", &self.machine(slot).name)["spec"]["consumerRef"].take()
     }
 
-    /// Starts an operator that sees only this namespace.
+    /// Starts an operator that sees only this namespace, and returns once it says that it is ready.
     pub fn start(&self, flags: &[&str]) {
-        let here = self.name.as_str();
-        self.start_watching(here, &[&["--host-namespace", here, "--kud-namespace", here], flags].concat());
+        self.adopt(self.replica(&self.plane.file("operator.conf"), &[&["--no-leader-election"], flags].concat()));
     }
 
-    /// Starts an operator with this WATCH_NAMESPACE, and returns once it says that it is ready.
+    /// The same with this WATCH_NAMESPACE, and no other limit.
     pub fn start_watching(&self, namespace: &str, flags: &[&str]) {
-        let mut command = self.command(&bpa_path(), &self.plane.file("operator.conf"));
-        command.args(["run", "--listen", &self.listen.to_string(), "--leases"]).arg(self.file("dhcpd.leases"));
-        command.args(flags).env("WATCH_NAMESPACE", namespace);
-        let mut operator = Daemon::start(&command, &self.file("operator.log"));
-        eventually(|| {
-            assert!(operator.is_running(), "the operator exited");
-            self.probe("/readyz").filter(|answer| answer.contains(" 200 ")).ok_or("the operator is not ready")
-        });
-        assert!(self.operator.replace(Some(operator)).is_none(), "an operator was running already");
+        let mut command = self.operator_command(&self.plane.file("operator.conf"));
+        command.arg("--no-leader-election").args(flags).env("WATCH_NAMESPACE", namespace);
+        self.adopt(Replica::start(command, &self.file("operator.log")));
+    }
+
+    /// An operator that sees only this namespace, and stands for its Lease. It is the caller's to wait for and stop.
+    pub fn replica(&self, kubeconfig: &Path, flags: &[&str]) -> Replica {
+        let (here, mut command) = (self.name.as_str(), self.operator_command(kubeconfig));
+        command.args(["--host-namespace", here, "--kud-namespace", here, "--lease-name", here]).args(flags);
+        command.env("WATCH_NAMESPACE", here);
+        Replica::start(command, &self.file("operator.log"))
+    }
+
+    fn operator_command(&self, kubeconfig: &Path) -> Command {
+        let mut command = self.command(&bpa_path(), kubeconfig);
+        command.args(["run", "--leases"]).arg(self.file("dhcpd.leases"));
+        command
+    }
+
+    pub fn adopt(&self, operator: Replica) {
+        assert!(self.operator.replace(Some(operator.ready())).is_none(), "an operator was running already");
+    }
+
+    pub fn operator(&self) -> Ref<'_, Replica> {
+        Ref::map(self.operator.borrow(), |operator| operator.as_ref().unwrap())
     }
 
     /// Takes over the operator's process. Dropping it is a crash.
-    pub fn take_operator(&self) -> Daemon {
+    pub fn take_operator(&self) -> Replica {
         self.operator.take().unwrap()
     }
 
@@ -126,15 +150,6 @@ impl Site {
     pub fn restart(&self) {
         self.kill_operator();
         self.start(&[]);
-    }
-
-    /// The status line of the operator's answer to an HTTP GET.
-    pub fn probe(&self, path: &str) -> Option<String> {
-        let mut stream = TcpStream::connect(self.listen).ok()?;
-        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").ok()?;
-        let mut answer = String::new();
-        stream.read_to_string(&mut answer).ok()?;
-        answer.lines().next().map(String::from)
     }
 
     pub fn operator_log(&self) -> String {
@@ -160,7 +175,10 @@ impl Drop for Site {
         }
         assert!(self.operator.take().is_none_or(|mut operator| operator.is_running()), "the operator exited");
         assert!(!log.contains("panicked"), "the operator panicked");
-        assert!(!log.contains("is forbidden: User"), "the operator needs a permission that deploy/ does not give");
+        if !self.is_faulty.get() {
+            assert!(!log.contains("is forbidden: User"), "the operator needs a permission that deploy/ does not give");
+            self.resources.iter().for_each(History::assert_no_failed_write);
+        }
         self.resources.iter().for_each(History::assert_sound_statuses);
         self.jobs.assert_one_live_job_per_cluster();
     }

@@ -12,6 +12,15 @@ use tempfile::TempDir;
 
 use super::*;
 
+/// Run by root, sshd insists on a user and an empty folder of its own. It gets them in private mounts.
+const AS_ROOT: &str = r#"
+    { cat /etc/passwd; echo sshd:x:65533:65533::/:/bin/false; } >passwd
+    mount --bind passwd /etc/passwd
+    mount -t tmpfs -o mode=755 tmpfs /run
+    mkdir -p /run/sshd /run/var/empty/sshd
+    mount -t overlay -o lowerdir=/run/var:/var overlay /var
+    exec "$0" "$@""#;
+
 /// Writes a key pair to `path` and `path.pub`.
 pub fn generate_key(path: &Path) {
     let mut command = isolated(tool("ssh-keygen"), path.parent().unwrap());
@@ -34,12 +43,12 @@ impl Sshd {
     pub fn start(site: &Site) -> Self {
         let (address, folder) = (free_address(), tempfile::tempdir().unwrap());
         let user = run(isolated(tool("id"), folder.path()).arg("-un"), "").exits(0).stdout.trim().to_owned();
-        if user == "root" {
-            // Run by root, sshd insists on this empty folder, which its service would have made.
-            fs::create_dir_all("/run/sshd").unwrap();
-        }
         generate_key(&folder.path().join("host_key"));
-        let mut command = isolated(fs::canonicalize(tool("sshd")).unwrap(), folder.path());
+        let sshd = fs::canonicalize(tool("sshd")).unwrap();
+        let mut command = isolated(if user == "root" { tool("unshare") } else { sshd.clone() }, folder.path());
+        if user == "root" {
+            command.args(["--mount", "sh", "-ec", AS_ROOT]).arg(sshd);
+        }
         command.args(["-D", "-e", "-f", "/dev/null", "-h"]).arg(folder.path().join("host_key"));
         for option in [
             &format!("ListenAddress={address}"),

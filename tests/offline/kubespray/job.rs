@@ -50,7 +50,11 @@ impl Image {
     }
 
     fn run(&self, mut case: Case) -> Outcome {
-        let local = [("ansible_connection".into(), json!("local")), ("ansible_become".into(), json!(false))];
+        let local = [
+            ("ansible_connection".into(), json!("local")),
+            ("ansible_become".into(), json!(false)),
+            ("ansible_python_interpreter".into(), json!("{{ ansible_playbook_python }}")),
+        ];
         case.layout.settings.vars.extend(local);
         case.files().iter().for_each(|(name, content)| self.write(&format!("config/{name}"), content));
         let prelude = read(repo("templates/job/prelude.sh"));

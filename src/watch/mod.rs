@@ -2,6 +2,8 @@
 //!
 //! Each watch has its own task and back-off, so an absent CRD or a refusal holds up no other.
 
+mod lazy;
+
 use std::{collections::HashSet, fmt::Debug, pin::pin, time::Duration};
 
 use futures::{StreamExt, TryStreamExt};
@@ -11,6 +13,7 @@ use kube::{
     api::{ApiResource, DynamicObject, PartialObjectMeta},
     runtime::watcher::{self, Event, watcher},
 };
+pub use lazy::Lazy;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -142,7 +145,7 @@ impl Watch {
     }
 }
 
-/// A whole untyped object, or its [`Metadata`].
+/// A whole untyped object, a [`Lazy`] one, or its [`Metadata`].
 pub trait Watched:
     Resource<DynamicType = ApiResource, Scope = kube::core::DynamicResourceScope>
     + Clone
@@ -154,6 +157,7 @@ pub trait Watched:
 }
 
 impl Watched for DynamicObject {}
+impl Watched for Lazy {}
 impl Watched for Metadata {}
 
 /// Why a watch stopped.

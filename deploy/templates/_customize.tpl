@@ -1,0 +1,26 @@
+{{- /* Changes a Deployment's spec in place, and prints nothing. */}}
+{{- define "bpa.customize" }}
+{{- $spec := first . }}
+{{- $root := last . }}
+{{- $values := $root.Values }}
+{{- $pod := $spec.template.spec }}
+{{- $container := first $pod.containers }}
+{{- $_ := set $spec "replicas" $values.replicas }}
+{{- $_ = set $container "image" (printf "%s:%s" $values.image.repository (default $root.Chart.AppVersion $values.image.tag)) }}
+{{- $_ = mergeOverwrite $container.resources $values.resources }}
+{{- with $values.nodeSelector }}{{ $_ = set $pod "nodeSelector" . }}{{ end }}
+{{- with $values.tolerations }}{{ $_ = set $pod "tolerations" . }}{{ end }}
+{{- with $values.podAnnotations }}{{ $_ = set $spec.template.metadata "annotations" . }}{{ end }}
+{{- range $values.imagePullSecrets }}
+{{- $_ = set $pod "imagePullSecrets" (append (default list $pod.imagePullSecrets) (dict "name" .)) }}
+{{- end }}
+{{- $env := deepCopy $values.env }}
+{{- with $values.leases.hostPath }}
+{{- $_ = set $env "BPA_LEASES" (list "/leases" $env.BPA_LEASES | compact | join ",") }}
+{{- $_ = set $container "volumeMounts" (list (dict "name" "leases" "mountPath" "/leases" "readOnly" true)) }}
+{{- $_ = set $pod "volumes" (list (dict "name" "leases" "hostPath" (dict "path" . "type" "Directory"))) }}
+{{- end }}
+{{- range $name, $value := $env }}
+{{- $_ = set $container "env" (append $container.env (dict "name" $name "value" (toString $value | replace "$" "$$"))) }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,124 @@
+//! Checks of what a run needs: sources, an SSH Secret and images.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::core::v1::{Node, Pod, Secret};
+use kube::Client;
+
+use super::{Finding, Mark};
+use crate::{
+    api::{Provisioning, items, keys},
+    client::{Call, Objects, typed},
+    controller::summary::Summary,
+    model::{ClusterSpec, FeedState, Key, Ssh},
+    plan::{CREDENTIAL_KEYS, Credentials},
+};
+
+fn unknown() -> Vec<Finding> {
+    vec![Mark::Absent.found("not checked, as only a leading operator knows them")]
+}
+
+pub(super) fn sources(summary: Option<&Summary>) -> Vec<Finding> {
+    let Some(summary) = summary else { return unknown() };
+    let finding = |(feed, state): (&String, &FeedState)| match state {
+        FeedState::Ready => Mark::Ok.found(format!("{feed} is ready")),
+        FeedState::Syncing => Mark::Waiting.found(format!("{feed} is loading")),
+        FeedState::Absent => Mark::Absent.found(format!("{feed} is absent, and is picked up if it comes")),
+        FeedState::Failing(cause) => Mark::Failed
+            .found(format!("{feed} is failing: {cause}"))
+            .fix("mend it, or take it out of the operator's settings; new machines wait until then"),
+    };
+    summary.sources.iter().map(finding).collect()
+}
+
+/// Those that Provisionings name, or else the one that a first cluster would use.
+pub(super) async fn ssh_secrets(client: &Client, namespace: &str) -> Call<Vec<Finding>> {
+    let provisionings = Objects::of::<Provisioning>(client, namespace).list("").await?;
+    let named = provisionings
+        .iter()
+        .filter_map(|object| Some(Key::of(object).sibling(ClusterSpec::parse(object).ok()?.settings.ssh.secret)));
+    let mut wanted = BTreeSet::from_iter(named);
+    let if_missing = if wanted.is_empty() { Mark::Warning } else { Mark::Failed };
+    if wanted.is_empty() {
+        wanted.insert(Key::new(client.default_namespace(), Ssh::default().secret));
+    }
+    let mut findings = Vec::new();
+    for key @ Key { namespace, name } in &wanted {
+        let secret = Objects::of::<Secret>(client, namespace).get(name).await?.and_then(typed::<Secret>);
+        let create = format!("`kubectl -n {namespace} create secret generic {name} --from-file=id_rsa=PRIVATE_KEY`");
+        findings.push(match (Credentials::of(secret.as_ref()), secret.as_ref().and_then(key_fault)) {
+            (Credentials::NoSecret, _) => {
+                if_missing.found(format!("Secret {key} is missing")).fix(format!("run {create}"))
+            }
+            (Credentials::NoKey, _) => Mark::Failed
+                .found(format!("Secret {key} has none of the keys {}", CREDENTIAL_KEYS.join(", ")))
+                .fix(format!("delete it, and run {create}")),
+            (_, Some(fault)) => {
+                Mark::Failed.found(format!("Secret {key} {fault}")).fix(format!("delete it, and run {create}"))
+            }
+            (Credentials::Usable, None) => Mark::Ok.found(format!("Secret {key} has a login")),
+        });
+    }
+    Ok(findings)
+}
+
+fn key_fault(secret: &Secret) -> Option<&'static str> {
+    let keys = CREDENTIAL_KEYS.iter().filter(|key| **key != "password");
+    let bytes = keys.filter_map(|key| secret.data.as_ref()?.get(*key)).find(|bytes| !bytes.0.is_empty())?;
+    let text = String::from_utf8_lossy(&bytes.0);
+    if !text.contains("PRIVATE KEY-----") {
+        Some("has something other than a private key")
+    } else if text.contains("ENCRYPTED")
+        || ssh_key::PrivateKey::from_openssh(text.as_bytes()).is_ok_and(|key| key.is_encrypted())
+    {
+        Some("has a key with a passphrase, which no Job can type")
+    } else {
+        None
+    }
+}
+
+/// Goes by what kubelets have pulled, or failed to. No registry is asked, since ours is not their view of it.
+pub(super) async fn images(client: &Client, namespace: &str, summary: Option<&Summary>) -> Call<Vec<Finding>> {
+    let Some(summary) = summary else { return Ok(unknown()) };
+    let pods = Objects::of::<Pod>(client, namespace).list(&format!("{}={}", keys::MANAGED_BY, keys::OPERATOR)).await?;
+    let statuses = pods
+        .iter()
+        .flat_map(|pod| ["containerStatuses", "initContainerStatuses"].map(|field| items(&pod.data["status"][field])));
+    let statuses = Vec::from_iter(statuses.flatten());
+    let nodes = Objects::of::<Node>(client, "").list("").await?;
+    let pulled =
+        nodes.iter().flat_map(|node| items(&node.data["status"]["images"])).flat_map(|image| items(&image["names"]));
+    let pulled = Vec::from_iter(pulled.filter_map(|name| name.as_str()));
+
+    let finding = |(role, image): (&String, &String)| {
+        let flag = if role == crate::controller::summary::REPORTER { "operator" } else { role };
+        let fix = format!(
+            "push it to a registry that the Nodes reach, and set --{flag}-image, with --image-pull-secret if needed"
+        );
+        let waits =
+            statuses.iter().filter(|status| status["image"] == **image).map(|status| &status["state"]["waiting"]);
+        let mut failures = waits.filter(|wait| wait["reason"].as_str().is_some_and(|reason| reason.contains("Image")));
+        let about = format!("{role}: {image}");
+        match failures.next() {
+            Some(wait) => Mark::Failed
+                .found(format!("{about} cannot be pulled: {}", wait["message"].as_str().unwrap_or_default()))
+                .fix(fix),
+            None if pulled.iter().any(|name| name == image || name.ends_with(&format!("/{image}"))) => {
+                Mark::Ok.found(format!("{about} is on a Node"))
+            }
+            None if !image.contains('/') => {
+                Mark::Warning.found(format!("{about} is on no Node, and names no registry")).fix(fix)
+            }
+            None => Mark::Absent.found(format!("{about} has not been pulled yet")),
+        }
+    };
+    let mut findings = Vec::from_iter(summary.images.iter().map(finding));
+    for name in &summary.image_pull_secrets {
+        let key = Key::new(client.default_namespace(), name);
+        if Objects::of::<Secret>(client, &key.namespace).get(name).await?.is_none() {
+            let fix = format!("run `kubectl -n {} create secret docker-registry {name} ...`", key.namespace);
+            findings.push(Mark::Failed.found(format!("the pull Secret {key} is missing")).fix(fix));
+        }
+    }
+    Ok(findings)
+}

@@ -1,0 +1,49 @@
+//! `bpa kubeconfig`.
+
+use anyhow::anyhow;
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Client, api::DynamicObject};
+
+use super::{Answer, Connection, connection::find, print};
+use crate::{
+    api::{self, Provisioning, ProvisioningStatus},
+    client::{Objects, typed},
+    model::{KUBECONFIG_KEY, Key, Kubeconfig, cluster_name, kubeconfig_name},
+    plan::owner,
+};
+
+/// Print a cluster's admin kubeconfig
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  (umask 077 && bpa kubeconfig edge-7 >edge-7.conf)
+  kubectl --kubeconfig edge-7.conf get nodes")]
+pub struct Args {
+    /// The Provisioning
+    name: String,
+}
+
+pub async fn run(Args { name }: Args, connection: &Connection) -> anyhow::Result<Answer> {
+    let client = connection.client().await?;
+    let provisioning = find::<Provisioning>(&client, &name).await?;
+    match published(&client, &provisioning).await? {
+        Some(kubeconfig) => print(&kubeconfig.to_yaml(&cluster_of(&provisioning))).map(|()| Answer::Yes),
+        None => {
+            let status = connection.suggest(format_args!("status {name}"));
+            Answer::no(format!("no run has published a kubeconfig for {name}; see `{status}`"))
+        }
+    }
+}
+
+fn cluster_of(provisioning: &DynamicObject) -> String {
+    api::read_status::<ProvisioningStatus>(provisioning).cluster.unwrap_or_else(|| cluster_name(provisioning))
+}
+
+pub async fn published(client: &Client, provisioning: &DynamicObject) -> anyhow::Result<Option<Kubeconfig>> {
+    let (key, name) = (Key::of(provisioning), kubeconfig_name(&cluster_of(provisioning)));
+    let secret = Objects::of::<Secret>(client, &key.namespace).get(&name).await?;
+    let own = secret.filter(|secret| owner(&secret.metadata) == Some(key));
+    let bytes = own.and_then(typed::<Secret>).and_then(|secret| secret.data?.remove(KUBECONFIG_KEY));
+    // Whoever can write the Secret must not get to run a program on this machine.
+    let parsed = bytes.filter(|bytes| !bytes.0.is_empty()).map(|bytes| Kubeconfig::parse(&bytes.0));
+    parsed.transpose().map_err(|cause| anyhow!("the kubeconfig in Secret {name} is refused: {cause}"))
+}

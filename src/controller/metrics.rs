@@ -1,0 +1,112 @@
+//! Prometheus metrics. No label names a cluster or a host, so their number does not grow with the fleet.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use clap::ValueEnum;
+use prometheus_client::{
+    encoding::text::{encode, encode_registry},
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::Registry,
+};
+
+use super::Context;
+use crate::{
+    api::{Phase, RunStatus},
+    model::{Attempt, FeedState},
+};
+
+type Labels = Vec<(&'static str, String)>;
+
+pub struct Metrics {
+    registry: Registry,
+    reconciles: Family<Labels, Counter>,
+    reconcile_seconds: Family<Labels, Histogram>,
+    run_seconds: Family<Labels, Histogram>,
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let mut metrics = Self {
+            registry: Registry::with_prefix("bpa"),
+            reconciles: Family::default(),
+            reconcile_seconds: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.004, 4.0, 8))),
+            run_seconds: Family::new_with_constructor(|| Histogram::new(exponential_buckets(15.0, 2.0, 10))),
+        };
+        let Self { registry, reconciles, reconcile_seconds, run_seconds } = &mut metrics;
+        registry.register("reconciles", "Passes over a resource", reconciles.clone());
+        registry.register("reconcile_duration_seconds", "How long a pass took", reconcile_seconds.clone());
+        registry.register("run_duration_seconds", "How long a finished Job took", run_seconds.clone());
+        metrics
+    }
+
+    pub fn count_reconcile(&self, kind: &str, result: &str, took: Duration) {
+        self.reconciles.get_or_create(&vec![("kind", kind.into()), ("result", result.into())]).inc();
+        self.reconcile_seconds.get_or_create(&vec![("kind", kind.into())]).observe(took.as_secs_f64());
+    }
+
+    /// Counts nothing for a run that is still under way.
+    pub fn count_run(&self, attempt: &Attempt, run: &RunStatus) {
+        let Some(finished) = &run.finished_at else { return };
+        let labels = vec![
+            ("installer", attempt.layout.settings.installer.to_string()),
+            ("step", attempt.step.name().into()),
+            ("result", run.result.to_lowercase()),
+        ];
+        let seconds = finished.0.duration_since(run.started_at.0).as_secs_f64();
+        self.run_seconds.get_or_create(&labels).observe(seconds.max(0.0));
+    }
+}
+
+/// The text of `/metrics`.
+pub fn render(context: &Context) -> String {
+    let mut text = String::new();
+    let written =
+        encode_registry(&mut text, &context.metrics.registry).and_then(|()| encode(&mut text, &gauges(context)));
+    written.expect("writing to a string cannot fail");
+    text
+}
+
+/// Read from the state at each scrape, so that they cannot drift from it.
+fn gauges(Context { state, hub, tenure, .. }: &Context) -> Registry {
+    let mut registry = Registry::with_prefix("bpa");
+    let mut add = |name: &str, help: &str, values: Vec<(Labels, usize)>| {
+        let family = Family::<Labels, Gauge>::default();
+        for (labels, value) in values {
+            family.get_or_create(&labels).set(value.try_into().unwrap_or(i64::MAX));
+        }
+        registry.register(name, help, family);
+    };
+    let plain = |value: usize| vec![(Labels::new(), value)];
+    add("leader", "Whether this replica leads", plain(tenure.holds().into()));
+    add("runs_active", "Jobs that are under way", plain(state.runners(&state.ledger.lock()).len()));
+    add("runs_queued", "Jobs that wait for --max-concurrent-installs", plain(state.line.lock().waiting().len()));
+    add("known_macs", "MACs that some source knows", plain(hub.index().macs().count()));
+
+    let backlog = [("Provisioning", &state.clusters), ("Software", &state.software)];
+    let backlog = backlog.map(|(kind, waker)| (vec![("kind", kind.into())], waker.backlog()));
+    add("reconcile_queue_depth", "Resources that wait for a pass", backlog.into());
+
+    let count = |phase: &Phase| state.phases.lock().values().filter(|its| *its == phase).count();
+    let phases = Phase::value_variants().iter().map(|phase| (vec![("phase", format!("{phase:?}"))], count(phase)));
+    add("clusters", "Provisionings by phase", phases.collect());
+
+    let mut feeds = BTreeMap::<Labels, usize>::new();
+    for (feed, current) in hub.index().feeds() {
+        for (name, holds) in [
+            ("absent", *current == FeedState::Absent),
+            ("syncing", *current == FeedState::Syncing),
+            ("ready", *current == FeedState::Ready),
+            ("failing", matches!(current, FeedState::Failing(_))),
+        ] {
+            *feeds.entry(vec![("source", feed.kind.source().to_string()), ("state", name.into())]).or_default() +=
+                usize::from(holds);
+        }
+    }
+    add("source_feeds", "Watches, lease paths and libvirt connections by state", feeds.into_iter().collect());
+    registry
+}

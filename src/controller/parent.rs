@@ -1,0 +1,76 @@
+//! Follows the networks of the cluster that the operator runs in, which clusters on its VMs must keep clear of.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{ConfigMap, Node};
+use kube::{
+    Client,
+    api::{DynamicObject, TypeMeta},
+};
+use tokio::task::JoinSet;
+
+use super::state::State;
+use crate::{
+    api::networks::{KUBEADM_CONFIG, networks_of, service_cidr_resource},
+    client::{Call, Objects, kind},
+    model::{FeedState, Key, Networks},
+    watch::{Change, Watch},
+};
+
+fn watches() -> [Watch; 3] {
+    let (namespace, name) = KUBEADM_CONFIG;
+    [
+        Watch::new(kind::<ConfigMap>(), namespace).fields(&format!("metadata.name={name}")),
+        Watch::new(kind::<Node>(), ""),
+        Watch::new(service_cidr_resource(), ""),
+    ]
+}
+
+/// The items of a list of built-in objects do not say what kind they are.
+fn networks(watch_kind: &kube::api::ApiResource, mut object: DynamicObject) -> Networks {
+    object.types = Some(TypeMeta { api_version: watch_kind.api_version.clone(), kind: watch_kind.kind.clone() });
+    networks_of(&object)
+}
+
+pub fn follow(client: &Client, state: &Arc<State>, tasks: &mut JoinSet<()>) {
+    for watch in watches() {
+        let (state, resource) = (state.clone(), watch.resource.clone());
+        let name = Key::new(&watch.namespace, &resource.plural).to_string();
+        state.set_unloaded(&name, Some("loading".into()));
+        tasks.spawn(watch.follow(client.clone(), move |change: Change<DynamicObject>| {
+            let (key, found) = match change {
+                Change::Put(object) => (Key::of(&object), Some(networks(&resource, object))),
+                Change::Gone(key) => (key, None),
+                Change::State(FeedState::Syncing) => return,
+                // Flags can stand in for these, so a failure holds nothing up.
+                Change::State(feed) => {
+                    if let (Some(_), FeedState::Failing(cause)) = (state.unloaded.lock().remove(&name), feed) {
+                        tracing::warn!("cannot watch {name} for this cluster's own subnets: {cause}");
+                    }
+                    return;
+                }
+            };
+            state.set_parent_networks(Key::new(&resource.plural, key.name), found);
+        }));
+    }
+}
+
+/// The same, read once.
+pub async fn read(client: &Client) -> Call<Networks> {
+    let mut all = Vec::new();
+    for Watch { resource, namespace, .. } in watches() {
+        let objects = Objects::new(client, &resource, &namespace);
+        let found = match namespace.as_str() {
+            "" => objects.list("").await,
+            _ => objects.get(KUBEADM_CONFIG.1).await.map(Vec::from_iter),
+        };
+        match found {
+            // Someone who may plan in one namespace need not be allowed to read these.
+            Err(error) if error.code() == Some(403) => {
+                tracing::warn!("{error}, so the plan may miss a clash of subnets")
+            }
+            found => all.extend(found?.into_iter().map(|object| networks(&resource, object))),
+        }
+    }
+    Ok(all.iter().collect())
+}

@@ -1,0 +1,43 @@
+//! What only the running operator knows, published on its Lease for `bpa check`.
+
+use std::collections::BTreeMap;
+
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::Context;
+use crate::{api::InstallerKind, model::FeedState};
+
+/// The key in [`Summary::images`] of the one that is no installer's.
+pub const REPORTER: &str = "reporter";
+
+#[derive(Serialize, Deserialize, Default)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Summary {
+    pub version: String,
+    /// The list or the permission that keeps it from planning anything.
+    pub blocked_by: Option<String>,
+    /// Those of the Provisionings that it acts on; none means all.
+    pub namespaces: Vec<String>,
+    pub sources: BTreeMap<String, FeedState>,
+    /// By installer, less those that are disabled.
+    pub images: BTreeMap<String, String>,
+    pub image_pull_secrets: Vec<String>,
+}
+
+pub(super) fn of(context: &Context) -> String {
+    let installers = &context.settings.installers;
+    let enabled = InstallerKind::value_variants().iter().filter(|kind| !installers.disabled.contains(kind));
+    let images = enabled.map(|&kind| (kind.to_string(), installers.image(kind).into()));
+    let sources = context.hub.index().feeds().map(|(feed, state)| (feed.to_string(), state.clone())).collect();
+    let summary = Summary {
+        version: env!("CARGO_PKG_VERSION").into(),
+        blocked_by: context.state.unloaded(),
+        namespaces: context.settings.namespaces.clone(),
+        sources,
+        images: images.chain([(REPORTER.into(), installers.reporter_image().into())]).collect(),
+        image_pull_secrets: installers.image_pull_secrets.clone(),
+    };
+    json!(summary).to_string()
+}

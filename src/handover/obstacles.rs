@@ -1,0 +1,102 @@
+//! What cannot move.
+
+use std::collections::{BTreeSet, HashSet};
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::Client;
+
+use super::{Cargo, Step, refuse};
+use crate::{
+    api::{
+        Provisioning,
+        baremetalhost::{host_facts, host_resource, host_state},
+        keys,
+    },
+    client::{Objects, typed},
+    model::{ClusterSpec, Key, MachineState, Place, Record, cluster_name},
+    plan::{StoredRecord, owner},
+};
+
+pub fn in_source(cargo: &Cargo) -> Step {
+    if let Some(item) = cargo.items().find(|item| item.object.metadata.deletion_timestamp.is_some()) {
+        return refuse(format!("{item} is being deleted"));
+    }
+    let record = match &cargo.stored {
+        StoredRecord::Present(stored) if stored.0.installed => &stored.0,
+        StoredRecord::Unreadable(cause) => return refuse(format!("its record cannot be read: {cause}")),
+        _ => return refuse("it is not installed; wait until it is, or apply the resource in the target instead"),
+    };
+    if let Err(cause) = ClusterSpec::parse(&cargo.provisioning.object) {
+        return refuse(cause);
+    }
+    if let Some(attempt) = &record.attempt {
+        let state = if attempt.failure.is_some() { "has failed; retry it first" } else { "is running; wait for it" };
+        return refuse(format!("Job {} {state}", attempt.run.job.name));
+    }
+    in_machines(record)?;
+    if let Some(lost) = record.hosts().find(|host| !cargo.hosts.iter().any(|item| item.key() == **host)) {
+        return refuse(format!("BareMetalHost {lost} is gone, or not claimed by it; mend that, or remove the node"));
+    }
+    match cargo.hosts.iter().find(|host| host_state(&host.object).lacks_os) {
+        Some(host) => refuse(format!("Metal3 is at work on {host}; wait until it is provisioned")),
+        None => Ok(()),
+    }
+}
+
+fn in_machines(record: &Record) -> Step {
+    let guests =
+        record.layout.members.iter().filter(|member| member.source.is_tenant_written()).map(|member| &member.name);
+    let pooled = record
+        .pool_machines
+        .iter()
+        .filter(|machine| matches!(machine.place, Place::KubeVirt { .. } | Place::Virtlet { .. }));
+    if let Some(node) = guests.chain(pooled.map(|machine| &machine.node)).next() {
+        return refuse(format!("node {node} is a VM that runs in the source, and so cannot leave it"));
+    }
+    match record.pool_machines.iter().find(|machine| machine.state != MachineState::Made) {
+        Some(machine) => {
+            refuse(format!("{} is being made or given up; wait until the cluster is Ready", machine.place))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Whatever in the target has the cluster's name or one of its machines.
+pub async fn in_target(target: &Client, cargo: &Cargo) -> Step {
+    let Some(record) = cargo.stored.decoded() else { return Ok(()) };
+    let key = cargo.provisioning.key();
+    let neighbours = Objects::of::<Provisioning>(target, &key.namespace).list("").await?;
+    if let Some(namesake) =
+        neighbours.iter().find(|other| Key::of(*other) != key && cluster_name(other) == record.cluster())
+    {
+        return refuse(format!(
+            "the target's Provisioning {} has the cluster name {}",
+            Key::of(namesake),
+            record.cluster()
+        ));
+    }
+
+    let macs: HashSet<_> = record.machines().map(|machine| machine.mac).collect();
+    for stored in Objects::of::<ConfigMap>(target, "").list(keys::RECORD).await? {
+        let Some(other) = owner(&stored.metadata).filter(|other| *other != key) else { continue };
+        let theirs = StoredRecord::read(typed(stored), &other);
+        if let Some(machine) =
+            theirs.decoded().into_iter().flat_map(Record::machines).find(|machine| macs.contains(&machine.mac))
+        {
+            return refuse(format!("the target's Provisioning {other} holds the machine {}", machine.mac));
+        }
+    }
+
+    // Two Metal3 installations would fight over one machine.
+    let moving = BTreeSet::from_iter(record.hosts());
+    let hosts = match moving.is_empty() {
+        true => Vec::new(),
+        false => Objects::new(target, &host_resource(), "").list("").await?,
+    };
+    for host in hosts.iter().filter(|host| !moving.contains(&Key::of(*host))) {
+        if let Some(same) = host_facts(host).sightings.iter().find(|sighting| macs.contains(&sighting.mac)) {
+            return refuse(format!("the target's BareMetalHost {} is the machine {} too", Key::of(host), same.mac));
+        }
+    }
+    Ok(())
+}

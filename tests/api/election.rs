@@ -1,0 +1,93 @@
+//! Of several replicas, one writes.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+};
+
+use crate::harness::*;
+
+/// So long that no test can be waiting it out.
+const FOR_EVER: &str = "--lease-seconds=3600";
+const BRIEFLY: &str = "--lease-seconds=9";
+
+/// A replica whose writes are counted, and whose calls for the Lease can be cut.
+struct Observed {
+    replica: Replica,
+    writes: Arc<AtomicUsize>,
+    is_cut_off: Arc<AtomicBool>,
+    _proxy: Proxy,
+}
+
+fn start(site: &Site, lease: &str) -> Observed {
+    let (writes, is_cut_off) = (Arc::<AtomicUsize>::default(), Arc::<AtomicBool>::default());
+    let (count, cut) = (writes.clone(), is_cut_off.clone());
+    let proxy = Proxy::start(&site.plane.file("operator.conf"), move |call, _| {
+        count.fetch_add(call.is_write().into(), Relaxed);
+        if call.is_for_lease() && cut.load(Relaxed) { Fate::Cut } else { Fate::Pass }
+    });
+    Observed { replica: site.replica(&proxy.kubeconfig, &[lease]).ready(), writes, is_cut_off, _proxy: proxy }
+}
+
+fn await_lead(observed: &Observed) {
+    eventually(|| (observed.replica.metric("bpa_leader") == 1.0).then_some(()).ok_or("it does not lead"));
+}
+
+#[test]
+fn a_standby_writes_nothing_until_sigterm_hands_it_the_lease() {
+    let site = Site::stopped(&[1, 2]);
+    let (mut first, second) = (start(&site, FOR_EVER), start(&site, FOR_EVER));
+    let edge = site.install(kubeadm(site.spec(&[1], &[])));
+    assert_eq!([&first, &second].map(|it| it.replica.metric("bpa_leader")), [1.0, 0.0]);
+    assert_eq!(second.writes.load(Relaxed), 0);
+
+    assert_eq!(first.replica.terminate().code(), Some(0));
+    edge.edit(site.spec(&[1, 2], &[]));
+    edge.complete(2);
+    assert_eq!(site.beside("bpa-system").get("Lease", &site.name)["spec"]["leaseTransitions"], 1);
+}
+
+#[test]
+fn a_crashed_leader_is_replaced_and_its_job_is_not_repeated() {
+    let site = Site::stopped(&[1]);
+    let (first, second) = (start(&site, BRIEFLY), start(&site, BRIEFLY));
+    let edge = site.apply("edge", site.spec(&[1], &[]));
+    edge.await_job(1);
+    drop(first);
+    edge.complete(1);
+    await_lead(&second);
+    edge.assert_jobs_stay_at(1);
+}
+
+#[test]
+fn a_leader_that_cannot_renew_has_stopped_when_the_next_begins() {
+    let site = Site::stopped(&[]);
+    let (mut first, second) = (start(&site, BRIEFLY), start(&site, BRIEFLY));
+    first.is_cut_off.store(true, Relaxed);
+    await_lead(&second);
+    assert!(!first.replica.is_running());
+    assert_mentions(site.operator_log(), &["not renewed in time"]);
+}
+
+#[test]
+fn a_leader_that_wakes_after_its_lease_writes_nothing_more() {
+    let site = Site::stopped(&[1]);
+    let (mut first, second) = (start(&site, BRIEFLY), start(&site, BRIEFLY));
+    first.replica.signal("STOP");
+    await_lead(&second);
+    // The work is left for the sleeper to find.
+    second.replica.signal("STOP");
+    let edge = site.apply("edge", site.spec(&[1], &[]));
+    first.replica.signal("CONT");
+    assert_eq!(first.replica.await_exit().code(), Some(2));
+    assert_eq!((first.writes.load(Relaxed), edge.status()), (0, Value::Null));
+}
+
+#[test]
+fn deleting_the_lease_does_not_make_a_second_leader() {
+    let site = Site::stopped(&[]);
+    let (first, second) = (start(&site, FOR_EVER), start(&site, FOR_EVER));
+    site.beside("bpa-system").delete("Lease", &site.name);
+    settle();
+    assert_eq!([&first, &second].map(|it| it.replica.metric("bpa_leader")), [1.0, 0.0]);
+}
