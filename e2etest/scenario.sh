@@ -6,6 +6,8 @@ shopt -s inherit_errexit
 
 # shellcheck source=e2etest/lab/all.sh
 . "$(dirname "$0")/lab/all.sh"
+# shellcheck source=e2etest/stand-ins.sh
+. "$REPO/e2etest/stand-ins.sh"
 [[ -n ${BPA_IN_LAB:-} ]] || die "run this through e2etest/run.sh"
 
 NAME=$(basename "$1" .sh)
@@ -41,7 +43,7 @@ never_leaks() {
   local job
   {
     kubectl get events,configmaps,jobs,provisionings -A -o yaml
-    kubectl -n bpa-system logs deployment/bpa-operator
+    operator_logs -1
     for job in $(kubectl get jobs -l "cluster=$NAME" -o name); do kubectl logs "$job" --all-containers; done
   } >"$SCRATCH/public"
   not grep -E -e "$2" "$SCRATCH/public" || die "$1 leaked"
@@ -60,13 +62,20 @@ clear_scenario() {
   quietly kubectl delete baremetalhosts,pods,softwares,configmaps -l "lab=$NAME"
 }
 
+# use_provisioning NAME: for a scenario whose Provisioning has another name.
+use_provisioning() {
+  NAME=$1
+  clear_scenario
+}
+
 finish() {
   local n job
+  thaw_manager
   for job in $(jobs -p); do kill "$job" 2>/dev/null || true; done
   if (($1)); then
     diagnose "$NAME" || true
     say "The operator's log"
-    kubectl -n bpa-system logs deployment/bpa-operator --tail=30 || true
+    operator_logs 30 || true
     for n in $(scenario_hosts); do
       say "The journal of host $n"
       on_host "$n" journalctl --no-pager --lines=10 | cut -c1-300 || true

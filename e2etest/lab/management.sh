@@ -89,3 +89,16 @@ management_up() {
   wait $builder
   inside deploy_operator
 }
+
+# As if switched off: nothing on it runs or answers. Unlike a real stop, it is undone in seconds.
+freeze_manager() {
+  ip link set host0 down
+  runc pause host0
+}
+
+thaw_manager() {
+  [[ $(runc state host0 | jq -r .status) == paused ]] || return 0
+  ip link set host0 up
+  runc resume host0
+  await 120 "the management cluster" kubectl get --raw /readyz
+}

@@ -12,10 +12,13 @@ LAB_VARS='{
   "kubeadm_ignore_preflight_errors": ["SystemVerification"]
 }'
 
+# operator_logs LINES: of both replicas.
+operator_logs() { kubectl -n bpa-system logs -l app.kubernetes.io/name=bpa-operator --tail="$1"; }
+
 await_operator() {
   kubectl -n bpa-system rollout status deployment/bpa-operator --timeout=240s >/dev/null && return
   kubectl -n bpa-system describe pods >&2
-  kubectl -n bpa-system logs deployment/bpa-operator --tail=30 >&2
+  operator_logs 30 >&2
   die "the operator did not start"
 }
 

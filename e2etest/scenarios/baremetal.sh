@@ -1,25 +1,6 @@
 # shellcheck shell=bash
 # One control plane and one worker, known only as BareMetalHosts, with subnets of the user's choice.
 
-# bare_metal_host N: what Metal3 would record of that lab host.
-bare_metal_host() {
-  quietly kubectl apply -f - <<YAML
-apiVersion: metal3.io/v1alpha1
-kind: BareMetalHost
-metadata: {name: host$1, labels: {lab: $NAME}}
-spec: {online: true, bootMACAddress: "$(host_mac "$1")"}
-YAML
-  quietly kubectl patch baremetalhost "host$1" --subresource=status --type=merge --patch-file=/dev/stdin <<YAML
-status:
-  operationalStatus: OK
-  poweredOn: true
-  errorCount: 0
-  errorMessage: ""
-  provisioning: {state: provisioned, ID: host$1}
-  hardware: {nics: [{name: eth0, mac: "$(host_mac "$1")", ip: "$(host_address "$1")"}]}
-YAML
-}
-
 consumers() { kubectl get baremetalhosts -l "lab=$NAME" -o 'jsonpath={.items[*].spec.consumerRef.name}'; }
 
 operator_reads_leases no

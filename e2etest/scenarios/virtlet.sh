@@ -2,26 +2,6 @@
 # Hosts known as Virtlet VM pods, and an SSH key that is wrong at first, then corrected and retried.
 # No Virtlet runs here: each pod is an object that no kubelet runs, and it stands for a lab host.
 
-# virtlet_pod N ANNOTATION
-virtlet_pod() {
-  local address
-  address=$(host_address "$1")
-  quietly kubectl apply -f - <<YAML
-apiVersion: v1
-kind: Pod
-metadata:
-  name: vm$1
-  labels: {lab: $NAME}
-  annotations:
-    kubernetes.io/target-runtime: virtlet.cloud
-    k8s.v1.cni.cncf.io/$2: '[{"name": "lab", "default": true, "mac": "$(host_mac "$1")", "ips": ["$address"]}]'
-spec:
-  schedulerName: none
-  containers: [{name: vm, image: virtlet.cloud/lab-host}]
-YAML
-  quietly kubectl patch pod "vm$1" --subresource=status --type=merge -p "{\"status\": {\"phase\": \"Running\", \"podIP\": \"$address\"}}"
-}
-
 operator_reads_leases no
 start_hosts 20 21
 virtlet_pod 20 network-status

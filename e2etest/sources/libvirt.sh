@@ -1,33 +1,11 @@
 #!/usr/bin/env bash
 # The operator follows a real libvirtd, with an emulated guest that has a leased NIC, a bridged NIC and a guest agent.
 set -euo pipefail
-# shellcheck source=e2etest/sources/sandbox.sh
-. "$(dirname "$0")/sandbox.sh"
+# shellcheck source=e2etest/sources/hypervisor.sh
+. "$(dirname "$0")/hypervisor.sh"
 
 readonly LEASED=02:00:00:00:00:0a BRIDGED=02:00:00:00:00:0b FORGED=02:00:00:00:00:0c
-readonly URI='qemu+unix:///system?socket=/run/libvirt/libvirt-sock'
-# Without KVM, on a loaded machine.
-readonly BOOT_SECONDS=400
 GUEST_INIT=$(realpath "$(dirname "$0")/guest-init")
-
-virsh() { command virsh --quiet --connect "$URI" "$@"; }
-
-# libvirtd gets folders of its own, and a /sys that shows these links and none of the machine's cgroups.
-isolate_libvirt() {
-  local dir
-  mkdir etc etc-work
-  mount -t overlay overlay -o "lowerdir=/etc,upperdir=$WORK/etc,workdir=$WORK/etc-work" /etc
-  for dir in /var/{lib,log,cache}; do mount -t tmpfs tmpfs "$dir"; done
-  mount -t sysfs sysfs /sys
-  mkdir -p /etc/libvirt
-  mount -t tmpfs tmpfs /etc/libvirt
-  # Debian's libvirtd looks its own user up before it reads qemu.conf.
-  getent passwd libvirt-qemu >/dev/null || echo 'libvirt-qemu:x:64055:64055::/:/bin/false' >>/etc/passwd
-  getent group libvirt-qemu >/dev/null || echo 'libvirt-qemu:x:64055:' >>/etc/group
-  printf '%s\n' user=\"root\" group=\"root\" security_driver=\"none\" dynamic_ownership=0 remember_owner=0 \
-    'cgroup_controllers=[]' 'namespaces=[]' stdio_handler=\"file\" >/etc/libvirt/qemu.conf
-  printf '%s\n' auth_unix_{rw,ro}=\"none\" >/etc/libvirt/libvirtd.conf
-}
 
 build_guest() {
   local kernel file module
@@ -44,19 +22,8 @@ build_guest() {
   (cd guest && find . | /usr/bin/busybox cpio -o -H newc >../initrd 2>/dev/null)
 }
 
-start_libvirtd() {
-  serve libvirtd libvirtd
-  await "$PATIENCE" libvirtd virsh version
-}
-
 define_guest() {
   ip link add lan up type bridge
-  cat >network.xml <<XML
-<network>
-  <name>nat</name><bridge name="virbr7" stp="off" delay="0"/><dns enable="no"/>
-  <ip address="192.0.2.1" prefix="24"><dhcp><range start="192.0.2.10" end="192.0.2.99"/></dhcp></ip>
-</network>
-XML
   cat >domain.xml <<XML
 <domain type="qemu">
   <name>guest</name><memory unit="MiB">256</memory>
@@ -74,15 +41,14 @@ XML
   </devices>
 </domain>
 XML
-  quietly virsh net-create network.xml
+  create_network
   quietly virsh define domain.xml
 }
 
 # Also true once the guest has crashed, so that nobody waits for it.
 has_booted() { [[ $(virsh domstate guest) != running ]] || virsh domifaddr guest --source agent | grep -F "$FORGED"; }
 
-enter_sandbox libvirt-daemon libvirt-clients qemu-system-x86 dnsmasq-base iptables \
-  linux-image-cloud-amd64 busybox-static qemu-guest-agent
+enter_sandbox "${HYPERVISOR_PACKAGES[@]}" linux-image-cloud-amd64 busybox-static qemu-guest-agent
 build_guest
 isolate_libvirt
 
