@@ -22,6 +22,7 @@ say "Stopping the first manager"
 freeze_manager
 start_hosts 81
 in_compute bare_metal_host 81
+share_images 80 81 &
 WORKER_MAC=$(host_mac 81) follow "Grow it without the jump host"
 in_compute verify_cluster compute
 expect "the second run added the worker" matches '^install on .* add .*node-2' in_compute field compute '{.status.runs[*].step}'
