@@ -7,6 +7,7 @@ use kube::{
     Api, Client, Config, Resource,
     api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions},
     client::{Body, ClientBuilder, DynBody},
+    core::{Request, request},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -17,7 +18,7 @@ use tower::{
     util::BoxService,
 };
 
-use crate::{api::keys, model::Key};
+use crate::{api::keys, lazy::Lazy, model::Key};
 
 /// For the start of each answer, since kube sets no limit and a watch may then be silent for minutes.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(30);
@@ -87,12 +88,14 @@ pub async fn serves(client: &Client, resource: &ApiResource) -> Call<bool> {
 
 /// An untyped object as the type that the server guarantees it to be.
 pub fn typed<K: DeserializeOwned>(object: DynamicObject) -> Option<K> {
-    serde_json::to_value(object).and_then(serde_json::from_value).ok()
+    let DynamicObject { metadata, mut data, .. } = object;
+    data.as_object_mut()?.insert("metadata".into(), serde_json::to_value(metadata).ok()?);
+    serde_json::from_value(data).ok()
 }
 
 /// One kind of object in one namespace, or in all of them if that is empty.
 pub struct Objects {
-    api: Api<DynamicObject>,
+    api: Api<Lazy>,
     resource: ApiResource,
     namespace: String,
 }
@@ -122,55 +125,75 @@ impl Objects {
 
     /// `None` too when the kind itself is not served.
     pub async fn get(&self, name: &str) -> Call<Option<DynamicObject>> {
+        Ok(self.get_lazily(name).await?.map(Lazy::parse))
+    }
+
+    pub async fn get_lazily(&self, name: &str) -> Call<Option<Lazy>> {
         or_none(self.api.get(name).await.map_err(self.failure("read", name)))
     }
 
     /// Empty when the kind is not served.
     pub async fn list(&self, labels: &str) -> Call<Vec<DynamicObject>> {
         let list = self.api.list(&ListParams::default().labels(labels)).await.map_err(self.failure("list", ""));
-        Ok(or_none(list)?.map(|list| list.items).unwrap_or_default())
+        Ok(or_none(list)?.into_iter().flatten().map(Lazy::parse).collect())
+    }
+
+    /// For the calls whose body kube wants to be of the answer's type.
+    async fn send(
+        &self,
+        object: &DynamicObject,
+        request: impl FnOnce(Request, Vec<u8>) -> Result<http::Request<Vec<u8>>, request::Error>,
+    ) -> kube::Result<Lazy> {
+        let body = serde_json::to_vec(object).map_err(kube::Error::SerdeError)?;
+        let request = request(Request::new(self.api.resource_url()), body).map_err(kube::Error::BuildRequest)?;
+        self.api.clone().into_client().request(request).await
     }
 
     /// Replaces an object that has a resourceVersion, if it is unchanged. Creates any other.
-    pub async fn put(&self, object: &DynamicObject) -> Call<DynamicObject> {
+    pub async fn put(&self, object: &DynamicObject) -> Call<Lazy> {
         let name = object.metadata.name.as_ref().or(object.metadata.generate_name.as_ref()).map_or("", String::as_str);
         match object.metadata.resource_version {
-            Some(_) => self.api.replace(name, &post(), object).await.map_err(self.failure("update", name)),
-            None => self.api.create(&post(), object).await.map_err(self.failure("create", name)),
+            Some(_) => self
+                .send(object, |to, body| to.replace(name, &post(), body))
+                .await
+                .map_err(self.failure("update", name)),
+            None => self.send(object, |to, body| to.create(&post(), body)).await.map_err(self.failure("create", name)),
         }
     }
 
     /// Asks what would be stored if the object were created, and creates nothing.
-    pub async fn rehearse(&self, object: &DynamicObject) -> Call<DynamicObject> {
+    pub async fn rehearse(&self, object: &DynamicObject) -> Call<Lazy> {
         let name = object.metadata.name.as_deref().unwrap_or_default();
         let params = PostParams { dry_run: true, ..post() };
-        self.api.create(&params, object).await.map_err(self.failure("create", name))
+        self.send(object, |to, body| to.create(&params, body)).await.map_err(self.failure("create", name))
     }
 
-    pub async fn merge(&self, name: &str, patch: Value) -> Call<DynamicObject> {
+    pub async fn merge(&self, name: &str, patch: Value) -> Call<Lazy> {
         let params = PatchParams { field_manager: Some(keys::OPERATOR.into()), ..PatchParams::default() };
         self.api.patch(name, &params, &Patch::Merge(patch)).await.map_err(self.failure("patch", name))
     }
 
     /// Server-side apply: sets these fields, whoever set them before, and leaves the rest.
-    pub async fn apply(&self, object: &DynamicObject) -> Call<DynamicObject> {
+    pub async fn apply(&self, object: &DynamicObject) -> Call<Lazy> {
         let (name, params) =
             (object.metadata.name.as_deref().unwrap_or_default(), PatchParams::apply(keys::OPERATOR).force());
         self.api.patch(name, &params, &Patch::Apply(object)).await.map_err(self.failure("apply", name))
     }
 
     /// A merge patch that applies only to the very version that was read.
-    pub async fn merge_unchanged(&self, read: &ObjectMeta, mut patch: Value) -> Call<DynamicObject> {
+    pub async fn merge_unchanged(&self, read: &ObjectMeta, mut patch: Value) -> Call<Lazy> {
         patch["metadata"]["resourceVersion"] = json!(read.resource_version);
         self.merge(read.name.as_deref().unwrap_or_default(), patch).await
     }
 
-    pub async fn put_status(&self, object: &DynamicObject, status: &impl Serialize) -> Call<DynamicObject> {
-        let name = object.metadata.name.as_deref().unwrap_or_default();
-        let mut body = object.clone();
-        body.metadata.managed_fields = None;
-        body.data["status"] = json!(status);
-        self.api.replace_status(name, &post(), &body).await.map_err(self.failure("write the status of", name))
+    /// Applies only to the very version that was read.
+    pub async fn put_status(&self, read: &ObjectMeta, status: &impl Serialize) -> Call<Lazy> {
+        let name = read.name.as_deref().unwrap_or_default();
+        // The server takes nothing else from this body.
+        let mut body = DynamicObject::new(name, &self.resource).data(json!({"status": status}));
+        body.metadata.resource_version.clone_from(&read.resource_version);
+        let sent = self.send(&body, |to, body| to.replace_subresource("status", name, &post(), body));
+        sent.await.map_err(self.failure("write the status of", name))
     }
 
     /// Deletes the very version that was read.
@@ -188,7 +211,9 @@ impl Objects {
         params: DeleteParams,
         may_delete: impl FnOnce(&ObjectMeta) -> bool,
     ) -> Call<()> {
-        let Some(object) = self.get(name).await?.filter(|object| may_delete(&object.metadata)) else { return Ok(()) };
+        let Some(object) = self.get_lazily(name).await?.filter(|object| may_delete(&object.metadata)) else {
+            return Ok(());
+        };
         let params = params.preconditions(Preconditions { uid: object.metadata.uid, resource_version: None });
         or_none(self.api.delete(name, &params).await.map_err(self.failure("delete", name))).map(drop)
     }

@@ -16,6 +16,7 @@ pub mod error;
 pub mod handover;
 pub mod input;
 pub mod installer;
+pub mod lazy;
 pub mod leases;
 pub mod machines;
 pub mod manifests;

@@ -9,8 +9,9 @@ use std::{
 
 use bpa_operator::{
     api::resource,
+    lazy::Lazy,
     model::Key,
-    watch::{Change, Lazy, Watch},
+    watch::{Change, Watch},
 };
 use http::Request;
 use kube::{Client, Config, api::ApiResource, config::Kubeconfig};
@@ -122,7 +123,7 @@ impl Api {
             .unwrap_or_else(|_| panic!("gave up on {}", kind.path(namespace, name)))
     }
 
-    /// Lists in pages of the operator's size.
+    /// Lists in pages of kubectl's size.
     pub async fn count(&self, kind: Kind, namespace: &str) -> usize {
         let (mut count, mut next) = (0, String::new());
         loop {

@@ -123,13 +123,9 @@ impl Baseline {
         let finalizer = json!({"metadata": {"finalizers": ["bpa.akraino.org/cleanup"], "resourceVersion": version}});
         let version = self.api.patch(PROVISIONING, BARE, name, finalizer.to_string()).await;
         let record = create(MAP, &bodies.records[0]).await;
-        join_all((0..NODES).map(|slot| self.claim(first_host + slot, name))).await;
-        let access = async {
-            create(ACCOUNT, account).await;
-            create(ROLE, role).await;
-            create(BINDING, binding).await
-        };
-        tokio::join!(create(MAP, inventory), create(SECRET, secret), access);
+        tokio::join!(join_all((0..NODES).map(|slot| self.claim(first_host + slot, name))), create(ROLE, role));
+        tokio::join!(create(MAP, inventory), create(SECRET, secret), create(ACCOUNT, account));
+        create(BINDING, binding).await;
         create(JOB, job).await;
         // It has to differ from what is stored, or the server would skip the write.
         let amended = bodies.records[0].replacen(

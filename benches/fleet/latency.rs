@@ -76,6 +76,7 @@ impl Rounds {
             admin.until(PROVISIONING, FLEET, name, |it| it["status"]["resolved"] == "4/5").await;
             time(&mut times.operator, appear(FLEET), jobs.of(FLEET, job)).await;
             admin.until(PROVISIONING, FLEET, name, |it| it["status"]["phase"] == "Installing").await;
+            fleet::complete_job(admin, FLEET, name).await;
             fleet::delete_cluster(admin, name).await;
 
             let version = create(BARE).await;

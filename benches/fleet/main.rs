@@ -78,7 +78,7 @@ async fn main() -> ExitCode {
     let admin = Api::connect(&plane.file("admin.conf")).await;
     fleet::prepare(&admin).await;
     let jobs = Arrivals::follow(&admin, JOB, |_| true);
-    let ready = Arrivals::follow(&admin, PROVISIONING, |object| object.status()["phase"] == "Ready");
+    let ready = Arrivals::follow(&admin, PROVISIONING, |object| object.field("status")["phase"] == "Ready");
     let (mut bench, mut table) = (Bench { plane, admin, jobs, ready }, Table::default());
     println!("{:<34} {:>7} {:>7}", "measure", "figure", "target");
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{items, keys, parsed, resource};
 use crate::{
-    model::{Barred, Capacity, Consumer, Facts, HostState, Revision, Sighting, parse_address},
+    model::{Barred, Capacity, Consumer, Facts, HostState, Labels, Revision, Sighting, parse_address},
     text::clip,
 };
 
@@ -65,8 +65,8 @@ pub fn host_state(host: &DynamicObject) -> HostState {
     HostState {
         state: state.into(),
         lacks_os: STATES_WITHOUT_OS.contains(&state) && !(is_external && state == "registering"),
-        consumer: consumer(host),
-        labels: host.labels().clone(),
+        consumer: consumer(host).map(Box::new),
+        labels: Labels::new(host.labels()),
         boot_mac: parsed(&spec["bootMACAddress"]),
         capacity: capacity(&status["hardware"]),
         has_image: is_external || !spec["image"].is_null() || !spec["customDeploy"].is_null(),

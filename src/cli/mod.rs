@@ -100,8 +100,8 @@ pub fn main() -> ExitCode {
     }
     let Cli { verb, connection } = plugin::parse();
     start_logging(&verb);
-    // The work is waiting for I/O, and a thread for each core of a large server would only cost memory.
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    // The work is waiting for I/O. More threads would cost CPU to wake each other, and memory for their heaps.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let answer = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
         let answer = runtime.block_on(run(verb, &connection));
         // A call to a hypervisor that hangs must not keep the process alive.

@@ -1,6 +1,6 @@
 //! Carries out a plan's writes, in the order that makes a crash between any two of them harmless.
 
-use futures::future::try_join_all;
+use futures::{TryFutureExt, future::try_join_all};
 use k8s_openapi::{
     api::{batch::v1::Job, core::v1::ConfigMap},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
@@ -16,6 +16,7 @@ use super::{Context, claims, driver::Error, machines};
 use crate::{
     api::{Provisioning, keys},
     client::{Call, Objects},
+    lazy::Lazy,
     model::{Key, RECORD_KEY, Record, Run, record_name},
     plan::{Deletion, Observed, RecordWrite, StoredRecord, Writes, is_legacy_job, objects::Object, owner},
 };
@@ -55,20 +56,15 @@ pub async fn apply(
         writer.delete_job(run, DeleteParams::foreground()).await?;
     }
     let free_at = |host| context.hub.index().host(host).filter(|host| host.consumer.is_none())?.revision.0.clone();
-    let claimed =
-        try_join_all(writes.claims.iter().map(|host| claims::claim(client, key, host, free_at(host)))).await?;
+    let claims = try_join_all(writes.claims.iter().map(|host| claims::claim(client, key, host, free_at(host))));
+    // The API server holds a binding up for 100 ms if its cache lacks the Role, so the Role gets a head start.
+    let [role, account, binding] =
+        [0, 1, 2].map(|step| writes.launch.as_ref().map(|launch| &launch.reporter_access[step]));
+    let (claimed, ()) = tokio::try_join!(claims, writer.create_if_missing(role))?;
     writer.versions.lock().extend(claimed.into_iter().flatten());
-    let access = async {
-        // One at a time, as a binding is refused while its Role does not exist.
-        for object in writes.launch.iter().flat_map(|launch| &launch.reporter_access) {
-            writer.create_if_missing(object).await?;
-        }
-        Ok(())
-    };
-    tokio::try_join!(
-        async { Ok::<_, Error>(try_join_all(writes.objects.iter().map(|object| writer.put(object))).await?) },
-        access,
-    )?;
+    let objects = try_join_all(writes.objects.iter().map(|object| writer.put(object))).err_into();
+    tokio::try_join!(objects, writer.create_if_missing(account))?;
+    writer.create_if_missing(binding).await?;
     let Some(mut record) = writes.outcome.clone() else {
         if writes.let_go {
             writer.remove_finalizer(provisioning).await?;
@@ -118,16 +114,17 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn noted(&self, written: DynamicObject) -> DynamicObject {
+    fn noted(&self, written: Lazy) -> Lazy {
         self.versions.lock().extend(written.resource_version());
         written
     }
 
-    async fn put(&self, object: &Object) -> Call<DynamicObject> {
+    async fn put(&self, object: &Object) -> Call<Lazy> {
         Ok(self.noted(Objects::new(self.client, &object.resource, &self.key.namespace).put(&object.body).await?))
     }
 
-    async fn create_if_missing(&self, object: &Object) -> Result<(), Error> {
+    async fn create_if_missing(&self, object: Option<&Object>) -> Result<(), Error> {
+        let Some(object) = object else { return Ok(()) };
         let conflict = match self.put(object).await {
             Err(error) if error.code() == Some(409) => error,
             other => return Ok(other.map(drop)?),
@@ -182,8 +179,8 @@ impl Writer<'_> {
 
     async fn patch_metadata(&self, provisioning: &mut DynamicObject, metadata: serde_json::Value) -> Call<()> {
         let provisionings = Objects::of::<Provisioning>(self.client, &self.key.namespace);
-        *provisioning =
-            self.noted(provisionings.merge_unchanged(&provisioning.metadata, json!({"metadata": metadata})).await?);
+        let patched = provisionings.merge_unchanged(&provisioning.metadata, json!({"metadata": metadata})).await?;
+        provisioning.metadata = self.noted(patched).metadata;
         Ok(())
     }
 

@@ -32,7 +32,7 @@ use crate::{
     model::{ChildState, Kubeconfig, Ssh},
     plan::{child::ChildOperator, why_pod_waits},
     text::clip,
-    watch::Watch,
+    watch::{Metadata, Watch},
 };
 
 /// An edit of the Deployment is undone at once. This is how long one of any other object may stand.
@@ -119,7 +119,7 @@ impl Keeper<'_> {
             if resource == kind::<Deployment>() {
                 self.copy_pull_secrets(child).await?;
                 make_ssh_secret(child).await?;
-                deployment = Some(objects.apply(&object).await?);
+                deployment = Some(objects.apply(&object).await?.parse());
             } else {
                 objects.apply(&object).await?;
             }
@@ -195,7 +195,7 @@ async fn why_unavailable(child: &Client, deployment: &DynamicObject) -> Call<Str
 }
 
 async fn await_change(child: &Client, deployment: &DynamicObject) -> kube::Result<()> {
-    let deployments = Watch::new(kind::<Deployment>(), manifests::NAMESPACE).api::<DynamicObject>(child);
+    let deployments = Watch::new(kind::<Deployment>(), manifests::NAMESPACE).api::<Metadata>(child);
     let params = WatchParams::default().fields(&format!("metadata.name={}", keys::OPERATOR));
     let params = params.timeout(WATCH_SECONDS).disable_bookmarks();
     loop {

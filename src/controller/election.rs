@@ -132,10 +132,9 @@ impl Election {
         spec["holderIdentity"] = json!(self.identity);
         spec["leaseDurationSeconds"] = json!(self.settings.lease_seconds);
         spec["renewTime"] = now;
-        lease.metadata.managed_fields = None;
         lease.labels_mut().insert(keys::MANAGED_BY.into(), keys::OPERATOR.into());
         lease.annotations_mut().insert(keys::SUMMARY.into(), summary.unwrap_or_default());
-        self.held = Some((self.leases().put(&lease).await?, end));
+        self.held = Some((self.leases().put(&lease).await?.parse(), end));
         self.tenure.extend(Some(end));
         Ok(())
     }

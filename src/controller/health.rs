@@ -24,6 +24,7 @@ use crate::{
     api::{items, parsed},
     client::{Objects, kind},
     error::describe,
+    lazy::Lazy,
     model::{ChildState, FeedState, Health, Key, Kubeconfig, NodeHealth},
     plan::Follow,
     watch::{Change, Ended, Watch},
@@ -124,10 +125,10 @@ async fn follow_nodes(
     let (mut nodes, mut is_listed) = (BTreeMap::new(), false);
     // Dropped with this watch, whose successor lists the Nodes again.
     let mut patches = JoinSet::new();
-    let mut on_change = |change: Change<DynamicObject>| {
+    let mut on_change = |change: Change<Lazy>| {
         match change {
             Change::Put(node) => {
-                let (name, health) = (node.name_any(), node_health(&node));
+                let (name, health) = (node.name_any(), node_health(&node.parse()));
                 if let Some(id) = provider_ids.get(&name).filter(|_| health.provider_id.is_none()) {
                     while patches.try_join_next().is_some() {}
                     patches.spawn(set_provider_id(client.clone(), name.clone(), id.clone()));
@@ -178,7 +179,7 @@ async fn survivor(kubeconfig: &Kubeconfig, servers: &[String]) -> Option<String>
 }
 
 async fn answers(kubeconfig: &Kubeconfig) -> Result<(), ()> {
-    let nodes = Watch::new(kind::<Node>(), "").api::<DynamicObject>(&connect(kubeconfig).await.map_err(drop)?);
+    let nodes = Watch::new(kind::<Node>(), "").api::<Lazy>(&connect(kubeconfig).await.map_err(drop)?);
     timeout(ANSWER_DEADLINE, nodes.list(&ListParams::default().limit(1))).await.map_err(drop)?.map(drop).map_err(drop)
 }
 

@@ -39,6 +39,13 @@ impl Reader<'_> {
         Ok(self.get_untyped(&kind::<K>(), &key).await?.and_then(typed))
     }
 
+    /// Without its spec, which is most of it and which no plan reads.
+    async fn job(self, key: Key) -> Call<Option<Job>> {
+        let Self::Cluster(client) = self else { return self.get(Some(key)).await };
+        let job = Objects::of::<Job>(client, &key.namespace).get_lazily(&key.name).await?;
+        Ok(job.and_then(|job| typed(job.without("spec").parse())))
+    }
+
     async fn get_untyped(self, resource: &ApiResource, key: &Key) -> Call<Option<DynamicObject>> {
         match self {
             Self::Cluster(client) => Objects::new(client, resource, &key.namespace).get(&key.name).await,
@@ -87,7 +94,7 @@ impl Reader<'_> {
         let Lookups { cluster, ssh_secret, jobs } = Lookups::new(&provisioning, record.decoded());
         let named = |name: fn(&str) -> String| cluster.as_deref().map(|cluster| key.sibling(name(cluster)));
         let jobs_and_kubeconfig = async {
-            let jobs = try_join_all(jobs.into_iter().map(|job| self.get::<Job>(Some(job))));
+            let jobs = try_join_all(jobs.into_iter().map(|job| self.job(job)));
             let kubeconfig = self.get::<Secret>(named(kubeconfig_name));
             match record.decoded() {
                 // In this order, so that a finished Job is never seen without its last report.

@@ -13,6 +13,7 @@ use super::state::State;
 use crate::{
     api::networks::{KUBEADM_CONFIG, networks_of, service_cidr_resource},
     client::{Call, Objects, kind},
+    lazy::Lazy,
     model::{FeedState, Key, Networks},
     watch::{Change, Watch},
 };
@@ -37,9 +38,9 @@ pub fn follow(client: &Client, state: &Arc<State>, tasks: &mut JoinSet<()>) {
         let (state, resource) = (state.clone(), watch.resource.clone());
         let name = Key::new(&watch.namespace, &resource.plural).to_string();
         state.set_unloaded(&name, Some("loading".into()));
-        tasks.spawn(watch.follow(client.clone(), move |change: Change<DynamicObject>| {
+        tasks.spawn(watch.follow(client.clone(), move |change: Change<Lazy>| {
             let (key, found) = match change {
-                Change::Put(object) => (Key::of(&object), Some(networks(&resource, object))),
+                Change::Put(object) => (Key::of(&object), Some(networks(&resource, object.parse()))),
                 Change::Gone(key) => (key, None),
                 Change::State(FeedState::Syncing) => return,
                 // Flags can stand in for these, so a failure holds nothing up.

@@ -131,7 +131,7 @@ async fn report(
         return Ok(None);
     }
     let provisionings = Objects::of::<Provisioning>(&context.client, &provisioning.namespace().unwrap_or_default());
-    let (is_news, version) = match or_none(provisionings.put_status(provisioning, status).await) {
+    let (is_news, version) = match or_none(provisionings.put_status(&provisioning.metadata, status).await) {
         // The CRD's rules cannot be evaluated on a wrong-typed spec that an older CRD let in, and the API server then
         // refuses its status too. That leaves an Event as the only way to say what is wrong.
         Err(error) if error.code() == Some(422) && decision.reason == Reason::InvalidSpec => (true, None),
@@ -156,7 +156,7 @@ pub async fn software(context: Arc<Context>, key: Key) -> Reconciled {
     };
     let (decision, status) = plan::software::status(&software, record.decoded(), now());
     let previous: SoftwareStatus = api::read_status(&software);
-    if previous != status && or_none(softwares.put_status(&software, &status).await)?.is_some() {
+    if previous != status && or_none(softwares.put_status(&software.metadata, &status).await)?.is_some() {
         let is_news = previous.conditions.first().is_none_or(|ready| ready.reason != decision.reason.to_string());
         events::publish(&context.client, &software, Vec::from_iter(is_news.then(|| events::Note::from(&decision))))
             .await;

@@ -1,11 +1,11 @@
 //! Which Provisionings care about which MAC, cluster name and Secret, so that a change wakes those alone.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{ResourceExt, api::DynamicObject};
 
-use crate::model::{ClusterSpec, Key, Mac, Ssh, cluster_name, short_hash};
+use crate::model::{ClusterSpec, Key, Mac, MultiMap, Ssh, cluster_name, short_hash};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Interest {
@@ -26,7 +26,7 @@ struct Subject {
 #[derive(Default)]
 pub struct Interests {
     subjects: HashMap<Key, Subject>,
-    interested: HashMap<Interest, BTreeSet<Key>>,
+    interested: MultiMap<Interest, Key>,
     arrivals: u64,
 }
 
@@ -49,7 +49,7 @@ impl Interests {
         let mut interests = vec![Interest::Cluster(cluster_name(provisioning)), Interest::Secret(key.sibling(secret))];
         interests.extend(spec.iter().flat_map(|spec| &spec.nodes).map(|node| Interest::Mac(node.mac)));
         for interest in &interests {
-            self.interested.entry(interest.clone()).or_default().insert(key.clone());
+            self.interested.insert(interest.clone(), key.clone());
         }
         self.subjects
             .insert(key, Subject { digest, seniority: (metadata.creation_timestamp.clone(), arrival), interests });
@@ -59,16 +59,12 @@ impl Interests {
     /// Returns its place in the order of arrival.
     pub fn remove(&mut self, key: &Key) -> Option<u64> {
         let subject = self.subjects.remove(key)?;
-        for interest in &subject.interests {
-            if self.interested.get_mut(interest).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
-                self.interested.remove(interest);
-            }
-        }
+        subject.interests.iter().for_each(|interest| self.interested.remove(interest, key));
         Some(subject.seniority.1)
     }
 
     pub fn interested_in(&self, interest: &Interest) -> impl Iterator<Item = &Key> + use<'_> {
-        self.interested.get(interest).into_iter().flatten()
+        self.interested.get(interest).iter()
     }
 
     pub fn knows(&self, key: &Key) -> bool {

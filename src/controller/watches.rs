@@ -9,7 +9,7 @@ use k8s_openapi::{
     },
     jiff::Timestamp,
 };
-use kube::{Resource, ResourceExt, api::DynamicObject};
+use kube::{Resource, ResourceExt};
 use serde::Deserialize;
 use tokio::task::JoinSet;
 
@@ -17,11 +17,12 @@ use super::{Context, agenda::Echo, line, state::State, wake::Interest};
 use crate::{
     api::{Provisioning, Software, items, keys},
     client::{kind, typed},
+    lazy::Lazy,
     model::{Basis, FeedState, Holding, Key},
     plan::{LEGACY_JOB_NAMESPACE, PodFacts, StoredRecord, cloud_provider, owner},
     sources::{Hub, Notice},
     text::clip,
-    watch::{Change, Lazy, Metadata, Watch, Watched},
+    watch::{Change, Metadata, Watch, Watched},
 };
 
 /// The host index, wired to wake the clusters that its changes concern.
@@ -121,17 +122,19 @@ fn written<K: Watched>(object: &K) -> Option<Echo> {
 
 fn job_echo(job: &Lazy) -> Option<Echo> {
     let is_end = |condition: &serde_json::Value| condition["type"] == "Complete" || condition["type"] == "Failed";
-    let is_over = job.metadata.deletion_timestamp.is_some() || items(&job.status()["conditions"]).iter().any(is_end);
+    let is_over =
+        job.metadata.deletion_timestamp.is_some() || items(&job.field("status")["conditions"]).iter().any(is_end);
     (!is_over).then_some(Echo::JobIsUnfinished)
 }
 
-fn on_provisioning(state: &State, key: Key, provisioning: Option<DynamicObject>) {
+fn on_provisioning(state: &State, key: Key, provisioning: Option<Lazy>) {
     let Some(provisioning) = provisioning else {
         state.interests.lock().remove(&key);
         state.phases.lock().remove(&key);
         // Its last reconcile finds it gone, and forgets it.
         return state.clusters.wake(&key);
     };
+    let provisioning = provisioning.parse();
     let status = &provisioning.data["status"];
     let phase = Deserialize::deserialize(&status["phase"]).unwrap_or(crate::api::Phase::Pending);
     let is_new = state.phases.lock().insert(key.clone(), phase).is_none();
@@ -141,15 +144,14 @@ fn on_provisioning(state: &State, key: Key, provisioning: Option<DynamicObject>)
     }
     if state.interests.lock().put(&provisioning) {
         state.clusters.add(&key);
-        state.clusters.wake_for(&key, written(&provisioning));
+        state.clusters.wake_for(&key, provisioning.resource_version().map(Echo::Written));
     }
 }
 
-fn on_software(state: &State, key: Key, software: Option<DynamicObject>) {
-    let entry = software.map(|mut software| {
-        software.metadata.managed_fields = None;
+fn on_software(state: &State, key: Key, software: Option<Lazy>) {
+    let entry = software.map(|software| {
+        let mut software = software.without("status").parse();
         software.metadata.resource_version = None;
-        software.data["status"].take();
         (key.sibling(software.labels().get(keys::CLUSTER).cloned().unwrap_or_default()), software)
     });
     let exists = entry.is_some();
@@ -163,16 +165,18 @@ fn on_software(state: &State, key: Key, software: Option<DynamicObject>) {
     clusters.into_iter().for_each(|cluster| state.wake_interested(&Interest::Cluster(cluster.name)));
 }
 
-fn on_pod(state: &State, key: Key, pod: Option<DynamicObject>) {
-    let entry = pod.and_then(typed::<Pod>).and_then(|pod| Some((owner(&pod.metadata)?, PodFacts::of(&pod)?)));
+fn on_pod(state: &State, key: Key, pod: Option<Lazy>) {
+    let entry = pod
+        .and_then(|pod| typed::<Pod>(pod.without("spec").parse()))
+        .and_then(|pod| Some((owner(&pod.metadata)?, PodFacts::of(&pod)?)));
     let is_untroubled = entry.as_ref().is_some_and(|(_, pod)| !pod.finished && pod.trouble.is_none());
     let owners = state.pods.lock().set(key, entry);
     owners.iter().for_each(|owner| state.clusters.wake_for(owner, is_untroubled.then_some(Echo::PodIsUntroubled)));
 }
 
 /// A Job that admission refuses a pod says so nowhere but in an Event.
-fn on_pod_refusal(state: &State, key: Key, event: Option<DynamicObject>) {
-    let entry = event.and_then(|event| {
+fn on_pod_refusal(state: &State, key: Key, event: Option<Lazy>) {
+    let entry = event.map(Lazy::parse).and_then(|event| {
         let message = event.data["message"].as_str()?;
         // What comes before names a pod, and differs with each try.
         let cause = message.split_once("is forbidden: ").map_or(message, |(_, cause)| cause);
@@ -188,7 +192,7 @@ fn on_pod_refusal(state: &State, key: Key, event: Option<DynamicObject>) {
     }
 }
 
-fn on_record(namespaces: Vec<String>) -> impl FnMut(&State, Key, Option<DynamicObject>) {
+fn on_record(namespaces: Vec<String>) -> impl FnMut(&State, Key, Option<Lazy>) {
     let mut known: HashMap<Key, (Key, Key)> = HashMap::new();
     move |state, key, stored| {
         let (is_gone, echo) = (stored.is_none(), stored.as_ref().and_then(written));
@@ -203,7 +207,7 @@ fn on_record(namespaces: Vec<String>) -> impl FnMut(&State, Key, Option<DynamicO
         };
         let Some((owner, cluster)) = current.or(previous) else { return };
         // One that cannot be read keeps what it last held.
-        match StoredRecord::read(stored.and_then(typed), &owner).decoded() {
+        match StoredRecord::read(stored.and_then(|stored| typed(stored.parse())), &owner).decoded() {
             Some(record) => state.hold(&owner, Basis::Stored, Some(Holding::from(record))),
             None if is_gone => state.hold(&owner, Basis::Stored, None),
             None => {}

@@ -78,7 +78,7 @@ impl Copies {
             // Without its status, Metal3 would inspect the host afresh and write its image again.
             let status = &copy.object.data["status"];
             if copy.resource == host_resource() && status.is_object() {
-                or_none(objects.put_status(&written, status).await)?;
+                or_none(objects.put_status(&written.metadata, status).await)?;
             }
         }
         Ok(())
@@ -157,7 +157,7 @@ async fn require_admitted(target: &Client, copy: &Item) -> Step {
         trial.object.metadata.namespace = Some("default".into());
     }
     match trial.objects(target).rehearse(&trial.object).await {
-        Ok(stored) if copy.resource == kind::<Provisioning>() && stored.data["spec"] != copy.object.data["spec"] => {
+        Ok(stored) if copy.resource == kind::<Provisioning>() && stored.field("spec") != copy.object.data["spec"] => {
             refuse("the target's CRD would change the spec; upgrade the operator there")
         }
         Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => {

@@ -75,7 +75,8 @@ pub async fn delete(objects: &Objects, name: &str, may_delete: impl Fn(&DynamicO
     until_unchanged(async || {
         let Some(mut live) = objects.get(name).await?.filter(&may_delete) else { return Ok(()) };
         if !live.finalizers().is_empty() {
-            live = objects.merge_unchanged(&live.metadata, json!({"metadata": {"finalizers": null}})).await?;
+            live.metadata =
+                objects.merge_unchanged(&live.metadata, json!({"metadata": {"finalizers": null}})).await?.metadata;
         }
         objects.delete_unchanged(&live.metadata).await
     })

@@ -164,8 +164,8 @@ pub struct Facts {
 pub struct HostState {
     pub state: String,
     pub lacks_os: bool,
-    pub consumer: Option<Consumer>,
-    pub labels: BTreeMap<String, String>,
+    pub consumer: Option<Box<Consumer>>,
+    pub labels: Labels,
     pub boot_mac: Option<Mac>,
     pub capacity: Capacity,
     pub has_image: bool,
@@ -175,6 +175,28 @@ pub struct HostState {
     /// Whether it is marked to leave its pool first.
     pub goes_first: bool,
     pub revision: Revision,
+}
+
+/// In one allocation, as `KEY=VALUE` lines. No label holds either separator.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Labels(Box<str>);
+
+impl Labels {
+    pub fn new(labels: &BTreeMap<String, String>) -> Self {
+        Self(labels.iter().flat_map(|(key, value)| [key, "=", value, "\n"]).collect::<String>().into())
+    }
+
+    fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.lines().filter_map(|line| line.split_once('='))
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.pairs().find(|(known, _)| *known == key).map(|(_, value)| value)
+    }
+
+    pub fn to_map(&self) -> BTreeMap<String, String> {
+        self.pairs().map(|(key, value)| (key.into(), value.into())).collect()
+    }
 }
 
 /// The `resourceVersion` that facts were read from. A new one alone is no change, so all are equal.

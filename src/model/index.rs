@@ -22,6 +22,7 @@ impl HostIndex {
     pub fn put(&mut self, origin: Origin, mut facts: Facts) -> Vec<Mac> {
         facts.sightings.sort_unstable();
         facts.sightings.dedup();
+        facts.sightings.shrink_to_fit();
         let (origin, old) = self.origins.remove_entry(&origin).unwrap_or_else(|| (Arc::new(origin), Facts::default()));
 
         let mut changed = Vec::new();

@@ -3,11 +3,14 @@
 //! A BareMetalHost carries its own claim, but a machine known from a lease or a VM has nowhere to put one. So the
 //! records are the claims, and this is their index.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use ipnet::IpNet;
 
-use super::{Key, Mac, Member, Record};
+use super::{Key, Mac, Member, MultiMap, Record};
 use crate::{api::InstallerKind, installer::installer};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -33,6 +36,7 @@ impl From<&Record> for Holding {
         let mut machines: Vec<Member> = record.machines().cloned().collect();
         machines.sort_by_key(|machine| machine.mac);
         machines.dedup_by_key(|machine| machine.mac);
+        machines.shrink_to_fit();
         let pooled = record.pool_machines.iter().map(|machine| machine.mac).collect();
         let settings = &record.layout.settings;
         let used = installer(settings.installer).subnets(settings, record.layout.is_ipv6());
@@ -54,8 +58,8 @@ type Entry = (Key, Basis);
 #[derive(Debug, Default)]
 pub struct Ledger {
     holdings: HashMap<Entry, Holding>,
-    by_mac: HashMap<Mac, BTreeSet<Entry>>,
-    by_cluster: HashMap<String, BTreeSet<Entry>>,
+    by_mac: MultiMap<Mac, Arc<Entry>>,
+    by_cluster: MultiMap<String, Arc<Entry>>,
     running: BTreeSet<Entry>,
 }
 
@@ -68,15 +72,14 @@ impl Ledger {
         }
         let old = self.holdings.remove(&entry);
         self.running.remove(&entry);
+        let shared = Arc::new(entry.clone());
         if let Some(old) = &old {
-            unlink(&mut self.by_cluster, &old.cluster, &entry);
-            old.macs().for_each(|mac| unlink(&mut self.by_mac, &mac, &entry));
+            self.by_cluster.remove(&old.cluster, &shared);
+            old.macs().for_each(|mac| self.by_mac.remove(&mac, &shared));
         }
         if let Some(holding) = holding {
-            self.by_cluster.entry(holding.cluster.clone()).or_default().insert(entry.clone());
-            for mac in holding.macs() {
-                self.by_mac.entry(mac).or_default().insert(entry.clone());
-            }
+            self.by_cluster.insert(holding.cluster.clone(), shared.clone());
+            holding.macs().for_each(|mac| self.by_mac.insert(mac, shared.clone()));
             self.running.extend(holding.is_running.then(|| entry.clone()));
             self.holdings.insert(entry, holding);
         }
@@ -85,18 +88,19 @@ impl Ledger {
 
     /// Everyone who holds this MAC, for a member or in a pool. May repeat one.
     pub fn owners(&self, mac: Mac) -> impl Iterator<Item = &Key> {
-        self.by_mac.get(&mac).into_iter().flatten().map(|(owner, _)| owner)
+        self.by_mac.get(&mac).iter().map(|entry| &entry.0)
     }
 
     pub fn pool_owner(&self, mac: Mac) -> Option<&Key> {
-        let is_pooled = |entry: &&Entry| self.holdings.get(*entry).is_some_and(|holding| holding.pooled.contains(&mac));
-        self.by_mac.get(&mac)?.iter().find(is_pooled).map(|(owner, _)| owner)
+        let is_pooled =
+            |entry: &&Arc<Entry>| self.holdings.get(&***entry).is_some_and(|holding| holding.pooled.contains(&mac));
+        self.by_mac.get(&mac).iter().find(is_pooled).map(|entry| &entry.0)
     }
 
     /// Everyone who holds a machine with this MAC. May repeat one.
     pub fn holders(&self, mac: Mac) -> impl Iterator<Item = (&Key, &Member)> {
-        self.by_mac.get(&mac).into_iter().flatten().flat_map(move |entry| {
-            let machines = self.holdings.get(entry).into_iter().flat_map(|holding| &holding.machines);
+        self.by_mac.get(&mac).iter().flat_map(move |entry| {
+            let machines = self.holdings.get(&**entry).into_iter().flat_map(|holding| &holding.machines);
             machines.filter(move |machine| machine.mac == mac).map(|machine| (&entry.0, machine))
         })
     }
@@ -113,13 +117,7 @@ impl Ledger {
 
     /// Everyone, in any namespace, who has a cluster of this name. May repeat one.
     pub fn namesakes(&self, cluster: &str) -> impl Iterator<Item = (&Key, InstallerKind)> {
-        let entries = self.by_cluster.get(cluster).into_iter().flatten();
-        entries.filter_map(|entry| Some((&entry.0, self.holdings.get(entry)?.installer)))
-    }
-}
-
-fn unlink<K: std::hash::Hash + Eq>(index: &mut HashMap<K, BTreeSet<Entry>>, key: &K, entry: &Entry) {
-    if index.get_mut(key).is_some_and(|entries| entries.remove(entry) && entries.is_empty()) {
-        index.remove(key);
+        let entries = self.by_cluster.get(cluster).iter();
+        entries.filter_map(|entry| Some((&entry.0, self.holdings.get(&**entry)?.installer)))
     }
 }

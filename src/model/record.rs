@@ -182,6 +182,9 @@ impl Default for Record {
 
 impl Record {
     pub fn decode(text: &str) -> Result<Self, String> {
+        if let Some(record) = serde_json::from_str::<Self>(text).ok().filter(|record| record.format == FORMAT) {
+            return Ok(record);
+        }
         let json: Value = serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))?;
         match json["format"].as_u64() {
             Some(format) if format == u64::from(FORMAT) => {

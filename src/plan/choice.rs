@@ -83,7 +83,7 @@ impl<'a> Planner<'a> {
                 .pool_machines
                 .iter()
                 .filter(|machine| machine.pool == pool.name && machine.state != MachineState::Leaving);
-            let mut crowd: HashMap<Option<&String>, usize> = HashMap::new();
+            let mut crowd: HashMap<Option<&str>, usize> = HashMap::new();
             held.filter_map(|machine| self.input.index.host(machine.place.host()?))
                 .for_each(|host| *crowd.entry(zone(host)).or_default() += 1);
             for node in names {
@@ -131,7 +131,7 @@ impl<'a> Planner<'a> {
         let mut survey = Survey { demand, recipe, fit: Vec::new(), unfit: BTreeMap::new() };
         for (key, host) in self.input.index.hosts() {
             let matches = namespaces.contains(&key.namespace.as_str())
-                && selector.as_ref().is_some_and(|selector| selector.matches(&host.labels));
+                && selector.as_ref().is_some_and(|selector| selector.matches(&host.labels.to_map()));
             if matches && !own_hosts.contains(key) {
                 match self.suitable_mac(key, host, recipe, spec) {
                     Ok(mac) => survey.fit.push(Candidate { key, host, mac }),

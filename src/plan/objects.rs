@@ -95,7 +95,7 @@ impl Objects<'_> {
     }
 
     /// An account that can patch the kubeconfig Secret, and do nothing else.
-    pub fn reporter_access(&self) -> Vec<Object> {
+    pub fn reporter_access(&self) -> [Object; 3] {
         let name = reporter_name(&self.cluster);
         let rule = json!({
             "apiGroups": [""],
@@ -104,9 +104,9 @@ impl Objects<'_> {
             "verbs": ["patch"],
         });
         let binding = role_binding(&self.provisioning.namespace().unwrap_or_default(), &name);
-        vec![
-            self.dependent::<ServiceAccount>(&name, None, json!({"automountServiceAccountToken": false})),
+        [
             self.dependent::<Role>(&name, None, json!({"rules": [rule]})),
+            self.dependent::<ServiceAccount>(&name, None, json!({"automountServiceAccountToken": false})),
             self.dependent::<RoleBinding>(&name, None, binding),
         ]
     }
@@ -151,7 +151,7 @@ impl Objects<'_> {
         let resource = ApiResource::erase::<K>(&());
         let mut body = DynamicObject::new(name, &resource).data(content);
         if let Some(existing) = existing {
-            body.metadata = ObjectMeta { managed_fields: None, ..existing.clone() };
+            body.metadata = existing.clone();
         }
         body.metadata.namespace = self.provisioning.namespace();
         body.labels_mut().insert(keys::CLUSTER.into(), self.cluster.clone());

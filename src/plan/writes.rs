@@ -72,8 +72,8 @@ pub struct Order {
 
 #[derive(Debug)]
 pub struct Launch {
-    /// Made where missing.
-    pub reporter_access: Vec<Object>,
+    /// The Role, the account and the binding. Each is made where missing.
+    pub reporter_access: [Object; 3],
     pub job: Object,
 }
 

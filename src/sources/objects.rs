@@ -11,8 +11,9 @@ use tokio::task::JoinSet;
 use super::{Hub, SourceSettings};
 use crate::{
     api::{baremetalhost, kubevirt, virtlet},
+    lazy::Lazy,
     model::{Facts, Feed, FeedState, HostIndex, Key, Origin, OriginKind},
-    watch::{Change, Lazy, Watch},
+    watch::{Change, Watch},
 };
 
 pub struct ObjectSource {
@@ -78,7 +79,10 @@ impl ObjectSource {
         if namespaces.is_empty() {
             namespaces.push(String::new());
         }
-        namespaces.iter().map(|namespace| Watch::new((self.resource)(), namespace).fields(self.fields)).collect()
+        namespaces
+            .iter()
+            .map(|namespace| Watch::new((self.resource)(), namespace).fields(self.fields).large_pages())
+            .collect()
     }
 }
 

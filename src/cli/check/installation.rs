@@ -140,7 +140,7 @@ pub(super) async fn permissions(client: &Client, home: &str) -> Call<Vec<Finding
         let answer =
             reviews.put(&DynamicObject::new("", &kind::<SubjectAccessReview>()).data(json!({"spec": spec}))).await?;
         let words = ["verb", "resource", "subresource"].map(|field| need[field].as_str().unwrap_or_default());
-        Ok((answer.data["status"]["allowed"] != true).then(|| words.join(" ").trim_end().to_owned()))
+        Ok((answer.field("status")["allowed"] != true).then(|| words.join(" ").trim_end().to_owned()))
     };
     let denied: Vec<Option<String>> = stream::iter(&needs).map(review).buffered(16).try_collect().await?;
     Ok(vec![match list(denied.into_iter().flatten(), ", ").as_str() {

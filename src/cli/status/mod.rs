@@ -59,7 +59,6 @@ pub async fn run(Args { name, all_namespaces, output }: Args, connection: &Conne
 fn as_data(provisioning: &DynamicObject) -> Value {
     let (mut object, kind) = (provisioning.clone(), kind::<Provisioning>());
     object.types = Some(kube::api::TypeMeta { api_version: kind.api_version, kind: kind.kind });
-    object.metadata.managed_fields = None;
     json!(object)
 }
 

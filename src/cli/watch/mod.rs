@@ -32,6 +32,7 @@ use super::{
 use crate::{
     api::Provisioning,
     client::kind,
+    lazy::Lazy,
     model::{FeedState, Key},
     watch::{Change, Watch},
 };
@@ -61,7 +62,7 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
 }
 
 enum Update {
-    Resource(Box<Change<DynamicObject>>),
+    Resource(Box<Change<Lazy>>),
     LogLine(String),
 }
 
@@ -106,12 +107,18 @@ impl Watcher {
         let (sender, updates) = unbounded_channel();
         let changes = sender.clone();
         let send = move |change| drop(changes.send(Update::Resource(Box::new(change))));
-        send(Change::Put(provisioning));
+        self.take_in(&provisioning);
         let watch = Watch::new(kind::<Provisioning>(), &key.namespace).fields(&format!("metadata.name={name}"));
         let mut task = JoinSet::new();
         task.spawn(watch.follow(client.clone(), send));
         self.show(updates, |job| follow_log(client.clone(), key.sibling(job), sender.clone())).await;
         Ok(())
+    }
+
+    fn take_in(&mut self, provisioning: &DynamicObject) {
+        let now = self.now();
+        let news = self.progress.update(self.state.insert(State::of(provisioning)), now);
+        self.screen.show(now, &news, self.progress.picture(now));
     }
 
     async fn show<F>(&mut self, mut updates: UnboundedReceiver<Update>, follow_log: impl Fn(&str) -> F)
@@ -122,7 +129,7 @@ impl Watcher {
         frames.set_missed_tick_behavior(MissedTickBehavior::Skip);
         let (mut log, mut followed_job, mut trouble) = (JoinSet::new(), None, None);
         // Whether the watch's own list has the resource, which may have gone since it was found.
-        let mut sightings = 0;
+        let mut is_listed = false;
         while !self.state.as_ref().is_some_and(State::is_settled) {
             let update = tokio::select! {
                 update = updates.recv() => update,
@@ -136,12 +143,12 @@ impl Watcher {
                 }
                 Some(Update::Resource(change)) => match *change {
                     Change::Put(provisioning) => {
-                        sightings += 1;
-                        let now = self.now();
-                        self.progress.update(self.state.insert(State::of(&provisioning)), now)
+                        is_listed = true;
+                        self.take_in(&provisioning.parse());
+                        Vec::new()
                     }
                     Change::Gone(_) | Change::State(FeedState::Absent) => return self.state = None,
-                    Change::State(FeedState::Ready) if sightings == 1 => return self.state = None,
+                    Change::State(FeedState::Ready) if !is_listed => return self.state = None,
                     Change::State(FeedState::Failing(cause)) if trouble.as_ref() != Some(&cause) => {
                         vec![News::new(Mark::Warning, format!("cannot watch, trying again: {}", trouble.insert(cause)))]
                     }

@@ -2,8 +2,6 @@
 //!
 //! Each watch has its own task and back-off, so an absent CRD or a refusal holds up no other.
 
-mod lazy;
-
 use std::{collections::HashSet, fmt::Debug, pin::pin, time::Duration};
 
 use futures::{StreamExt, TryStreamExt};
@@ -13,18 +11,24 @@ use kube::{
     api::{ApiResource, DynamicObject, PartialObjectMeta},
     runtime::watcher::{self, Event, watcher},
 };
-pub use lazy::Lazy;
 use serde::de::DeserializeOwned;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::mpsc,
+    task::JoinSet,
+    time::{Instant, sleep, timeout},
+};
 
 use crate::{
     error::describe,
+    lazy::Lazy,
     model::{FeedState, Key},
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 /// Short enough that a CRD or a permission that arrives is noticed within seconds.
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
+/// How many objects to list at a time. All watches list at once after an outage, so this sets the peak of memory.
+const PAGE: u32 = 50;
 /// How long one page of a list may take.
 const LIST_DEADLINE: Duration = Duration::from_secs(90);
 
@@ -47,7 +51,13 @@ pub struct Watch {
 
 impl Watch {
     pub fn new(resource: ApiResource, namespace: &str) -> Self {
-        Self { resource, namespace: namespace.into(), config: watcher::Config::default() }
+        Self { resource, namespace: namespace.into(), config: watcher::Config::default().page_size(PAGE) }
+    }
+
+    /// For a kind of which there may be many thousands, where small pages would slow the start.
+    pub fn large_pages(mut self) -> Self {
+        self.config = self.config.page_size(5 * PAGE);
+        self
     }
 
     pub fn labels(mut self, selector: &str) -> Self {
@@ -100,14 +110,25 @@ impl Watch {
         known: &mut HashSet<Key>,
         on: &mut impl FnMut(Change<K>),
     ) -> Ended {
-        let mut events = watcher(self.api::<K>(client), self.config.clone()).boxed();
-        let mut unlisted = Some(known.clone());
+        // In a task of its own, so that the next page of a list is on its way while this one is worked through.
+        let (sender, mut events) = mpsc::channel(self.config.page_size.unwrap_or(PAGE) as usize);
+        let mut source = watcher(self.api::<K>(client), self.config.clone()).map_ok(Box::new).boxed();
+        let mut reader = JoinSet::new();
+        reader.spawn(async move {
+            while let Some(event) = source.next().await {
+                let has_failed = event.is_err();
+                if sender.send(event).await.is_err() || has_failed {
+                    break;
+                }
+            }
+        });
+        let mut unlisted = Some(HashSet::new());
         loop {
             let deadline = if unlisted.is_some() { LIST_DEADLINE } else { Duration::MAX };
-            let event = match timeout(deadline, events.try_next()).await {
-                Ok(Ok(Some(event))) => event,
-                Ok(Ok(None)) => return Ended::Expired,
-                Ok(Err(error)) => return Ended::from(error),
+            let event = match timeout(deadline, events.recv()).await {
+                Ok(Some(Ok(event))) => *event,
+                Ok(None) => return Ended::Expired,
+                Ok(Some(Err(error))) => return Ended::from(error),
                 Err(_) => return Ended::Failed("the API server did not answer in time".into()),
             };
             match event {
@@ -145,7 +166,7 @@ impl Watch {
     }
 }
 
-/// A whole untyped object, a [`Lazy`] one, or its [`Metadata`].
+/// A whole object, or its [`Metadata`].
 pub trait Watched:
     Resource<DynamicType = ApiResource, Scope = kube::core::DynamicResourceScope>
     + Clone
@@ -156,7 +177,6 @@ pub trait Watched:
 {
 }
 
-impl Watched for DynamicObject {}
 impl Watched for Lazy {}
 impl Watched for Metadata {}
 

@@ -1,0 +1,40 @@
+//! Sets by key, for the many keys that have one or two values. A tree's smallest node would take room for eleven.
+
+use std::{borrow::Borrow, collections::HashMap, hash::Hash};
+
+#[derive(Debug)]
+pub struct MultiMap<K, V>(HashMap<K, Vec<V>>);
+
+impl<K, V> Default for MultiMap<K, V> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}
+
+impl<K: Hash + Eq, V: Ord> MultiMap<K, V> {
+    pub fn insert(&mut self, key: K, value: V) {
+        let values = self.0.entry(key).or_default();
+        if let Err(position) = values.binary_search(&value) {
+            values.reserve_exact(1);
+            values.insert(position, value);
+        }
+    }
+
+    pub fn remove(&mut self, key: &K, value: &V) {
+        let Some(values) = self.0.get_mut(key) else { return };
+        if let Ok(position) = values.binary_search(value) {
+            values.remove(position);
+        }
+        if values.is_empty() {
+            self.0.remove(key);
+        }
+    }
+
+    /// In order.
+    pub fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> &[V]
+    where
+        K: Borrow<Q>,
+    {
+        self.0.get(key).map_or(&[], Vec::as_slice)
+    }
+}
