@@ -6,14 +6,18 @@ set -euo pipefail
 
 IMAGE=$BPA_TOOLS/sources/cloud-image-$(cat "$REPO"/e2etest/sources/cloud-image/* | sha256sum | cut -c1-12).qcow2
 
+# One that is installed may be newer than the emulator, and apt would then refuse to have both.
+qemu_utils=()
+command -v qemu-img >/dev/null || qemu_utils=(qemu-utils)
+
 if (($$ != 1 && EUID == 0)) && [[ ! -e $IMAGE ]]; then
   say "building a cloud image"
-  unpack_packages "$BPA_TOOLS/sources/image-tools" mmdebstrap qemu-utils e2fsprogs
+  unpack_packages "$BPA_TOOLS/sources/image-tools" mmdebstrap e2fsprogs "${qemu_utils[@]}"
   # shellcheck disable=SC2016 # the inner shell expands these
   unshare --mount bash -c 'mount -t overlay overlay -o "lowerdir=$1/usr:/usr" /usr && "$2" "$3"' - \
     "$BPA_TOOLS/sources/image-tools" "$REPO/e2etest/sources/cloud-image/build.sh" "$IMAGE"
 fi
-enter_sandbox "${HYPERVISOR_PACKAGES[@]}" qemu-utils openssh-client
+enter_sandbox "${HYPERVISOR_PACKAGES[@]}" "${qemu_utils[@]}" openssh-client
 isolate_libvirt
 start_libvirtd
 create_network
