@@ -2,7 +2,7 @@
 //!
 //! Each watch has its own task and back-off, so an absent CRD or a refusal holds up no other.
 
-use std::{collections::HashSet, fmt::Debug, pin::pin, time::Duration};
+use std::{collections::HashMap, fmt::Debug, pin::pin, time::Duration};
 
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -28,7 +28,11 @@ const FIRST_RETRY: Duration = Duration::from_millis(250);
 /// Short enough that a CRD or a permission that arrives is noticed within seconds.
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 /// How many objects to list at a time. All watches list at once after an outage, so this sets the peak of memory.
-const PAGE: u32 = 50;
+const PAGE: u32 = 100;
+/// For a kind whose objects are large.
+pub const SMALL_PAGE: u32 = 20;
+/// For the first list of a kind that has thousands of small objects, which decides how soon the operator starts.
+pub const LARGE_PAGE: u32 = 500;
 /// How long one page of a list may take.
 const LIST_DEADLINE: Duration = Duration::from_secs(90);
 
@@ -54,9 +58,9 @@ impl Watch {
         Self { resource, namespace: namespace.into(), config: watcher::Config::default().page_size(PAGE) }
     }
 
-    /// For a kind of which there may be many thousands, where small pages would slow the start.
-    pub fn large_pages(mut self) -> Self {
-        self.config = self.config.page_size(5 * PAGE);
+    /// Later lists have no larger pages than usual.
+    pub fn pages_of(mut self, size: u32) -> Self {
+        self.config = self.config.page_size(size);
         self
     }
 
@@ -78,14 +82,16 @@ impl Watch {
     }
 
     /// Never returns.
-    pub async fn follow<K: Watched>(self, client: Client, mut on: impl FnMut(Change<K>)) {
-        let mut known = HashSet::new();
+    pub async fn follow<K: Watched>(mut self, client: Client, mut on: impl FnMut(Change<K>)) {
+        let mut known = HashMap::new();
         let mut delay = FIRST_RETRY;
         on(Change::State(FeedState::Syncing));
         loop {
             let began = Instant::now();
             // A watcher that resumes says nothing until the next event, so only a new list can prove recovery.
             let ended = self.until_error(&client, &mut known, &mut on).await;
+            self.config.page_size =
+                self.config.page_size.filter(|_| known.is_empty()).or(self.config.page_size.min(Some(PAGE)));
             if began.elapsed() > LONGEST_RETRY {
                 delay = FIRST_RETRY;
             }
@@ -93,7 +99,7 @@ impl Watch {
                 Ended::Expired => on(Change::State(FeedState::Syncing)),
                 Ended::Failed(cause) => on(Change::State(FeedState::Failing(cause))),
                 Ended::NotServed => {
-                    known.drain().for_each(|key| on(Change::Gone(key)));
+                    known.drain().for_each(|(key, _)| on(Change::Gone(key)));
                     on(Change::State(FeedState::Absent));
                     self.wait_for_crd(&client).await;
                 }
@@ -103,11 +109,11 @@ impl Watch {
         }
     }
 
-    /// Lists, then watches. `known` holds what `on` has been told of, across calls.
+    /// Lists, then watches. `known` holds what `on` has been told of, across calls, and whether the last list had it.
     pub async fn until_error<K: Watched>(
         &self,
         client: &Client,
-        known: &mut HashSet<Key>,
+        known: &mut HashMap<Key, bool>,
         on: &mut impl FnMut(Change<K>),
     ) -> Ended {
         // In a task of its own, so that the next page of a list is on its way while this one is worked through.
@@ -122,9 +128,9 @@ impl Watch {
                 }
             }
         });
-        let mut unlisted = Some(HashSet::new());
+        let mut is_listing = true;
         loop {
-            let deadline = if unlisted.is_some() { LIST_DEADLINE } else { Duration::MAX };
+            let deadline = if is_listing { LIST_DEADLINE } else { Duration::MAX };
             let event = match timeout(deadline, events.recv()).await {
                 Ok(Some(Ok(event))) => *event,
                 Ok(None) => return Ended::Expired,
@@ -132,13 +138,12 @@ impl Watch {
                 Err(_) => return Ended::Failed("the API server did not answer in time".into()),
             };
             match event {
-                Event::Init => unlisted = Some(known.clone()),
+                Event::Init => {
+                    is_listing = true;
+                    known.values_mut().for_each(|is_listed| *is_listed = false);
+                }
                 Event::Apply(object) | Event::InitApply(object) => {
-                    let key = Key::of(&object);
-                    if let Some(unlisted) = &mut unlisted {
-                        unlisted.remove(&key);
-                    }
-                    known.insert(key);
+                    known.insert(Key::of(&object), true);
                     on(Change::Put(object));
                 }
                 Event::Delete(object) => {
@@ -147,10 +152,8 @@ impl Watch {
                     on(Change::Gone(key));
                 }
                 Event::InitDone => {
-                    for key in unlisted.take().into_iter().flatten() {
-                        known.remove(&key);
-                        on(Change::Gone(key));
-                    }
+                    is_listing = false;
+                    known.extract_if(|_, is_listed| !*is_listed).for_each(|(key, _)| on(Change::Gone(key)));
                     on(Change::State(FeedState::Ready));
                 }
             }

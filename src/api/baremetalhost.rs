@@ -49,7 +49,8 @@ const BARS: [(&str, Barred); 5] = [
 pub fn host_facts(host: &DynamicObject) -> Facts {
     let state = host_state(host);
     let mut sightings = nics(&host.data["status"]["hardware"]);
-    sightings.extend(state.boot_mac.map(|mac| Sighting::new(mac, None)));
+    let uninspected = state.boot_mac.filter(|&mac| sightings.iter().all(|nic| nic.mac != mac));
+    sightings.extend(uninspected.map(|mac| Sighting::new(mac, None)));
     Facts { sightings, host: Some(state) }
 }
 

@@ -57,7 +57,7 @@ pub async fn apply(
     }
     let free_at = |host| context.hub.index().host(host).filter(|host| host.consumer.is_none())?.revision.0.clone();
     let claims = try_join_all(writes.claims.iter().map(|host| claims::claim(client, key, host, free_at(host))));
-    // The API server holds a binding up for 100 ms if its cache lacks the Role, so the Role gets a head start.
+    // A binding is refused while its Role does not exist.
     let [role, account, binding] =
         [0, 1, 2].map(|step| writes.launch.as_ref().map(|launch| &launch.reporter_access[step]));
     let (claimed, ()) = tokio::try_join!(claims, writer.create_if_missing(role))?;

@@ -1,7 +1,7 @@
 //! Follows each provisioned cluster's Nodes, in a task of its own, so that one which is unreachable delays no other.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, HashMap},
     sync::Arc,
     time::Duration,
 };
@@ -142,7 +142,7 @@ async fn follow_nodes(
             publish(Health::Nodes(nodes.clone()));
         }
     };
-    match watch.until_error(&client, &mut HashSet::new(), &mut on_change).await {
+    match watch.until_error(&client, &mut HashMap::new(), &mut on_change).await {
         Ended::Expired => None,
         Ended::NotServed => Some("it does not serve Nodes".into()),
         Ended::Failed(cause) => Some(cause),

@@ -22,7 +22,7 @@ use crate::{
     plan::{LEGACY_JOB_NAMESPACE, PodFacts, StoredRecord, cloud_provider, owner},
     sources::{Hub, Notice},
     text::clip,
-    watch::{Change, Metadata, Watch, Watched},
+    watch::{Change, Metadata, SMALL_PAGE, Watch, Watched},
 };
 
 /// The host index, wired to wake the clusters that its changes concern.
@@ -46,11 +46,11 @@ pub fn start(context: &Arc<Context>, tasks: &mut JoinSet<()>) {
     let mut spawner = Spawner { context, tasks };
     for namespace in namespaces {
         let watch = |resource| Watch::new(resource, namespace);
-        spawner.spawn(watch(kind::<Provisioning>()), on_provisioning);
+        spawner.spawn(watch(kind::<Provisioning>()).pages_of(SMALL_PAGE), on_provisioning);
         spawner.spawn(watch(kind::<Software>()), on_software);
-        spawner.spawn(watch(kind::<Pod>()).labels(&ours), on_pod);
+        spawner.spawn(watch(kind::<Pod>()).labels(&ours).pages_of(SMALL_PAGE), on_pod);
         spawner.spawn(watch(kind::<Event>()).fields("reason=FailedCreate,involvedObject.kind=Job"), on_pod_refusal);
-        spawner.spawn(watch(kind::<Job>()).labels(keys::CLUSTER), on_cluster_object(job_echo));
+        spawner.spawn(watch(kind::<Job>()).labels(keys::CLUSTER).pages_of(SMALL_PAGE), on_cluster_object(job_echo));
         spawner.spawn(
             watch(kind::<ConfigMap>()).labels(&format!("{},!{}", keys::CLUSTER, keys::RECORD)),
             on_cluster_object(written::<Metadata>),

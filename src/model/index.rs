@@ -106,7 +106,9 @@ impl HostIndex {
     }
 
     fn link(&mut self, origin: &Arc<Origin>, sighting: Sighting) {
-        self.by_mac.entry(sighting.mac).or_insert_with(|| Vec::with_capacity(1)).push((origin.clone(), sighting));
+        let sightings = self.by_mac.entry(sighting.mac).or_default();
+        sightings.reserve_exact(1);
+        sightings.push((origin.clone(), sighting));
         // Every guest has 127.0.0.1, and indexing that would make each change touch them all.
         if let Some(address) = sighting.address.filter(|&address| super::is_usable(address)) {
             let macs = self.by_address.entry(address).or_insert_with(|| Vec::with_capacity(1));

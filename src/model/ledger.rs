@@ -57,7 +57,8 @@ type Entry = (Key, Basis);
 
 #[derive(Debug, Default)]
 pub struct Ledger {
-    holdings: HashMap<Entry, Holding>,
+    /// The two bases nearly always agree, and then share one.
+    holdings: HashMap<Entry, Arc<Holding>>,
     by_mac: MultiMap<Mac, Arc<Entry>>,
     by_cluster: MultiMap<String, Arc<Entry>>,
     running: BTreeSet<Entry>,
@@ -67,7 +68,7 @@ impl Ledger {
     /// Returns the holding that this replaced, if it was different: others may be waiting for what it had.
     pub fn set(&mut self, owner: &Key, basis: Basis, holding: Option<Holding>) -> Option<Holding> {
         let entry = (owner.clone(), basis);
-        if self.holdings.get(&entry) == holding.as_ref() {
+        if self.holdings.get(&entry).map(Arc::as_ref) == holding.as_ref() {
             return None;
         }
         let old = self.holdings.remove(&entry);
@@ -81,9 +82,11 @@ impl Ledger {
             self.by_cluster.insert(holding.cluster.clone(), shared.clone());
             holding.macs().for_each(|mac| self.by_mac.insert(mac, shared.clone()));
             self.running.extend(holding.is_running.then(|| entry.clone()));
-            self.holdings.insert(entry, holding);
+            let both = [Basis::Stored, Basis::Planned].map(|basis| self.holdings.get(&(owner.clone(), basis)));
+            let same = both.into_iter().flatten().find(|other| ***other == holding).cloned();
+            self.holdings.insert(entry, same.unwrap_or_else(|| Arc::new(holding)));
         }
-        old
+        old.map(Arc::unwrap_or_clone)
     }
 
     /// Everyone who holds this MAC, for a member or in a pool. May repeat one.
@@ -112,7 +115,7 @@ impl Ledger {
 
     /// What everyone else holds. May repeat one.
     pub fn others(&self, owner: &Key) -> impl Iterator<Item = &Holding> {
-        self.holdings.iter().filter(move |((other, _), _)| other != owner).map(|(_, holding)| holding)
+        self.holdings.iter().filter(move |((other, _), _)| other != owner).map(|(_, holding)| &**holding)
     }
 
     /// Everyone, in any namespace, who has a cluster of this name. May repeat one.

@@ -87,7 +87,9 @@ impl Planner<'_> {
             }
         }
         self.writes.delete_jobs.extend(self.record.runs().cloned());
+        // A run that was given up before its Job leaves the kubeconfig Secret, and no record.
         if self.observed.record.decoded().is_some()
+            || self.observed.own_kubeconfig().is_some()
             || self.annotation(keys::INSTALLED).is_some() && is_dns_name(&self.cluster())
         {
             self.writes.delete_objects = self.objects().all(self.may_take_address_map());

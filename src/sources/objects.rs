@@ -13,7 +13,7 @@ use crate::{
     api::{baremetalhost, kubevirt, virtlet},
     lazy::Lazy,
     model::{Facts, Feed, FeedState, HostIndex, Key, Origin, OriginKind},
-    watch::{Change, Watch},
+    watch::{Change, LARGE_PAGE, Watch},
 };
 
 pub struct ObjectSource {
@@ -79,10 +79,8 @@ impl ObjectSource {
         if namespaces.is_empty() {
             namespaces.push(String::new());
         }
-        namespaces
-            .iter()
-            .map(|namespace| Watch::new((self.resource)(), namespace).fields(self.fields).large_pages())
-            .collect()
+        let watches = namespaces.iter().map(|namespace| Watch::new((self.resource)(), namespace).fields(self.fields));
+        watches.map(|watch| if self.kind.source().is_vm() { watch } else { watch.pages_of(LARGE_PAGE) }).collect()
     }
 }
 

@@ -189,3 +189,13 @@ fn a_node_dropped_after_a_failed_install_is_removed_like_any_other() {
         (Reason::AwaitingApproval, vec!["remove w2 (192.0.2.3) and reset it".into()])
     );
 }
+
+#[test]
+fn a_deletion_takes_the_objects_of_a_run_that_left_no_record() {
+    let mut site = Site::new(kubeadm("m1:1", ""));
+    site.reconcile();
+    site.observed.jobs.clear();
+    site.observed.record = crate::plan::StoredRecord::Absent;
+    site.delete();
+    assert!(site.plan().writes.delete_objects.iter().any(|deletion| deletion.name == "edge-kubeconfig"));
+}
