@@ -137,15 +137,7 @@ impl Life<'_> {
             storm.paused.iter().filter(|(_, end)| *end < Instant::now()).for_each(|(former, _)| former.signal("CONT"));
             let (struck, is_calm) = (storm.struck.clone(), storm.paused.is_empty());
             drop(storm);
-            let states = || {
-                Vec::from_iter(
-                    self.site
-                        .list("Provisioning", "")
-                        .iter()
-                        .map(|it| kstatus::condition(it, "Ready")["message"].to_string()),
-                )
-            };
-            if is_calm && holds() { Ok(()) } else { Err(format!("{what}, after {struck:?}: {:?}", states())) }
+            if is_calm && holds() { Ok(()) } else { Err(format!("{what}, after {struck:?}")) }
         });
     }
 
