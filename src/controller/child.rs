@@ -72,11 +72,14 @@ pub async fn keep(parent: Client, kubeconfig: &Kubeconfig, wanted: &ChildOperato
     }
 }
 
+/// An object's UID and generation.
+type Version = (Option<String>, Option<i64>);
+
 struct Keeper<'a> {
     parent: Client,
     wanted: &'a ChildOperator,
-    /// When everything was last applied, and the UID and generation that the Deployment then had.
-    applied: Option<(Instant, (Option<String>, Option<i64>))>,
+    /// When everything was last applied, and the version that the Deployment then had.
+    applied: Option<(Instant, Version)>,
 }
 
 impl Keeper<'_> {

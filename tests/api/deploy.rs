@@ -36,7 +36,7 @@ fn the_api_server_takes_every_example_and_the_leases_overlay() {
     let (site, system) = (Site::stopped(&[]), system());
     let apply = |how: &str, path: PathBuf| {
         let args = ["apply", "--dry-run=server", "--validate=strict", how, path.to_str().unwrap()];
-        (if how == "-k" { &system } else { &*site }).kubectl(&args, "").exits(0).stdout
+        (if how == "-k" { &system } else { &site }).kubectl(&args, "").exits(0).stdout
     };
     for file in [files_in(&repo("examples"), "yaml"), files_in(&repo("examples/site"), "yaml")].concat() {
         assert_mentions(apply("-f", file), &["created"]);
