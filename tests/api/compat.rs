@@ -66,7 +66,10 @@ fn replay(site: &Site, run: &Path) {
     let (inventory, addresses) = corrected(&recording, &resources[0]["spec"]);
     assert_eq!(cluster.inventory().0, inventory.0);
     assert_same_job(&cluster.await_job(1), &recorded(&recording, "job"));
-    cluster.complete(1);
+    site.succeed(&cluster.await_job(1));
+    // No recording has a cluster for the plugin's operator to run in.
+    let has_plugin = resources[0]["spec"]["KUDPlugins"].as_array().is_some_and(|all| all.contains(&json!("bpa")));
+    cluster.await_reason(if has_plugin { "WaitingForOperator" } else { "Installed" });
     assert_eq!(cluster.address_map(), addresses);
 
     let mut plan = site.command(&bpa_path(), Path::new("/dev/null"));
