@@ -18,6 +18,8 @@ isolate_libvirt() {
   mount -t overlay overlay -o "lowerdir=/etc,upperdir=$WORK/etc,workdir=$WORK/etc-work" /etc
   for dir in /var/{lib,log,cache}; do mount -t tmpfs tmpfs "$dir"; done
   mount -t sysfs sysfs /sys
+  # A virtual machine may offer a KVM that never starts a guest.
+  [[ ! -e /dev/kvm ]] || mount --bind /dev/null /dev/kvm
   mkdir -p /etc/libvirt
   mount -t tmpfs tmpfs /etc/libvirt
   # Debian's libvirtd looks its own user up before it reads qemu.conf.

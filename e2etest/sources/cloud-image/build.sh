@@ -14,7 +14,7 @@ cd "$work"
 # shellcheck disable=SC2016 # mmdebstrap gives the hooks their $1
 quietly unshare --mount mmdebstrap --mode=root --variant=apt --aptopt='Acquire::Languages "none"' \
   --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/'{doc,info,locale,man}'/*' \
-  --include=cloud-init,openssh-server,sudo,busybox-static,grub-pc-bin,fdisk \
+  --include=cloud-init,mount,openssh-server,sudo,busybox-static,grub-pc-bin,fdisk \
   --customize-hook="copy-in $here/finish.sh $here/init $here/cloud.cfg /root" \
   --customize-hook='chroot "$1" sh /root/finish.sh' \
   bookworm root "deb $("$REPO/scripts/tools.sh" --debian-mirror) bookworm main"
