@@ -51,7 +51,7 @@ pub fn host_facts(host: &DynamicObject) -> Facts {
     let mut sightings = nics(&host.data["status"]["hardware"]);
     let uninspected = state.boot_mac.filter(|&mac| sightings.iter().all(|nic| nic.mac != mac));
     sightings.extend(uninspected.map(|mac| Sighting::new(mac, None)));
-    Facts { sightings, host: Some(state) }
+    Facts { sightings, host: Some(Box::new(state)) }
 }
 
 pub fn host_state(host: &DynamicObject) -> HostState {
@@ -81,7 +81,8 @@ pub fn host_state(host: &DynamicObject) -> HostState {
 
 pub fn hardware_facts(hardware: &DynamicObject) -> Facts {
     let hardware = &hardware.data["spec"]["hardware"];
-    Facts { sightings: nics(hardware), host: Some(HostState { capacity: capacity(hardware), ..HostState::default() }) }
+    let state = HostState { capacity: capacity(hardware), ..HostState::default() };
+    Facts { sightings: nics(hardware), host: Some(Box::new(state)) }
 }
 
 fn capacity(hardware: &Value) -> Capacity {

@@ -27,7 +27,7 @@ use anyhow::{Context as _, bail};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Client, Config};
 use tokio::{net::TcpListener, task::JoinSet, time::Instant};
-use tower::layer::layer_fn;
+use tower::{layer::layer_fn, limit::ConcurrencyLimitLayer};
 
 use self::{
     election::{Election, ElectionSettings},
@@ -47,6 +47,8 @@ use crate::{
 
 /// How long the first reconciles wait for the sources, so that a restart does not rewrite every status.
 const SOURCE_PATIENCE: Duration = Duration::from_secs(20);
+/// Each call takes a connection with buffers of its own, and one cluster may claim hundreds of hosts at once.
+const CALLS_AT_ONCE: usize = 32;
 
 /// How long a leader that is stopping waits for the answers to its last writes.
 const WRITE_PATIENCE: Duration = Duration::from_secs(5);
@@ -111,8 +113,10 @@ pub async fn run(mut config: Config, settings: Settings) -> anyhow::Result<()> {
     config.default_retry = false;
     let tenure = Arc::<Tenure>::default();
     let unguarded = client::builder(config.clone())?.build();
-    let client =
-        client::builder(config)?.with_layer(&layer_fn(|inner| Guarded { inner, tenure: tenure.clone() })).build();
+    let client = client::builder(config)?
+        .with_layer(&layer_fn(|inner| Guarded { inner, tenure: tenure.clone() }))
+        .with_layer(&ConcurrencyLimitLayer::new(CALLS_AT_ONCE))
+        .build();
 
     let listener = TcpListener::bind(settings.listen)
         .await

@@ -157,7 +157,7 @@ impl Sighting {
 pub struct Facts {
     pub sightings: Vec<Sighting>,
     /// Only a BareMetalHost has this. A HardwareData has its capacity alone.
-    pub host: Option<HostState>,
+    pub host: Option<Box<HostState>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -71,13 +71,13 @@ impl HostIndex {
     }
 
     pub fn host(&self, key: &Key) -> Option<&HostState> {
-        self.origins.get(&Origin { kind: OriginKind::BareMetalHost, key: key.clone() })?.host.as_ref()
+        self.origins.get(&Origin { kind: OriginKind::BareMetalHost, key: key.clone() })?.host.as_deref()
     }
 
     /// Every BareMetalHost, in no particular order.
     pub fn hosts(&self) -> impl Iterator<Item = (&Key, &HostState)> {
         let hosts = self.origins.iter().filter(|(origin, _)| origin.kind == OriginKind::BareMetalHost);
-        hosts.filter_map(|(origin, facts)| Some((&origin.key, facts.host.as_ref()?)))
+        hosts.filter_map(|(origin, facts)| Some((&origin.key, facts.host.as_deref()?)))
     }
 
     pub fn macs_of(&self, host: &Key) -> Vec<Mac> {
