@@ -28,7 +28,7 @@ const FIRST_RETRY: Duration = Duration::from_millis(250);
 /// Short enough that a CRD or a permission that arrives is noticed within seconds.
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 /// How many objects to list at a time. All watches list at once after an outage, so this sets the peak of memory.
-const PAGE: u32 = 100;
+const PAGE: u32 = 50;
 /// For a kind whose objects are large.
 pub const SMALL_PAGE: u32 = 20;
 /// For the first list of a kind that has thousands of small objects, which decides how soon the operator starts.

@@ -48,7 +48,7 @@ use crate::{
 /// How long the first reconciles wait for the sources, so that a restart does not rewrite every status.
 const SOURCE_PATIENCE: Duration = Duration::from_secs(20);
 /// Each call takes a connection with buffers of its own, and one cluster may claim hundreds of hosts at once.
-const CALLS_AT_ONCE: usize = 32;
+const CALLS_AT_ONCE: usize = 128;
 
 /// How long a leader that is stopping waits for the answers to its last writes.
 const WRITE_PATIENCE: Duration = Duration::from_secs(5);
