@@ -107,6 +107,17 @@ impl Api {
         self.send("DELETE", &kind.path(namespace, name), String::new()).await.unwrap();
     }
 
+    /// Has the API server collect its garbage now.
+    pub async fn collect_garbage(&self) {
+        self.send("GET", "/debug/pprof/heap?gc=1&debug=1", String::new()).await.unwrap();
+    }
+
+    /// How often the API server has collected its garbage.
+    pub async fn collections(&self) -> u64 {
+        let page = self.send("GET", "/metrics", String::new()).await.unwrap();
+        page.lines().find_map(|line| line.strip_prefix("go_gc_duration_seconds_count ")).unwrap().parse().unwrap()
+    }
+
     /// Polls an object, which is null while absent, or with no name a list.
     pub async fn until(&self, kind: Kind, namespace: &str, name: &str, accept: impl Fn(&Value) -> bool) -> Value {
         let poll = async {

@@ -131,14 +131,21 @@ async fn burst(bench: &Bench, baseline: &Baseline, operator: &Operator, table: &
         arrivals.fold(began, async |last, arrival| last.max(arrival)).await - began
     };
     let scripts = Vec::from_iter((0..CLUSTERS).map(|n| baseline.script(&name(n), n)));
+    // A collection costs the server seconds, so neither side inherits garbage.
+    let start_clean = async || {
+        bench.admin.collect_garbage().await;
+        bench.admin.collections().await
+    };
+    let collections = start_clean().await;
     let (began, server) = (Instant::now(), bench.plane.cpu());
     let create = |n| bench.admin.create(PROVISIONING, BARE, fleet::provisioning(&name(n), n * NODES));
     let created = stream::iter(0..CLUSTERS).map(create).buffered(AT_ONCE).zip(stream::iter(&scripts));
     created.for_each_concurrent(AT_ONCE, async |(version, script)| drop(baseline.launch(script, version).await)).await;
     let (bare, bare_server) = (all_have_jobs(BARE, began).await, bench.plane.cpu() - server);
+    let bare_collections = bench.admin.collections().await - collections;
 
-    let (began, server, cpu, requests) =
-        (Instant::now(), bench.plane.cpu(), operator.cpu(), bench.plane.requests().len());
+    let (requests, collections) = (bench.plane.requests().len(), start_clean().await);
+    let (began, server, cpu) = (Instant::now(), bench.plane.cpu(), operator.cpu());
     for_each(0..CLUSTERS, async |n| {
         drop(bench.admin.create(PROVISIONING, FLEET, fleet::provisioning(&name(n), n * NODES)).await)
     })
@@ -146,12 +153,14 @@ async fn burst(bench: &Bench, baseline: &Baseline, operator: &Operator, table: &
     let ours = all_have_jobs(FLEET, began).await;
     let each = |time: Duration| time.as_secs_f64() * 1e3 / CLUSTERS as f64;
     let detail = format!(
-        "{:.1} s against {:.1}; CPU ms a cluster: servers {:.1} against {:.1}, operator {:.1}",
+        "{:.1} s against {:.1}; CPU ms a cluster: servers {:.1} against {:.1}, operator {:.1}; \
+         collections {} against {bare_collections}",
         ours.as_secs_f64(),
         bare.as_secs_f64(),
         each(bench.plane.cpu() - server),
         each(bare_server),
         each(operator.cpu() - cpu),
+        bench.admin.collections().await - collections,
     );
     table.row("1,000 clusters to Jobs", detail, ours.div_duration_f64(bare), 1.25);
 
