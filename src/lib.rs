@@ -16,6 +16,7 @@ pub mod error;
 pub mod handover;
 pub mod input;
 pub mod installer;
+mod jitter;
 pub mod lazy;
 pub mod leases;
 pub mod machines;

@@ -20,6 +20,7 @@ use tokio::{
 
 use crate::{
     error::describe,
+    jitter::jittered,
     lazy::Lazy,
     model::{FeedState, Key},
 };
@@ -90,8 +91,9 @@ impl Watch {
             let began = Instant::now();
             // A watcher that resumes says nothing until the next event, so only a new list can prove recovery.
             let ended = self.until_error(&client, &mut known, &mut on).await;
-            self.config.page_size =
-                self.config.page_size.filter(|_| known.is_empty()).or(self.config.page_size.min(Some(PAGE)));
+            if !known.is_empty() {
+                self.config.page_size = self.config.page_size.min(Some(PAGE));
+            }
             if began.elapsed() > LONGEST_RETRY {
                 delay = FIRST_RETRY;
             }
@@ -104,7 +106,7 @@ impl Watch {
                     self.wait_for_crd(&client).await;
                 }
             }
-            sleep(delay.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+            sleep(jittered(delay)).await;
             delay = LONGEST_RETRY.min(delay * 2);
         }
     }

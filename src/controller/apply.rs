@@ -59,7 +59,7 @@ pub async fn apply(
     let claims = try_join_all(writes.claims.iter().map(|host| claims::claim(client, key, host, free_at(host))));
     // A binding is refused while its Role does not exist.
     let [role, account, binding] =
-        [0, 1, 2].map(|step| writes.launch.as_ref().map(|launch| &launch.reporter_access[step]));
+        writes.launch.as_ref().map_or([None; 3], |launch| launch.reporter_access.each_ref().map(Some));
     let (claimed, ()) = tokio::try_join!(claims, writer.create_if_missing(role))?;
     writer.versions.lock().extend(claimed.into_iter().flatten());
     let objects = try_join_all(writes.objects.iter().map(|object| writer.put(object))).err_into();

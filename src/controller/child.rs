@@ -28,6 +28,7 @@ use crate::{
     api::{Provisioning, items, keys},
     client::{Call, Objects, kind, server_minor, typed},
     error::describe,
+    jitter::jittered,
     manifests,
     model::{ChildState, Kubeconfig, Ssh},
     plan::{child::ChildOperator, why_pod_waits},
@@ -68,7 +69,7 @@ pub async fn keep(parent: Client, kubeconfig: &Kubeconfig, wanted: &ChildOperato
             // One dropped connection is no reason to report anything.
             Err(_) => {}
         }
-        sleep(RETRY.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        sleep(jittered(RETRY)).await;
     }
 }
 

@@ -23,7 +23,7 @@ use super::{
     Context,
     agenda::{Agenda, Echo, Outlook},
 };
-use crate::{client::CallError, error::describe, model::Key};
+use crate::{client::CallError, error::describe, jitter::jittered, model::Key};
 
 /// Also bounds an answer that starts and never ends.
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -186,6 +186,6 @@ impl Driver {
     fn back_off(&self, key: Key) -> Duration {
         let count = *self.failures.lock().entry(key).and_modify(|count| *count += 1).or_default();
         let delay = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(count)).min(LONGEST_RETRY);
-        delay.mul_f64(0.5 + fastrand::f64() / 2.0)
+        jittered(delay)
     }
 }

@@ -24,6 +24,7 @@ use crate::{
     api::{items, parsed},
     client::{Objects, kind},
     error::describe,
+    jitter::jittered,
     lazy::Lazy,
     model::{ChildState, FeedState, Health, Key, Kubeconfig, NodeHealth},
     plan::Follow,
@@ -106,7 +107,7 @@ async fn monitor(Follow { kubeconfig, fallbacks, provider_ids, .. }: &Follow, pu
                 publish(survivor(kubeconfig, fallbacks).await.map_or(Health::Unreachable(cause), Health::AnswersAt));
             }
         }
-        sleep(RETRY.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        sleep(jittered(RETRY)).await;
     }
 }
 

@@ -117,7 +117,7 @@ pub async fn read_cluster(
     for source in SOURCES {
         for watch in source.watches(settings, namespaces) {
             let api = watch.api::<Lazy>(client);
-            let mut params = ListParams::default().fields(source.fields).limit(500);
+            let mut params = ListParams::default().fields(source.fields).limit(LARGE_PAGE);
             loop {
                 let page = match api.list(&params).await {
                     Err(kube::Error::Api(status)) if status.code == 404 => break,

@@ -65,8 +65,9 @@ fn replay(site: &Site, run: &Path) {
         GAVE_UP.iter().find(|(gave_up, _)| *gave_up == name).map_or(run.into(), |(_, twin)| run.with_file_name(twin));
     let (inventory, addresses) = corrected(&recording, &resources[0]["spec"]);
     assert_eq!(cluster.inventory().0, inventory.0);
-    assert_same_job(&cluster.await_job(1), &recorded(&recording, "job"));
-    site.succeed(&cluster.await_job(1));
+    let job = cluster.await_job(1);
+    assert_same_job(&job, &recorded(&recording, "job"));
+    site.succeed(&job);
     // No recording has a cluster for the plugin's operator to run in.
     let has_plugin = resources[0]["spec"]["KUDPlugins"].as_array().is_some_and(|all| all.contains(&json!("bpa")));
     cluster.await_reason(if has_plugin { "WaitingForOperator" } else { "Installed" });
