@@ -18,6 +18,8 @@ cd "$work"
 cargo install --locked --debug --path "$crate" --root . --target-dir "$target"
 rm -r "$crate"
 
+bin/bpa plan --offline -f examples/kubespray.yaml -f examples/site --leases examples/site/dhcpd.leases >plan.txt || true
+grep -q AwaitingApproval plan.txt || die "no plan for Kubespray: $(<plan.txt)"
 bin/bpa plan --offline -f examples/bare-metal.yaml -f examples/site --leases examples/site/dhcpd.leases -o inventory >hosts.ini
 grep -q '^master-1 .*192\.0\.2\.71' hosts.ini || die "the inventory is wrong: $(<hosts.ini)"
 bin/bpa manifests --crds | diff -u "$root/deploy/base/crds.yaml" -
