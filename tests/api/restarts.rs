@@ -110,7 +110,9 @@ fn a_resource_restored_ahead_of_its_record_waits_for_it() {
     let edge = site.install(site.spec(&[1], &[]));
     settle();
     let backup = lose(&site, &edge);
-    let config_maps = site.list("ConfigMap", &format!("cluster={}", edge.label));
+    let mut config_maps = site.list("ConfigMap", &format!("cluster={}", edge.label));
+    // Once the record is back, the operator makes the others itself.
+    config_maps.sort_by_key(|config_map| name_of(config_map) == "edge-record");
     config_maps.iter().for_each(|config_map| site.delete("ConfigMap", name_of(config_map)));
 
     site.create(backup);
