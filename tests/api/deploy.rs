@@ -83,7 +83,7 @@ fn the_metal3_crds_may_come_and_go_under_a_running_operator() {
     let crds = env::var_os("BPA_TEST_CRDS").map_or_else(|| repo("scripts/crds"), PathBuf::from);
     let install_crds = || {
         site.kubectl(&["apply", "--server-side", "-f", crds.to_str().unwrap()], "").exits(0);
-        site.kubectl(&["wait", "--for=condition=Established", "crd", HOST_CRD], "").exits(0);
+        site.await_crds();
     };
     site.write_leases(&[site.machine(1).lease()]);
     site.apply("leased", site.spec(&[1], &[])).await_job(1);

@@ -33,7 +33,7 @@ fn a_cluster_outlives_an_upgrade_an_uninstall_and_the_deletion_of_the_crds() {
     let home = Namespace::make(ControlPlane::start(&["--without-deploy"]), "elsewhere");
     let install = || {
         helm(&home, "install bpa CHART").exits(0);
-        home.kubectl(&["wait", "--for=condition=Established", "crd", "--all"], "").exits(0);
+        home.await_crds();
     };
     assert_mentions(
         home.bpa(&["check"], "").exits(1).stdout,
@@ -69,7 +69,7 @@ fn a_cluster_outlives_an_upgrade_an_uninstall_and_the_deletion_of_the_crds() {
     site.kubectl(&["delete", "--timeout=60s", "-f", "-"], &crds).exits(0);
     assert_eq!(site.claim_on(1)["name"], "edge");
     site.kubectl(&["apply", "-f", "-"], &crds).exits(0);
-    site.kubectl(&["wait", "--for=condition=Established", "crd", "--all"], "").exits(0);
+    site.await_crds();
     site.apply("edge", spec).await_reason("Installed");
     edge.assert_jobs_stay_at(1);
 }

@@ -29,10 +29,7 @@ impl Namespace {
     pub fn install_crds(&self, name: &str) {
         let file = read(repo(&format!("scripts/crds/{name}.yaml")));
         self.kubectl(&["apply", "--server-side", "-f", "-"], &file).exits(0);
-        eventually(|| {
-            let outcome = self.kubectl(&["wait", "--for=condition=Established", "-f", "-"], &file);
-            if outcome.code == Some(0) { Ok(()) } else { Err(outcome.stderr) }
-        });
+        self.await_crds();
     }
 }
 

@@ -197,6 +197,15 @@ impl Namespace {
         self.kubectl_as(&self.plane.file("admin.conf"), args, input)
     }
 
+    /// Asks again, since `kubectl wait` fails while a new CRD's conditions are null.
+    #[track_caller]
+    pub fn await_crds(&self) {
+        super::eventually(|| {
+            let outcome = self.kubectl(&["wait", "--for=condition=Established", "crd", "--all"], "");
+            if outcome.code == Some(0) { Ok(()) } else { Err(outcome.stderr) }
+        });
+    }
+
     pub fn kubectl_as(&self, kubeconfig: &Path, args: &[&str], input: &str) -> Outcome {
         run(self.command(&tool("kubectl"), kubeconfig).args(["--namespace", &self.name]).args(args), input)
     }
