@@ -18,7 +18,7 @@ use tower::{
     util::BoxService,
 };
 
-use crate::{api::keys, lazy::Lazy, model::Key};
+use crate::{crd::keys, domain::Key, lazy::Lazy};
 
 /// For the start of each answer, since kube sets no limit and a watch may then be silent for minutes.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(30);

@@ -1,31 +1,30 @@
 //! A Kubernetes operator that installs clusters on machines known by MAC address.
 //!
-//! ```text
-//! sources ──> host index ──┐
-//! Provisioning ─> validate ┴─> plan ─> render ─> apply ─> status
-//!                 └────── pure: no client, file or clock ─┘
-//! ```
-//!
-//! [`api`], [`model`], [`leases`], [`plan`] and [`installer`] are pure. [`sources`], [`controller`] and [`cli`] do the I/O.
+//! The product is the `bpa` binary, and `docs/architecture.md` is the map of its source. The public modules keep what
+//! the first release exported, which CI checks. New code is private to the crate.
 
-pub mod api;
 pub mod cli;
 pub mod client;
 pub mod controller;
+mod crd;
+mod domain;
 pub mod error;
 pub mod handover;
 pub mod input;
-pub mod installer;
+mod installers;
 mod jitter;
 pub mod lazy;
 pub mod leases;
 pub mod machines;
 pub mod manifests;
-pub mod model;
-pub mod plan;
+mod planner;
+mod released;
 mod shutdown;
 pub mod sources;
 pub mod templates;
 mod text;
+mod views;
 pub mod watch;
 mod yaml;
+
+pub use released::{api, installer, model, plan};

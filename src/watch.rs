@@ -19,10 +19,10 @@ use tokio::{
 };
 
 use crate::{
+    domain::{Key, SourceState},
     error::describe,
     jitter::jittered,
     lazy::Lazy,
-    model::{FeedState, Key},
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -44,7 +44,7 @@ pub enum Change<K> {
     Put(K),
     /// Also sent for what vanished while the watch was down.
     Gone(Key),
-    State(FeedState),
+    State(SourceState),
 }
 
 pub struct Watch {
@@ -86,7 +86,7 @@ impl Watch {
     pub async fn follow<K: Watched>(mut self, client: Client, mut on: impl FnMut(Change<K>)) {
         let mut known = HashMap::new();
         let mut delay = FIRST_RETRY;
-        on(Change::State(FeedState::Syncing));
+        on(Change::State(SourceState::Syncing));
         loop {
             let began = Instant::now();
             // A watcher that resumes says nothing until the next event, so only a new list can prove recovery.
@@ -98,11 +98,11 @@ impl Watch {
                 delay = FIRST_RETRY;
             }
             match ended {
-                Ended::Expired => on(Change::State(FeedState::Syncing)),
-                Ended::Failed(cause) => on(Change::State(FeedState::Failing(cause))),
+                Ended::Expired => on(Change::State(SourceState::Syncing)),
+                Ended::Failed(cause) => on(Change::State(SourceState::Failing(cause))),
                 Ended::NotServed => {
                     known.drain().for_each(|(key, _)| on(Change::Gone(key)));
-                    on(Change::State(FeedState::Absent));
+                    on(Change::State(SourceState::Absent));
                     self.wait_for_crd(&client).await;
                 }
             }
@@ -156,7 +156,7 @@ impl Watch {
                 Event::InitDone => {
                     is_listing = false;
                     known.extract_if(|_, is_listed| !*is_listed).for_each(|(key, _)| on(Change::Gone(key)));
-                    on(Change::State(FeedState::Ready));
+                    on(Change::State(SourceState::Ready));
                 }
             }
         }

@@ -2,8 +2,8 @@
 
 #[path = "../../src/leases/mod.rs"]
 pub mod leases;
-#[path = "../../src/model/mac.rs"]
-pub mod model;
+#[path = "../../src/domain/mac.rs"]
+pub mod domain;
 
 use std::collections::HashSet;
 

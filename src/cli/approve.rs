@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Answer, Connection, print};
-use crate::api::{self, Phase, Provisioning, ProvisioningStatus, keys};
+use crate::crd::{self, Phase, Provisioning, ProvisioningStatus, keys};
 
 /// Let the plan that awaits approval go ahead
 #[derive(clap::Args)]
@@ -19,7 +19,7 @@ pub struct Args {
 
 pub async fn run(Args { name, plan: reviewed }: Args, connection: &Connection) -> anyhow::Result<Answer> {
     let (provisionings, provisioning) = connection.find::<Provisioning>(&name).await?;
-    let status: ProvisioningStatus = api::read_status(&provisioning);
+    let status: ProvisioningStatus = crd::read_status(&provisioning);
     if status.observed_generation != provisioning.metadata.generation {
         return Answer::no(format!(
             "the operator has not planned the latest edit of {name} yet; try again in a moment"

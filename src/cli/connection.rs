@@ -11,9 +11,9 @@ use kube::{
 
 use super::plugin;
 use crate::{
-    api::keys,
     client::{self, Objects},
-    model::is_dns_name,
+    crd::keys,
+    domain::is_dns_name,
 };
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);

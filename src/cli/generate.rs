@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::{Answer, Connection, print, table};
 use crate::{
-    api::MAX_NODES,
-    model::is_dns_name,
+    crd::MAX_NODES,
+    domain::is_dns_name,
     templates::{self, Templates},
 };
 

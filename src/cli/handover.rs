@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use super::{Answer, Connection, output::Mark, print, say};
 use crate::{
+    domain::is_dns_name,
     handover::{Error, Handover, Outcome},
-    model::is_dns_name,
 };
 
 /// Hand a cluster to another management cluster, or to itself

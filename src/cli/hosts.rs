@@ -13,7 +13,9 @@ use super::{
     world::World,
 };
 use crate::{
-    model::{Evidence, FeedState, Mac, Outcome, Resolution, Scope, Source, Verdict, doubt, nearest, resolve},
+    domain::{
+        Evidence, Mac, Outcome, Resolution, Scope, Source, SourceState, Verdict, nearest, not_synced_reason, resolve,
+    },
     sources::SourceSettings,
 };
 
@@ -93,8 +95,8 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Answer> 
         ..Scope::default()
     };
     let mut answer = Answer::Yes;
-    for (feed, state) in world.index.feeds() {
-        if let FeedState::Failing(cause) = state {
+    for (feed, state) in world.index.sources() {
+        if let SourceState::Failing(cause) = state {
             say(format_args!("warning: {feed} is failing: {cause}"));
             answer = Answer::No;
         }
@@ -131,7 +133,7 @@ impl Host {
             owner: metal.and_then(|metal| metal.consumer.as_ref()).map(ToString::to_string).or(holder),
             bare_metal_host: resolution.host.as_ref().map(ToString::to_string),
             expires: shown.and_then(|piece| time(piece.sighting.expires)),
-            message: match doubt(&world.index, &resolution, scope) {
+            message: match not_synced_reason(&world.index, &resolution, scope) {
                 Some(cause) => format!("{explanation}; but {cause}"),
                 None => explanation,
             },

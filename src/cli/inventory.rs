@@ -4,12 +4,12 @@ use serde_json::{Map, Value, json};
 
 use super::{Answer, Connection, connection::find, print, say, world::record};
 use crate::{
-    api::{self, Provisioning, ProvisioningStatus},
-    installer::{
+    crd::{self, Provisioning, ProvisioningStatus},
+    domain::{Member, SshTarget},
+    installers::{
         installer,
         inventory::{Inventory, Variables},
     },
-    model::{Contact, Member},
     yaml,
 };
 
@@ -58,7 +58,7 @@ pub async fn run(Args { name, output, list, host }: Args, connection: &Connectio
             "{name} is not installed yet; wait with `{watch}`, or see its inventory to be with `bpa plan -o inventory`"
         ));
     };
-    let (layout, status) = (&record.layout, api::read_status(&provisioning));
+    let (layout, status) = (&record.layout, crd::read_status(&provisioning));
     let contacts = Vec::from_iter(layout.members.iter().map(|member| contact(member, &status)));
     let inventory = installer(layout.settings.installer).inventory(layout, &contacts);
     let text = match (host, output) {
@@ -75,14 +75,14 @@ pub async fn run(Args { name, output, list, host }: Args, connection: &Connectio
 }
 
 /// The address that a node has left may be another machine's by now.
-fn contact(member: &Member, status: &ProvisioningStatus) -> Contact {
+fn contact(member: &Member, status: &ProvisioningStatus) -> SshTarget {
     let node = status.nodes.iter().find(|node| node.name == member.name.as_str());
     let moved_to = node.and_then(|node| node.observed_address.as_ref()?.parse().ok());
     if let Some(address) = moved_to {
         say(format_args!("warning: {} has moved from {} to {address}", member.name, member.address));
     }
     let address = moved_to.unwrap_or(member.address);
-    Contact { name: member.name.clone(), address, mac: member.mac, required: true, booting: false }
+    SshTarget { name: member.name.clone(), address, mac: member.mac, required: true, booting: false }
 }
 
 fn object(variables: &Variables) -> Value {

@@ -6,10 +6,10 @@ use kube::{Client, api::DynamicObject};
 
 use super::{Answer, Connection, connection::find, print};
 use crate::{
-    api::{self, Provisioning, ProvisioningStatus},
     client::{Objects, typed},
-    model::{KUBECONFIG_KEY, Key, Kubeconfig, cluster_name, kubeconfig_name},
-    plan::owner,
+    crd::{self, Provisioning, ProvisioningStatus},
+    domain::{KUBECONFIG_KEY, Key, Kubeconfig, cluster_name, kubeconfig_name},
+    planner::owner,
 };
 
 /// Print a cluster's admin kubeconfig
@@ -35,7 +35,7 @@ pub async fn run(Args { name }: Args, connection: &Connection) -> anyhow::Result
 }
 
 fn cluster_of(provisioning: &DynamicObject) -> String {
-    api::read_status::<ProvisioningStatus>(provisioning).cluster.unwrap_or_else(|| cluster_name(provisioning))
+    crd::read_status::<ProvisioningStatus>(provisioning).cluster.unwrap_or_else(|| cluster_name(provisioning))
 }
 
 pub async fn published(client: &Client, provisioning: &DynamicObject) -> anyhow::Result<Option<Kubeconfig>> {

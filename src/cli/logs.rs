@@ -16,10 +16,10 @@ use super::{
     world::record,
 };
 use crate::{
-    api::Provisioning,
     client::{Objects, typed},
-    model::Key,
-    plan::{JobState, PodFacts},
+    crd::Provisioning,
+    domain::Key,
+    planner::{JobState, PodFacts},
     text::list,
 };
 

@@ -10,15 +10,16 @@ use similar::TextDiff;
 
 use super::{Answer, Connection, print, say, table, world::World};
 use crate::{
-    api::{NodeStatus, Provisioning, is_kind, keys, networks::networks_of},
     client::{Objects, kind, typed},
     controller::parent,
-    installer::{InstallerSettings, installer},
+    crd::{NodeStatus, Provisioning, is_kind, keys},
+    domain::{Basis, Claims, Key},
+    installers::{InstallerSettings, installer},
     manifests,
-    model::{Basis, Holding, Key},
-    plan::{self, Action, Input, Observed, Plan, PodFacts, owner},
+    planner::{self, Action, Input, Observed, Plan, PodFacts, owner},
     sources::SourceSettings,
     templates::Templates,
+    views::networks::networks_of,
 };
 
 /// Show what applying these Provisionings would do, and write nothing
@@ -79,10 +80,16 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Answer> 
         let observed = Observed { parent: parent.clone(), ..observe(&world, written).await? };
         let scope = args.sources.scope(&key.namespace, Timestamp::now().as_second());
         let (index, ledger) = (&world.index, &world.ledger);
-        let plan =
-            plan::plan(Input { observed: &observed, index, ledger, scope, settings: &settings, templates: &templates });
+        let plan = planner::plan(Input {
+            observed: &observed,
+            index,
+            ledger,
+            scope,
+            settings: &settings,
+            templates: &templates,
+        });
         // The first cluster to want a machine keeps it, as it would when applied.
-        world.ledger.set(&key, Basis::Planned, plan.writes.outcome.as_ref().map(Holding::from));
+        world.ledger.set(&key, Basis::Planned, plan.writes.outcome.as_ref().map(Claims::from));
         let installed = observed.record.decoded().filter(|record| record.installed).map(|record| &record.layout);
         let before = installed.map(|layout| installer(layout.settings.installer).inventory(layout, &[]).render());
         planned.push(Planned { key, plan, before });

@@ -23,11 +23,11 @@ use tokio::{
 
 use super::{Answer, Connection};
 use crate::{
-    api::keys,
     client::Objects,
+    crd::keys,
+    domain::{KUBECONFIG_KEY, Kubeconfig, Report, parse_known_hosts},
     error::describe,
-    installer::job::LIFELINE,
-    model::{KUBECONFIG_KEY, Kubeconfig, Report, parse_known_hosts},
+    installers::job::LIFELINE,
     shutdown,
     text::clip,
 };

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Answer, Connection, print};
-use crate::api::{self, Provisioning, ProvisioningStatus, Reason, Software, SoftwareStatus, keys};
+use crate::crd::{self, Provisioning, ProvisioningStatus, Reason, Software, SoftwareStatus, keys};
 
 /// Run a failed or stuck Job again
 #[derive(clap::Args)]
@@ -28,7 +28,7 @@ pub async fn run(Args { name, forgotten, software }: Args, connection: &Connecti
         return retry_software(&name, connection).await;
     }
     let (provisionings, provisioning) = connection.find::<Provisioning>(&name).await?;
-    let status: ProvisioningStatus = api::read_status(&provisioning);
+    let status: ProvisioningStatus = crd::read_status(&provisioning);
     let reason = status.ready().map_or("not yet known", |ready| &ready.reason);
     let can_retry =
         [Reason::InstallFailed, Reason::InstallStuck].iter().any(|retriable| retriable.to_string() == reason);
@@ -51,7 +51,7 @@ pub async fn run(Args { name, forgotten, software }: Args, connection: &Connecti
 
 async fn retry_software(name: &str, connection: &Connection) -> anyhow::Result<Answer> {
     let (softwares, software) = connection.find::<Software>(name).await?;
-    let status: SoftwareStatus = api::read_status(&software);
+    let status: SoftwareStatus = crd::read_status(&software);
     let mut jobs =
         Vec::from_iter(status.nodes.into_iter().filter(|node| node.message.is_some()).filter_map(|node| node.job));
     jobs.sort();

@@ -18,11 +18,11 @@ use super::{
     table,
 };
 use crate::{
-    api::{NodeStatus, Phase, Provisioning},
     client::{self, Objects},
     controller::health::connect,
+    crd::{NodeStatus, Phase, Provisioning},
+    domain::Key,
     error::describe,
-    model::Key,
 };
 
 const ANSWER_DEADLINE: Duration = Duration::from_secs(8);

@@ -8,12 +8,12 @@ use kube::{Client, ResourceExt, api::DynamicObject};
 
 use super::Connection;
 use crate::{
-    api::{is_kind, keys},
     client::{Objects, kind, typed},
     controller::observe::Reader,
+    crd::{is_kind, keys},
+    domain::{Basis, ClaimIndex, Claims, HostIndex, Key, Record},
     input,
-    model::{Basis, Holding, HostIndex, Key, Ledger, Record},
-    plan::{StoredRecord, owner},
+    planner::{StoredRecord, owner},
     sources::{self, SourceSettings},
 };
 
@@ -23,7 +23,7 @@ pub struct World {
     /// From the `-f` files, each with a namespace.
     pub objects: Vec<DynamicObject>,
     pub index: HostIndex,
-    pub ledger: Ledger,
+    pub ledger: ClaimIndex,
 }
 
 impl World {
@@ -57,13 +57,13 @@ impl World {
                 objects.iter().filter(is_record).cloned().collect()
             }
         };
-        let mut ledger = Ledger::default();
+        let mut ledger = ClaimIndex::default();
         for stored in records {
             if let Some(owner) = owner(&stored.metadata) {
                 ledger.set(
                     &owner,
                     Basis::Stored,
-                    StoredRecord::read(typed(stored), &owner).decoded().map(Holding::from),
+                    StoredRecord::read(typed(stored), &owner).decoded().map(Claims::from),
                 );
             }
         }

@@ -6,7 +6,7 @@ use std::{collections::HashMap, time::Duration};
 
 use tokio::time::Instant;
 
-use crate::model::Key;
+use crate::domain::Key;
 
 /// A change that a pass can foresee.
 #[derive(Clone, Debug, PartialEq)]

@@ -14,11 +14,11 @@ use serde_json::json;
 
 use super::{Context, claims, driver::Error, machines};
 use crate::{
-    api::{Provisioning, keys},
     client::{Call, Objects},
+    crd::{Provisioning, keys},
+    domain::{Key, RECORD_KEY, Record, Run, record_name},
     lazy::Lazy,
-    model::{Key, RECORD_KEY, Record, Run, record_name},
-    plan::{Deletion, Observed, RecordWrite, StoredRecord, Writes, is_legacy_job, objects::Object, owner},
+    planner::{Deletion, Observed, RecordWrite, StoredRecord, Writes, is_legacy_job, objects::Object, owner},
 };
 
 #[derive(Default)]

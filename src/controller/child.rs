@@ -25,13 +25,13 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::health::connect;
 use crate::{
-    api::{Provisioning, items, keys},
     client::{Call, Objects, kind, server_minor, typed},
+    crd::{Provisioning, items, keys},
+    domain::{ChildState, Kubeconfig, Ssh},
     error::describe,
     jitter::jittered,
     manifests,
-    model::{ChildState, Kubeconfig, Ssh},
-    plan::{child::ChildOperator, why_pod_waits},
+    planner::{child::ChildOperator, why_pod_waits},
     text::clip,
     watch::{Metadata, Watch},
 };

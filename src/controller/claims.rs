@@ -8,14 +8,11 @@ use serde_json::json;
 
 use super::driver::Error;
 use crate::{
-    api::{
-        Provisioning,
-        baremetalhost::{consumer, host_resource},
-        keys,
-    },
     client::{Call, Objects},
-    model::Key,
-    plan::Release,
+    crd::{Provisioning, keys},
+    domain::Key,
+    planner::Release,
+    views::baremetalhost::{consumer, host_resource},
 };
 
 /// `free_at` is a version in which the watch saw the host unclaimed. Returns the version that the claim made.

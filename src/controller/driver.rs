@@ -23,7 +23,7 @@ use super::{
     Context,
     agenda::{Agenda, Echo, Outlook},
 };
-use crate::{client::CallError, error::describe, jitter::jittered, model::Key};
+use crate::{client::CallError, domain::Key, error::describe, jitter::jittered};
 
 /// Also bounds an answer that starts and never ends.
 const DEADLINE: Duration = Duration::from_secs(60);

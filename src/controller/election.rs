@@ -13,8 +13,8 @@ use tokio::{
 
 use super::tenure::Tenure;
 use crate::{
-    api::keys,
     client::{Call, Objects, kind},
+    crd::keys,
     error::describe,
     watch::{Metadata, Watch},
 };

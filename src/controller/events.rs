@@ -7,10 +7,10 @@ use kube::{Client, ResourceExt, api::DynamicObject};
 use serde_json::json;
 
 use crate::{
-    api::{ProvisioningStatus, Reason, keys},
     client::{Objects, kind},
+    crd::{ProvisioningStatus, Reason, keys},
     error::describe,
-    plan::Decision,
+    planner::Decision,
     text::clip,
 };
 

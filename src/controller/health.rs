@@ -21,13 +21,13 @@ use tokio::{
 
 use super::{child, state::State};
 use crate::{
-    api::{items, parsed},
     client::{Objects, kind},
+    crd::{items, parsed},
+    domain::{ChildState, Health, Key, Kubeconfig, NodeHealth, SourceState},
     error::describe,
     jitter::jittered,
     lazy::Lazy,
-    model::{ChildState, FeedState, Health, Key, Kubeconfig, NodeHealth},
-    plan::Follow,
+    planner::WorkloadWatch,
     watch::{Change, Ended, Watch},
 };
 
@@ -43,7 +43,7 @@ pub struct Monitors {
 }
 
 struct Monitor {
-    follow: Follow,
+    follow: WorkloadWatch,
     health: Arc<Mutex<Option<Health>>>,
     child: Arc<Mutex<Option<ChildState>>>,
     task: AbortHandle,
@@ -81,7 +81,7 @@ impl Monitors {
     }
 
     /// Starts, replaces or stops a cluster's monitor.
-    pub fn set(&self, key: &Key, follow: Option<Follow>) {
+    pub fn set(&self, key: &Key, follow: Option<WorkloadWatch>) {
         let mut running = self.running.lock();
         if running.get(key).map(|monitor| &monitor.follow) == follow.as_ref() {
             return;
@@ -99,7 +99,7 @@ impl Monitors {
     }
 }
 
-async fn monitor(Follow { kubeconfig, fallbacks, provider_ids, .. }: &Follow, publish: impl Fn(Health)) {
+async fn monitor(WorkloadWatch { kubeconfig, fallbacks, provider_ids, .. }: &WorkloadWatch, publish: impl Fn(Health)) {
     loop {
         if let Some(cause) = follow_nodes(kubeconfig, provider_ids, &publish).await {
             // One dropped connection is no reason to report anything, or to move.
@@ -137,7 +137,7 @@ async fn follow_nodes(
                 nodes.insert(name, health);
             }
             Change::Gone(key) => drop(nodes.remove(&key.name)),
-            Change::State(state) => is_listed = state == FeedState::Ready,
+            Change::State(state) => is_listed = state == SourceState::Ready,
         }
         if is_listed {
             publish(Health::Nodes(nodes.clone()));

@@ -8,8 +8,8 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::DynamicObject;
 
 use crate::{
-    api::{self, ProvisioningStatus},
-    model::Key,
+    crd::{self, ProvisioningStatus},
+    domain::Key,
 };
 
 #[derive(Default)]
@@ -20,7 +20,7 @@ pub struct Line {
 
 /// Since when a cluster has waited to be Ready.
 pub fn ticket(provisioning: &DynamicObject, now: Timestamp) -> Timestamp {
-    let since = match api::read_status::<ProvisioningStatus>(provisioning).ready() {
+    let since = match crd::read_status::<ProvisioningStatus>(provisioning).ready() {
         Some(ready) => Some(ready.last_transition_time.clone()).filter(|_| ready.status != "True"),
         None => provisioning.metadata.creation_timestamp.clone(),
     };

@@ -4,9 +4,9 @@ use futures::future::{join_all, try_join_all};
 
 use super::Context;
 use crate::{
+    domain::{ClusterSettings, Key, MachineState, Record},
     machines::{self, Hindrance, Workshop},
-    model::{ClusterSettings, Key, MachineState, Record},
-    plan::{Order, Writes},
+    planner::{CreateRequest, Writes},
     text::list,
 };
 
@@ -28,11 +28,14 @@ pub async fn attend(context: &Context, owner: &Key, writes: &Writes, record: &mu
     };
     let destroyed = join_all(writes.destroy.iter().map(|machine| machines::destroy(workshop, machine))).await;
     // All are checked before any is made, so that a missing volume or Secret leaves nothing half-made.
-    let checks = writes.orders.iter().map(|Order { machine, recipe }| machines::check(workshop, machine, recipe));
+    let checks =
+        writes.orders.iter().map(|CreateRequest { machine, recipe }| machines::check(workshop, machine, recipe));
     let made = match try_join_all(checks).await {
         Ok(_) => {
-            join_all(writes.orders.iter().map(|Order { machine, recipe }| machines::make(workshop, machine, recipe)))
-                .await
+            join_all(
+                writes.orders.iter().map(|CreateRequest { machine, recipe }| machines::make(workshop, machine, recipe)),
+            )
+            .await
         }
         Err(hindrance) => vec![Err(hindrance)],
     };

@@ -16,8 +16,8 @@ use prometheus_client::{
 
 use super::Context;
 use crate::{
-    api::{Phase, RunStatus},
-    model::{Attempt, FeedState},
+    crd::{Phase, RunStatus},
+    domain::{Attempt, SourceState},
 };
 
 type Labels = Vec<(&'static str, String)>;
@@ -83,7 +83,7 @@ fn gauges(Context { state, hub, tenure, .. }: &Context) -> Registry {
     };
     let plain = |value: usize| vec![(Labels::new(), value)];
     add("leader", "Whether this replica leads", plain(tenure.holds().into()));
-    add("runs_active", "Jobs that are under way", plain(state.runners(&state.ledger.lock()).len()));
+    add("runs_active", "Jobs that are under way", plain(state.active_runs(&state.ledger.lock()).len()));
     add("runs_queued", "Jobs that wait for --max-concurrent-installs", plain(state.line.lock().waiting().len()));
     add("known_macs", "MACs that some source knows", plain(hub.index().macs().count()));
 
@@ -96,12 +96,12 @@ fn gauges(Context { state, hub, tenure, .. }: &Context) -> Registry {
     add("clusters", "Provisionings by phase", phases.collect());
 
     let mut feeds = BTreeMap::<Labels, usize>::new();
-    for (feed, current) in hub.index().feeds() {
+    for (feed, current) in hub.index().sources() {
         for (name, holds) in [
-            ("absent", *current == FeedState::Absent),
-            ("syncing", *current == FeedState::Syncing),
-            ("ready", *current == FeedState::Ready),
-            ("failing", matches!(current, FeedState::Failing(_))),
+            ("absent", *current == SourceState::Absent),
+            ("syncing", *current == SourceState::Syncing),
+            ("ready", *current == SourceState::Ready),
+            ("failing", matches!(current, SourceState::Failing(_))),
         ] {
             *feeds.entry(vec![("source", feed.kind.source().to_string()), ("state", name.into())]).or_default() +=
                 usize::from(holds);

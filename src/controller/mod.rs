@@ -36,10 +36,10 @@ use self::{
     tenure::{Guarded, Tenure},
 };
 use crate::{
-    api::{Provisioning, Software},
     client::{self, Objects, kind, server_minor},
+    crd::{Provisioning, Software},
     error::describe,
-    installer::InstallerSettings,
+    installers::InstallerSettings,
     shutdown,
     sources::{self, Hub, SourceSettings},
     templates::Templates,
@@ -211,8 +211,8 @@ async fn await_server_minor(client: &Client) -> u32 {
 
 async fn own_image(client: &Client, pod: &str) -> anyhow::Result<Option<String>> {
     let pod = Objects::of::<Pod>(client, client.default_namespace()).get(pod).await?;
-    let containers = pod.iter().flat_map(|pod| crate::api::items(&pod.data["spec"]["containers"]));
+    let containers = pod.iter().flat_map(|pod| crate::crd::items(&pod.data["spec"]["containers"]));
     // A service mesh may have put its own container first.
     let own = containers.min_by_key(|container| container["name"] != crate::manifests::CONTAINER);
-    Ok(own.and_then(|container| crate::api::parsed(&container["image"])))
+    Ok(own.and_then(|container| crate::crd::parsed(&container["image"])))
 }

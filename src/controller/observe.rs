@@ -17,10 +17,10 @@ use kube::{
 use serde::de::DeserializeOwned;
 
 use crate::{
-    api::{Provisioning, is_kind},
     client::{Call, Objects, kind, typed},
-    model::{Key, address_map_name, cloud_provider_name, inventory_name, kubeconfig_name, record_name},
-    plan::{
+    crd::{Provisioning, is_kind},
+    domain::{Key, address_map_name, cloud_provider_name, inventory_name, kubeconfig_name, record_name},
+    planner::{
         Credentials, Lookups, Observed, StoredRecord,
         cloud_provider::{self, Found},
     },

@@ -11,10 +11,10 @@ use tokio::task::JoinSet;
 
 use super::state::State;
 use crate::{
-    api::networks::{KUBEADM_CONFIG, networks_of, service_cidr_resource},
     client::{Call, Objects, kind},
+    domain::{Key, Networks, SourceState},
     lazy::Lazy,
-    model::{FeedState, Key, Networks},
+    views::networks::{KUBEADM_CONFIG, networks_of, service_cidr_resource},
     watch::{Change, Watch},
 };
 
@@ -42,10 +42,10 @@ pub fn follow(client: &Client, state: &Arc<State>, tasks: &mut JoinSet<()>) {
             let (key, found) = match change {
                 Change::Put(object) => (Key::of(&object), Some(networks(&resource, object.parse()))),
                 Change::Gone(key) => (key, None),
-                Change::State(FeedState::Syncing) => return,
+                Change::State(SourceState::Syncing) => return,
                 // Flags can stand in for these, so a failure holds nothing up.
                 Change::State(feed) => {
-                    if let (Some(_), FeedState::Failing(cause)) = (state.unloaded.lock().remove(&name), feed) {
+                    if let (Some(_), SourceState::Failing(cause)) = (state.unloaded.lock().remove(&name), feed) {
                         tracing::warn!("cannot watch {name} for this cluster's own subnets: {cause}");
                     }
                     return;

@@ -14,11 +14,11 @@ use super::{
     observe::Reader,
 };
 use crate::{
-    api::{self, Provisioning, ProvisioningStatus, Reason, Software, SoftwareStatus, keys},
     client::{Objects, or_none},
+    crd::{self, Provisioning, ProvisioningStatus, Reason, Software, SoftwareStatus, keys},
+    domain::{Basis, Claims, Key},
     error::describe,
-    model::{Basis, Holding, Key},
-    plan::{self, Decision, Input, Observed, Plan, StoredRecord},
+    planner::{self, Decision, Input, Observed, Plan, StoredRecord},
 };
 
 /// When two new clusters want one machine, the older gets this long to take it first. Safety does not rest on it.
@@ -66,7 +66,7 @@ pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
         Err(error) if error.is_passing() || plan.decision.reason == Reason::Installed => Err(error),
         Err(error) => {
             let decision = Reason::WriteFailed.because(format!("{}; trying again", describe(&error)));
-            let status = plan::status_after_failure(&provisioning, &decision, now());
+            let status = planner::status_after_failure(&provisioning, &decision, now());
             // The first error is the one to log, whatever becomes of this write.
             let _ = report(&context, &provisioning, &decision, &status).await;
             Err(error)
@@ -95,11 +95,11 @@ fn decide(context: &Context, observed: &mut Observed) -> Plan {
     let mut ticket = None;
     if let Some(limit) = context.settings.max_concurrent_installs {
         let free_slots =
-            limit.get().saturating_sub(state.runners(&ledger).into_iter().filter(|runner| **runner != key).count());
+            limit.get().saturating_sub(state.active_runs(&ledger).into_iter().filter(|runner| **runner != key).count());
         let ticket = *ticket.insert(line::ticket(&observed.provisioning, now().0));
         observed.place = state.line.lock().place(&key, ticket, free_slots);
     }
-    let plan = plan::plan(Input {
+    let plan = planner::plan(Input {
         observed,
         index: &context.hub.index(),
         ledger: &ledger,
@@ -109,7 +109,7 @@ fn decide(context: &Context, observed: &mut Observed) -> Plan {
     });
     // Under the lock that every wake-up takes first, so that a host which has just changed is not missed.
     state.set_choosing(&key, plan.wants_any_host);
-    let freed = ledger.set(&key, Basis::Planned, plan.writes.outcome.as_ref().map(Holding::from));
+    let freed = ledger.set(&key, Basis::Planned, plan.writes.outcome.as_ref().map(Claims::from));
     let has_line_moved = state.line.lock().set(&key, plan.status.queue_position.and(ticket));
     drop(ledger);
     if has_line_moved {
@@ -126,7 +126,7 @@ async fn report(
     decision: &Decision,
     status: &ProvisioningStatus,
 ) -> Result<Option<String>, Error> {
-    let previous: ProvisioningStatus = api::read_status(provisioning);
+    let previous: ProvisioningStatus = crd::read_status(provisioning);
     if previous == *status {
         return Ok(None);
     }
@@ -148,14 +148,18 @@ pub async fn software(context: Arc<Context>, key: Key) -> Reconciled {
     let Some(software) = softwares.get(&key.name).await? else { return Ok(Outlook::default()) };
     let owner = software.labels().get(keys::CLUSTER).and_then(|cluster| {
         let ledger = context.state.ledger.lock();
-        ledger.namesakes(cluster).map(|(owner, _)| owner).find(|owner| owner.namespace == key.namespace).cloned()
+        ledger
+            .with_cluster_name(cluster)
+            .map(|(owner, _)| owner)
+            .find(|owner| owner.namespace == key.namespace)
+            .cloned()
     });
     let record = match owner {
         Some(owner) => Reader::Cluster(&context.client).record(&owner).await?,
         None => StoredRecord::Absent,
     };
-    let (decision, status) = plan::software::status(&software, record.decoded(), now());
-    let previous: SoftwareStatus = api::read_status(&software);
+    let (decision, status) = planner::software::status(&software, record.decoded(), now());
+    let previous: SoftwareStatus = crd::read_status(&software);
     if previous != status && or_none(softwares.put_status(&software.metadata, &status).await)?.is_some() {
         let is_news = previous.conditions.first().is_none_or(|ready| ready.reason != decision.reason.to_string());
         events::publish(&context.client, &software, Vec::from_iter(is_news.then(|| events::Note::from(&decision))))

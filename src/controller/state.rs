@@ -15,9 +15,9 @@ use super::{
     wake::{Interest, Interests},
 };
 use crate::{
-    api::Phase,
-    model::{Basis, Holding, Key, Ledger, Mac, Networks},
-    plan::{Observed, PROMPT_PLACES, PodFacts},
+    crd::Phase,
+    domain::{Basis, ClaimIndex, Claims, Key, Mac, Networks},
+    planner::{Observed, PROMPT_PLACES, PodFacts},
 };
 
 /// Where two of these locks are held at once, the ledger is taken first.
@@ -25,7 +25,7 @@ pub struct State {
     pub clusters: Waker,
     pub software: Waker,
     pub interests: Mutex<Interests>,
-    pub ledger: Mutex<Ledger>,
+    pub ledger: Mutex<ClaimIndex>,
     /// The clusters whose pools are choosing, and that any host may concern.
     choosing: Mutex<HashSet<Key>>,
     pub line: Mutex<Line>,
@@ -104,12 +104,12 @@ impl State {
         };
     }
 
-    pub fn hold(&self, owner: &Key, basis: Basis, holding: Option<Holding>) {
+    pub fn hold(&self, owner: &Key, basis: Basis, holding: Option<Claims>) {
         let freed = self.ledger.lock().set(owner, basis, holding);
         self.wake_waiting_for(owner, freed);
     }
 
-    pub fn wake_waiting_for(&self, owner: &Key, freed: Option<Holding>) {
+    pub fn wake_waiting_for(&self, owner: &Key, freed: Option<Claims>) {
         let Some(freed) = freed else { return };
         if freed.is_running {
             self.advance_line();
@@ -125,9 +125,9 @@ impl State {
     }
 
     /// A record whose Provisioning is gone, or is another operator's, takes no slot.
-    pub fn runners<'a>(&self, ledger: &'a Ledger) -> Vec<&'a Key> {
+    pub fn active_runs<'a>(&self, ledger: &'a ClaimIndex) -> Vec<&'a Key> {
         let interests = self.interests.lock();
-        ledger.runners().into_iter().filter(|runner| interests.knows(runner)).collect()
+        ledger.active_runs().into_iter().filter(|runner| interests.knows(runner)).collect()
     }
 
     pub fn set_parent_networks(&self, source: Key, found: Option<Networks>) {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Context;
-use crate::{api::InstallerKind, model::FeedState};
+use crate::{crd::InstallerKind, domain::SourceState};
 
 /// The key in [`Summary::images`] of the one that is no installer's.
 pub const REPORTER: &str = "reporter";
@@ -20,7 +20,7 @@ pub struct Summary {
     pub blocked_by: Option<String>,
     /// Those of the Provisionings that it acts on; none means all.
     pub namespaces: Vec<String>,
-    pub sources: BTreeMap<String, FeedState>,
+    pub sources: BTreeMap<String, SourceState>,
     /// By installer, less those that are disabled.
     pub images: BTreeMap<String, String>,
     pub image_pull_secrets: Vec<String>,
@@ -30,7 +30,7 @@ pub(super) fn of(context: &Context) -> String {
     let installers = &context.settings.installers;
     let enabled = InstallerKind::value_variants().iter().filter(|kind| !installers.disabled.contains(kind));
     let images = enabled.map(|&kind| (kind.to_string(), installers.image(kind).into()));
-    let sources = context.hub.index().feeds().map(|(feed, state)| (feed.to_string(), state.clone())).collect();
+    let sources = context.hub.index().sources().map(|(feed, state)| (feed.to_string(), state.clone())).collect();
     let summary = Summary {
         version: env!("CARGO_PKG_VERSION").into(),
         blocked_by: context.state.unloaded(),

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{ResourceExt, api::DynamicObject};
 
-use crate::model::{ClusterSpec, Key, Mac, MultiMap, Ssh, cluster_name, short_hash};
+use crate::domain::{ClusterSpec, Key, Mac, MultiMap, Ssh, cluster_name, short_hash};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Interest {

@@ -15,11 +15,11 @@ use tokio::task::JoinSet;
 
 use super::{Context, agenda::Echo, line, state::State, wake::Interest};
 use crate::{
-    api::{Provisioning, Software, items, keys},
     client::{kind, typed},
+    crd::{Provisioning, Software, items, keys},
+    domain::{Basis, Claims, Key, SourceState},
     lazy::Lazy,
-    model::{Basis, FeedState, Holding, Key},
-    plan::{LEGACY_JOB_NAMESPACE, PodFacts, StoredRecord, cloud_provider, owner},
+    planner::{LEGACY_JOB_NAMESPACE, PodFacts, StoredRecord, cloud_provider, owner},
     sources::{Hub, Notice},
     text::clip,
     watch::{Change, Metadata, SMALL_PAGE, Watch, Watched},
@@ -30,13 +30,13 @@ pub fn hub(state: &Arc<State>) -> Hub {
     let state = state.clone();
     Hub::new(move |notice| match notice {
         Notice::Macs(macs, revision) => state.wake_macs(macs, revision.map(Echo::Written)),
-        Notice::Feed(FeedState::Syncing) => {}
+        Notice::Feed(SourceState::Syncing) => {}
         Notice::Feed(_) => state.interests.lock().all().for_each(|key| state.clusters.wake(key)),
     })
 }
 
 pub fn is_loading(hub: &Hub) -> bool {
-    hub.index().feeds().any(|(_, state)| *state == FeedState::Syncing)
+    hub.index().sources().any(|(_, state)| *state == SourceState::Syncing)
 }
 
 pub fn start(context: &Arc<Context>, tasks: &mut JoinSet<()>) {
@@ -90,15 +90,15 @@ impl Spawner<'_> {
             format!("{} {}", Key::new(&watch.namespace, &plural), watch.config.label_selector.as_deref().unwrap_or(""));
         let name = name.trim_end().to_owned();
         state.set_unloaded(&name, Some("loading".into()));
-        let mut last = FeedState::Syncing;
+        let mut last = SourceState::Syncing;
         self.tasks.spawn(watch.follow(self.context.client.clone(), move |change: Change<K>| match change {
             Change::Put(object) => on(&state, Key::of(&object), Some(object)),
             Change::Gone(key) => on(&state, key, None),
             Change::State(feed) if feed == last => {}
             Change::State(feed) => {
                 let trouble = match &feed {
-                    FeedState::Failing(cause) => Some(cause.as_str()),
-                    FeedState::Absent if plural == Provisioning::plural(&()) => {
+                    SourceState::Failing(cause) => Some(cause.as_str()),
+                    SourceState::Absent if plural == Provisioning::plural(&()) => {
                         Some("the CRD is not installed; run `bpa manifests --crds | kubectl apply -f -`")
                     }
                     _ => None,
@@ -107,7 +107,7 @@ impl Spawner<'_> {
                 if let Some(trouble) = trouble {
                     tracing::warn!("cannot watch {name}: {trouble}");
                     unloaded.entry(name.clone()).and_modify(|cause| *cause = trouble.into());
-                } else if feed != FeedState::Syncing {
+                } else if feed != SourceState::Syncing {
                     unloaded.remove(&name);
                 }
                 last = feed;
@@ -136,7 +136,7 @@ fn on_provisioning(state: &State, key: Key, provisioning: Option<Lazy>) {
     };
     let provisioning = provisioning.parse();
     let status = &provisioning.data["status"];
-    let phase = Deserialize::deserialize(&status["phase"]).unwrap_or(crate::api::Phase::Pending);
+    let phase = Deserialize::deserialize(&status["phase"]).unwrap_or(crate::crd::Phase::Pending);
     let is_new = state.phases.lock().insert(key.clone(), phase).is_none();
     // After a restart, the line must be whole before anyone takes a slot.
     if is_new && status["queuePosition"].is_number() {
@@ -208,7 +208,7 @@ fn on_record(namespaces: Vec<String>) -> impl FnMut(&State, Key, Option<Lazy>) {
         let Some((owner, cluster)) = current.or(previous) else { return };
         // One that cannot be read keeps what it last held.
         match StoredRecord::read(stored.and_then(|stored| typed(stored.parse())), &owner).decoded() {
-            Some(record) => state.hold(&owner, Basis::Stored, Some(Holding::from(record))),
+            Some(record) => state.hold(&owner, Basis::Stored, Some(Claims::from(record))),
             None if is_gone => state.hold(&owner, Basis::Stored, None),
             None => {}
         }

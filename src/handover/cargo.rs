@@ -10,14 +10,11 @@ use kube::{
 
 use super::mark;
 use crate::{
-    api::{
-        InstallerKind, Provisioning, Software,
-        baremetalhost::{consumer, hardware_resource, host_resource},
-        keys,
-    },
     client::{Call, Objects, kind, typed},
-    model::*,
-    plan::{StoredRecord, owner},
+    crd::{InstallerKind, Provisioning, Software, keys},
+    domain::*,
+    planner::{StoredRecord, owner},
+    views::baremetalhost::{consumer, hardware_resource, host_resource},
 };
 
 const KUD_SETTINGS: &str = "kud-installer";

@@ -17,14 +17,11 @@ use super::{
     refuse,
 };
 use crate::{
-    api::{
-        Provisioning,
-        baremetalhost::{PAUSED, host_resource},
-        keys,
-    },
     client::{Objects, kind, or_none, serves},
+    crd::{Provisioning, keys},
+    domain::{RECORD_KEY, Record},
     error::describe,
-    model::{RECORD_KEY, Record},
+    views::baremetalhost::{PAUSED, host_resource},
 };
 
 /// The Provisioning first, since its mark keeps the target's operator from acting on the rest.

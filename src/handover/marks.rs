@@ -5,9 +5,10 @@ use serde_json::{Value, json};
 
 use super::{Cargo, Step, cargo::Item, mark};
 use crate::{
-    api::{Provisioning, baremetalhost::PAUSED, keys},
     client::{Call, Objects},
-    model::Key,
+    crd::{Provisioning, keys},
+    domain::Key,
+    views::baremetalhost::PAUSED,
 };
 
 /// Tells our pause from someone else's, which must outlast the move.

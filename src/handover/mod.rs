@@ -19,9 +19,9 @@ use kube::{Client, ResourceExt, api::DynamicObject};
 
 use self::{cargo::Cargo, copies::Copies};
 use crate::{
-    api::{Provisioning, keys},
     client::{CallError, Objects},
-    model::Key,
+    crd::{Provisioning, keys},
+    domain::Key,
 };
 
 #[derive(Debug, thiserror::Error)]

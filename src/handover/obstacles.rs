@@ -7,14 +7,11 @@ use kube::Client;
 
 use super::{Cargo, Step, refuse};
 use crate::{
-    api::{
-        Provisioning,
-        baremetalhost::{host_facts, host_resource, host_state},
-        keys,
-    },
     client::{Objects, typed},
-    model::{ClusterSpec, Key, MachineState, Place, Record, cluster_name},
-    plan::{StoredRecord, owner},
+    crd::{Provisioning, keys},
+    domain::{ClusterSpec, InfrastructureRef, Key, MachineState, Record, cluster_name},
+    planner::{StoredRecord, owner},
+    views::baremetalhost::{host_facts, host_resource, host_state},
 };
 
 pub fn in_source(cargo: &Cargo) -> Step {
@@ -46,10 +43,9 @@ pub fn in_source(cargo: &Cargo) -> Step {
 fn in_machines(record: &Record) -> Step {
     let guests =
         record.layout.members.iter().filter(|member| member.source.is_tenant_written()).map(|member| &member.name);
-    let pooled = record
-        .pool_machines
-        .iter()
-        .filter(|machine| matches!(machine.place, Place::KubeVirt { .. } | Place::Virtlet { .. }));
+    let pooled = record.pool_machines.iter().filter(|machine| {
+        matches!(machine.place, InfrastructureRef::KubeVirt { .. } | InfrastructureRef::Virtlet { .. })
+    });
     if let Some(node) = guests.chain(pooled.map(|machine| &machine.node)).next() {
         return refuse(format!("node {node} is a VM that runs in the source, and so cannot leave it"));
     }

@@ -6,7 +6,7 @@ use kube::api::{DynamicObject, ObjectMeta, TypeMeta};
 use serde_json::{Map, Value};
 
 use super::{lines::Step, spelling};
-use crate::{api, model::Key, sources::objects::SOURCES};
+use crate::{crd, domain::Key, sources::objects::SOURCES};
 
 /// Where in a file, and what is wrong there.
 pub(super) type Problem = (Vec<Step>, String);
@@ -81,7 +81,7 @@ impl Collector {
         let mut object = DynamicObject { types: Some(types), metadata: ObjectMeta::default(), data: fields.into() };
         let is_read = schema.is_some()
             || OTHER_KINDS_READ.contains(&kind.as_str())
-            || SOURCES.iter().any(|source| api::is_kind(&object, &(source.resource)()));
+            || SOURCES.iter().any(|source| crd::is_kind(&object, &(source.resource)()));
         match read_metadata(metadata) {
             Ok(metadata) => object.metadata = metadata,
             Err(problem) if is_read => return Err(problem),

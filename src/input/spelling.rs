@@ -13,7 +13,7 @@ use super::{
     objects::{Problem, keys},
 };
 use crate::{
-    api::{Provisioning, Software},
+    crd::{Provisioning, Software},
     sources::objects::SOURCES,
 };
 

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::api::{ProvisioningSpec, read_spec};
+use crate::crd::{ProvisioningSpec, read_spec};
 
 const CLUSTER: &str = "\
 apiVersion: bpa.akraino.org/v1alpha1

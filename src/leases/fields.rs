@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::Stop;
-use crate::model::Mac;
+use crate::domain::Mac;
 
 /// A line that is neither blank nor a comment, without the white space around it.
 pub(super) struct Line<'a> {

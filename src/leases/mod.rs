@@ -20,7 +20,7 @@ use std::{fmt, net::IpAddr};
 pub use encoding::to_utf8;
 use journal::Journal;
 
-use crate::model::Mac;
+use crate::domain::Mac;
 
 /// Room for over a million leases in the wordiest format; a larger file is something else.
 pub const MAX_FILE_BYTES: u64 = 512 << 20;

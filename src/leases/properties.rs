@@ -10,7 +10,7 @@ use proptest::{
 };
 
 use super::{Format, LeaseFile, parse, samples::KEA4_HEADER};
-use crate::model::Mac;
+use crate::domain::Mac;
 
 #[derive(Debug, Clone)]
 struct Grant {

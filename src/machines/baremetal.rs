@@ -11,13 +11,10 @@ use serde_json::json;
 
 use super::{Hindrance, Workshop, first_boot};
 use crate::{
-    api::{
-        BareMetalPool, FirstBoot,
-        baremetalhost::{consumer, host_resource, host_state},
-        keys,
-    },
     client::{Objects, kind},
-    model::{Key, PoolMachine, first_boot_secret_name},
+    crd::{BareMetalPool, FirstBoot, keys},
+    domain::{Key, PoolMachine, first_boot_secret_name},
+    views::baremetalhost::{consumer, host_resource, host_state},
 };
 
 /// What is left of a host's provisioning once Metal3 has wiped it.

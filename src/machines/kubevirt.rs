@@ -9,13 +9,11 @@ use super::{
     owned::{OwnedVm, Parts, quantity},
 };
 use crate::{
-    api::{
-        FirstBoot, KubeVirtPool,
-        kubevirt::{data_volume_resource, instance_resource, machine_resource},
-    },
     client::kind,
-    model::{PoolMachine, Recipe, Size},
+    crd::{FirstBoot, KubeVirtPool},
+    domain::{MachineTemplate, PoolMachine, Size},
     templates,
+    views::kubevirt::{data_volume_resource, instance_resource, machine_resource},
 };
 
 pub async fn check(workshop: &Workshop<'_>, machine: &PoolMachine, pool: &KubeVirtPool) -> Result<(), Hindrance> {
@@ -72,7 +70,7 @@ async fn parts(
 ) -> Result<Parts, Hindrance> {
     let secret = pool.user_data_secret.as_deref();
     let user_data = first_boot::user_data(workshop, &machine.node, FirstBoot::CloudInit, secret).await?;
-    let size = Size::of(&Recipe::KubeVirt(pool.clone())).map_err(Hindrance)?;
+    let size = Size::of(&MachineTemplate::KubeVirt(pool.clone())).map_err(Hindrance)?;
     let disk = pool.data_volume.clone().unwrap_or_default();
     let is_worker = workshop.nodes.iter().any(|node| node.name == machine.node && node.roles.is_worker());
     let values = json!({

@@ -14,8 +14,8 @@ use kube::Client;
 
 use crate::{
     client::CallError,
+    domain::{ClusterSettings, InfrastructureRef, Key, MachineTemplate, PoolMachine, WantedNode},
     error::describe,
-    model::{ClusterSettings, Key, Place, PoolMachine, Recipe, WantedNode},
     sources::Hypervisor,
     templates::Templates,
 };
@@ -43,31 +43,31 @@ impl From<CallError> for Hindrance {
 }
 
 /// Finds whatever would stop [`make`], and changes nothing. Every machine is checked before any is made.
-pub async fn check(workshop: &Workshop<'_>, machine: &PoolMachine, recipe: &Recipe) -> Result<(), Hindrance> {
+pub async fn check(workshop: &Workshop<'_>, machine: &PoolMachine, recipe: &MachineTemplate) -> Result<(), Hindrance> {
     match recipe {
-        Recipe::BareMetal(recipe) => baremetal::check(workshop, machine, recipe).await,
-        Recipe::Libvirt(pool) => libvirt::check(workshop, machine, pool).await,
-        Recipe::KubeVirt(recipe) => kubevirt::check(workshop, machine, recipe).await,
-        Recipe::Virtlet(recipe) => virtlet::check(workshop, machine, recipe).await,
+        MachineTemplate::BareMetal(recipe) => baremetal::check(workshop, machine, recipe).await,
+        MachineTemplate::Libvirt(pool) => libvirt::check(workshop, machine, pool).await,
+        MachineTemplate::KubeVirt(recipe) => kubevirt::check(workshop, machine, recipe).await,
+        MachineTemplate::Virtlet(recipe) => virtlet::check(workshop, machine, recipe).await,
     }
 }
 
 /// Makes whatever part of the machine is missing. It does not wait for the machine to boot.
-pub async fn make(workshop: &Workshop<'_>, machine: &PoolMachine, recipe: &Recipe) -> Result<(), Hindrance> {
+pub async fn make(workshop: &Workshop<'_>, machine: &PoolMachine, recipe: &MachineTemplate) -> Result<(), Hindrance> {
     match recipe {
-        Recipe::BareMetal(recipe) => baremetal::make(workshop, machine, recipe).await,
-        Recipe::Libvirt(pool) => libvirt::make(workshop, machine, pool).await,
-        Recipe::KubeVirt(recipe) => kubevirt::make(workshop, machine, recipe).await,
-        Recipe::Virtlet(recipe) => virtlet::make(workshop, machine, recipe).await,
+        MachineTemplate::BareMetal(recipe) => baremetal::make(workshop, machine, recipe).await,
+        MachineTemplate::Libvirt(pool) => libvirt::make(workshop, machine, pool).await,
+        MachineTemplate::KubeVirt(recipe) => kubevirt::make(workshop, machine, recipe).await,
+        MachineTemplate::Virtlet(recipe) => virtlet::make(workshop, machine, recipe).await,
     }
 }
 
 /// Succeeds once nothing of ours is left of the machine. While it is still going, the hindrance says so.
 pub async fn destroy(workshop: &Workshop<'_>, machine: &PoolMachine) -> Result<(), Hindrance> {
     match &machine.place {
-        Place::BareMetal { host, .. } => baremetal::destroy(workshop, host).await,
-        Place::Libvirt { .. } => libvirt::destroy(workshop, machine).await,
-        Place::KubeVirt { .. } => kubevirt::destroy(workshop, machine).await,
-        Place::Virtlet { .. } => virtlet::destroy(workshop, machine).await,
+        InfrastructureRef::BareMetal { host, .. } => baremetal::destroy(workshop, host).await,
+        InfrastructureRef::Libvirt { .. } => libvirt::destroy(workshop, machine).await,
+        InfrastructureRef::KubeVirt { .. } => kubevirt::destroy(workshop, machine).await,
+        InfrastructureRef::Virtlet { .. } => virtlet::destroy(workshop, machine).await,
     }
 }

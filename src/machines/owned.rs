@@ -12,10 +12,10 @@ use serde_json::{Value, json};
 
 use super::{Hindrance, Workshop};
 use crate::{
-    api::{keys, resource},
     client::{Objects, kind, serves},
-    model::{Place, PoolMachine},
-    plan::owner,
+    crd::{keys, resource},
+    domain::{InfrastructureRef, PoolMachine},
+    planner::owner,
 };
 
 pub const USER_DATA_KEY: &str = "userData";
@@ -35,7 +35,9 @@ pub struct Parts {
 impl<'a> OwnedVm<'a> {
     pub fn new(workshop: &'a Workshop<'a>, resource: ApiResource, machine: &'a PoolMachine) -> Result<Self, Hindrance> {
         match &machine.place {
-            Place::KubeVirt { name } | Place::Virtlet { name } => Ok(Self { workshop, resource, name }),
+            InfrastructureRef::KubeVirt { name } | InfrastructureRef::Virtlet { name } => {
+                Ok(Self { workshop, resource, name })
+            }
             _ => Err(Hindrance("its pool was of another kind when it was ordered; give the pool a new name".into())),
         }
     }

@@ -10,9 +10,9 @@ use super::{
     owned::{OwnedVm, Parts, USER_DATA_KEY, quantity},
 };
 use crate::{
-    api::{FirstBoot, VirtletPool},
     client::kind,
-    model::{PoolMachine, Recipe, Size},
+    crd::{FirstBoot, VirtletPool},
+    domain::{MachineTemplate, PoolMachine, Size},
     templates,
 };
 
@@ -39,7 +39,7 @@ async fn parts(
 ) -> Result<Parts, Hindrance> {
     let secret = pool.user_data_secret.as_deref();
     let user_data = first_boot::user_data(workshop, &machine.node, FirstBoot::CloudInit, secret).await?;
-    let size = Size::of(&Recipe::Virtlet(pool.clone())).map_err(Hindrance)?;
+    let size = Size::of(&MachineTemplate::Virtlet(pool.clone())).map_err(Hindrance)?;
     // Without a namespace, Multus looks for a default network in its own.
     let network = json!([{"name": pool.network, "namespace": workshop.owner.namespace, "mac": machine.mac}]);
     let values = json!({

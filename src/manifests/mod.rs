@@ -7,8 +7,8 @@ pub use reference::reference;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Provisioning, Software, keys},
-    plan::cloud_provider,
+    crd::{Provisioning, Software, keys},
+    planner::cloud_provider,
     sources::objects::SOURCES,
 };
 

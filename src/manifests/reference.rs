@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::api::items;
+use crate::crd::items;
 
 pub fn reference() -> String {
     let mut page = String::from(

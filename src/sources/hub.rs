@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use parking_lot::{RwLock, RwLockReadGuard};
 
-use crate::model::{Facts, Feed, FeedState, HostIndex, Mac, Origin};
+use crate::domain::{Facts, HostIndex, Mac, Origin, SourceInstance, SourceState};
 
 /// What changed in the index.
 pub enum Notice {
     /// With the `resourceVersion` of the BareMetalHost that changed, if one did.
     Macs(Vec<Mac>, Option<String>),
-    Feed(FeedState),
+    Feed(SourceState),
 }
 
 #[derive(Clone)]
@@ -38,15 +38,15 @@ impl Hub {
         }
     }
 
-    pub fn set_state(&self, feed: &Feed, state: FeedState) {
+    pub fn set_state(&self, feed: &SourceInstance, state: SourceState) {
         if !self.index.write().set_state(feed.clone(), state.clone()) {
             return;
         }
         match &state {
-            FeedState::Absent => tracing::info!("{feed} is absent"),
-            FeedState::Syncing => tracing::debug!("{feed} is loading"),
-            FeedState::Ready => tracing::info!("{feed} is ready"),
-            FeedState::Failing(cause) => tracing::warn!("{feed} is failing: {cause}"),
+            SourceState::Absent => tracing::info!("{feed} is absent"),
+            SourceState::Syncing => tracing::debug!("{feed} is loading"),
+            SourceState::Ready => tracing::info!("{feed} is ready"),
+            SourceState::Failing(cause) => tracing::warn!("{feed} is failing: {cause}"),
         }
         (self.notify)(Notice::Feed(state));
     }

@@ -13,7 +13,7 @@ use kube::Client;
 pub use libvirt::{Hypervisor, NOT_BUILT_IN};
 use tokio::task::JoinSet;
 
-use crate::model::{HostIndex, Scope};
+use crate::domain::{HostIndex, Scope};
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Sources")]

@@ -10,9 +10,9 @@ use tokio::task::JoinSet;
 
 use super::{Hub, SourceSettings};
 use crate::{
-    api::{baremetalhost, kubevirt, virtlet},
+    domain::{Facts, HostIndex, Key, Origin, OriginKind, SourceInstance, SourceState},
     lazy::Lazy,
-    model::{Facts, Feed, FeedState, HostIndex, Key, Origin, OriginKind},
+    views::{baremetalhost, kubevirt, virtlet},
     watch::{Change, LARGE_PAGE, Watch},
 };
 
@@ -93,8 +93,8 @@ pub(super) fn follow(
 ) {
     for source in SOURCES {
         for watch in source.watches(settings, namespaces) {
-            let (hub, feed) = (hub.clone(), Feed { kind: source.kind, scope: watch.namespace.clone() });
-            hub.set_state(&feed, FeedState::Syncing);
+            let (hub, feed) = (hub.clone(), SourceInstance { kind: source.kind, scope: watch.namespace.clone() });
+            hub.set_state(&feed, SourceState::Syncing);
             tasks.spawn(watch.follow(client.clone(), move |change: Change<Lazy>| match change {
                 Change::Put(object) => {
                     let (origin, facts) = source.read(object);
@@ -139,7 +139,7 @@ pub async fn read_cluster(
 /// Indexes an object from a file, if it is of a kind that a source reads.
 pub fn read_object(object: &DynamicObject, settings: &SourceSettings, index: &mut HostIndex) {
     let key = Key::of(object);
-    for source in SOURCES.iter().filter(|source| crate::api::is_kind(object, &(source.resource)())) {
+    for source in SOURCES.iter().filter(|source| crate::crd::is_kind(object, &(source.resource)())) {
         if source
             .watches(settings, &[])
             .iter()

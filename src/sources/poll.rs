@@ -15,11 +15,11 @@ use tokio::{
 };
 
 use super::Hub;
-use crate::model::{Feed, FeedState};
+use crate::domain::{SourceInstance, SourceState};
 
 /// How one poll ended, and how long to wait before the next.
 pub(super) struct Round {
-    pub state: FeedState,
+    pub state: SourceState,
     pub pause: Duration,
 }
 
@@ -33,13 +33,13 @@ pub(super) struct Deadlines {
 
 /// Calls `poll` for ever. A late poll is waited for, never overtaken, so a hung source costs one thread.
 pub(super) fn spawn(
-    feed: Feed,
+    feed: SourceInstance,
     deadlines: Deadlines,
     hub: &Hub,
     tasks: &mut JoinSet<()>,
     poll: impl FnMut(&Hub) -> Round + Send + 'static,
 ) {
-    hub.set_state(&feed, FeedState::Syncing);
+    hub.set_state(&feed, SourceState::Syncing);
     let (hub, poll) = (hub.clone(), Arc::new(Mutex::new(poll)));
     tasks.spawn(async move {
         let mut deadline = deadlines.first;
@@ -62,15 +62,19 @@ pub(super) fn spawn(
 }
 
 /// Runs `work` on a thread of its own. Unlike with `spawn_blocking`, the process can exit while it hangs.
-pub(super) async fn detached<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, FeedState> {
+pub(super) async fn detached<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, SourceState> {
     let (sender, receiver) = oneshot::channel();
     let started = thread::Builder::new().spawn(move || _ = sender.send(catch_unwind(AssertUnwindSafe(work)).ok()));
-    started.map_err(|error| FeedState::Failing(format!("cannot start a thread: {error}")))?;
-    receiver.await.ok().flatten().ok_or_else(|| FeedState::Failing("its reader crashed; see the operator's log".into()))
+    started.map_err(|error| SourceState::Failing(format!("cannot start a thread: {error}")))?;
+    receiver
+        .await
+        .ok()
+        .flatten()
+        .ok_or_else(|| SourceState::Failing("its reader crashed; see the operator's log".into()))
 }
 
-pub(super) fn late(deadline: Duration) -> FeedState {
-    FeedState::Failing(format!("it has not answered in {deadline:?}"))
+pub(super) fn late(deadline: Duration) -> SourceState {
+    SourceState::Failing(format!("it has not answered in {deadline:?}"))
 }
 
 #[cfg(test)]
@@ -78,10 +82,10 @@ mod tests {
     use std::sync::mpsc;
 
     use super::*;
-    use crate::model::OriginKind;
+    use crate::domain::OriginKind;
 
-    async fn until(hub: &Hub, scope: &str, wanted: FeedState) {
-        let is_reached = || hub.index().feeds().any(|(feed, state)| feed.scope == scope && *state == wanted);
+    async fn until(hub: &Hub, scope: &str, wanted: SourceState) {
+        let is_reached = || hub.index().sources().any(|(feed, state)| feed.scope == scope && *state == wanted);
         let reached = timeout(Duration::from_secs(60), async {
             while !is_reached() {
                 sleep(Duration::from_millis(5)).await;
@@ -93,16 +97,16 @@ mod tests {
     #[tokio::test]
     async fn a_hung_source_fails_alone_and_recovers() {
         let (hub, mut tasks) = (Hub::new(|_| {}), JoinSet::new());
-        let feed = |scope: &str| Feed { kind: OriginKind::LibvirtDomain, scope: scope.into() };
-        let ready = || Round { state: FeedState::Ready, pause: Duration::from_secs(3600) };
+        let feed = |scope: &str| SourceInstance { kind: OriginKind::LibvirtDomain, scope: scope.into() };
+        let ready = || Round { state: SourceState::Ready, pause: Duration::from_secs(3600) };
         let deadlines = Deadlines { first: Duration::from_millis(20), later: Duration::from_secs(3600) };
         let (release, released) = mpsc::channel::<()>();
         spawn(feed("hung"), deadlines, &hub, &mut tasks, move |_| released.recv().map(|()| ready()).unwrap());
         spawn(feed("well"), deadlines, &hub, &mut tasks, move |_| ready());
 
-        until(&hub, "well", FeedState::Ready).await;
+        until(&hub, "well", SourceState::Ready).await;
         until(&hub, "hung", late(deadlines.first)).await;
         release.send(()).unwrap();
-        until(&hub, "hung", FeedState::Ready).await;
+        until(&hub, "hung", SourceState::Ready).await;
     }
 }

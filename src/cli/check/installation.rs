@@ -11,11 +11,11 @@ use serde_json::{Value, json};
 
 use super::{Finding, Mark};
 use crate::{
-    api::{items, keys, parsed},
     client::{Call, Objects, kind, typed},
     controller::summary::Summary,
+    crd::{items, keys, parsed},
     manifests,
-    plan::why_pod_waits,
+    planner::why_pod_waits,
     text::list,
 };
 

@@ -7,11 +7,11 @@ use kube::Client;
 
 use super::{Finding, Mark};
 use crate::{
-    api::{Provisioning, items, keys},
     client::{Call, Objects, typed},
     controller::summary::Summary,
-    model::{ClusterSpec, FeedState, Key, Ssh},
-    plan::{CREDENTIAL_KEYS, Credentials},
+    crd::{Provisioning, items, keys},
+    domain::{ClusterSpec, Key, SourceState, Ssh},
+    planner::{CREDENTIAL_KEYS, Credentials},
 };
 
 fn unknown() -> Vec<Finding> {
@@ -20,11 +20,11 @@ fn unknown() -> Vec<Finding> {
 
 pub(super) fn sources(summary: Option<&Summary>) -> Vec<Finding> {
     let Some(summary) = summary else { return unknown() };
-    let finding = |(feed, state): (&String, &FeedState)| match state {
-        FeedState::Ready => Mark::Ok.found(format!("{feed} is ready")),
-        FeedState::Syncing => Mark::Waiting.found(format!("{feed} is loading")),
-        FeedState::Absent => Mark::Absent.found(format!("{feed} is absent, and is picked up if it comes")),
-        FeedState::Failing(cause) => Mark::Failed
+    let finding = |(feed, state): (&String, &SourceState)| match state {
+        SourceState::Ready => Mark::Ok.found(format!("{feed} is ready")),
+        SourceState::Syncing => Mark::Waiting.found(format!("{feed} is loading")),
+        SourceState::Absent => Mark::Absent.found(format!("{feed} is absent, and is picked up if it comes")),
+        SourceState::Failing(cause) => Mark::Failed
             .found(format!("{feed} is failing: {cause}"))
             .fix("mend it, or take it out of the operator's settings; new machines wait until then"),
     };

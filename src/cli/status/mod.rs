@@ -14,9 +14,9 @@ use super::{
     print, say, table,
 };
 use crate::{
-    api::{NodeStatus, Provisioning, RunStatus},
     client::{Objects, kind},
-    model::Key,
+    crd::{NodeStatus, Provisioning, RunStatus},
+    domain::Key,
 };
 
 /// List the clusters, or show one with its nodes, its runs and what to do next

@@ -3,8 +3,8 @@
 use kube::{ResourceExt, api::DynamicObject};
 
 use crate::{
-    api::{self, ProvisioningStatus, Reason, keys},
     cli::Connection,
+    crd::{self, ProvisioningStatus, Reason, keys},
 };
 
 #[derive(Clone, Default)]
@@ -19,7 +19,7 @@ pub struct State {
 
 impl State {
     pub fn of(provisioning: &DynamicObject) -> Self {
-        let status: ProvisioningStatus = api::read_status(provisioning);
+        let status: ProvisioningStatus = crd::read_status(provisioning);
         let is_asked =
             status.runs.last().is_some_and(|run| provisioning.annotations().get(keys::RETRY) == Some(&run.job));
         Self {

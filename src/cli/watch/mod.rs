@@ -30,10 +30,10 @@ use super::{
     status::{State, advice},
 };
 use crate::{
-    api::Provisioning,
     client::kind,
+    crd::Provisioning,
+    domain::{Key, SourceState},
     lazy::Lazy,
-    model::{FeedState, Key},
     watch::{Change, Watch},
 };
 
@@ -147,9 +147,9 @@ impl Watcher {
                         self.take_in(&provisioning.parse());
                         Vec::new()
                     }
-                    Change::Gone(_) | Change::State(FeedState::Absent) => return self.state = None,
-                    Change::State(FeedState::Ready) if !is_listed => return self.state = None,
-                    Change::State(FeedState::Failing(cause)) if trouble.as_ref() != Some(&cause) => {
+                    Change::Gone(_) | Change::State(SourceState::Absent) => return self.state = None,
+                    Change::State(SourceState::Ready) if !is_listed => return self.state = None,
+                    Change::State(SourceState::Failing(cause)) if trouble.as_ref() != Some(&cause) => {
                         vec![News::new(Mark::Warning, format!("cannot watch, trying again: {}", trouble.insert(cause)))]
                     }
                     Change::State(_) => continue,

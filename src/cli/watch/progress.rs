@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use crate::{
-    api::{NodeStatus, Reason, RunStatus},
     cli::{
         output::{Mark, between, span},
         status::State,
     },
+    crd::{NodeStatus, Reason, RunStatus},
 };
 
 #[derive(Debug, PartialEq)]

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 use scanner::Scanner;
 
 use super::{Journal, Lease, Stop, fields};
-use crate::model::Mac;
+use crate::domain::Mac;
 
 /// Declarations that tie no MAC to an address. The IPv6 ones have a DUID, which may be built from another NIC's MAC
 /// or copied with a disk image.

@@ -4,7 +4,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Map, Value, json};
 
 use super::{Login, PASSWORDLESS_SUDO, account, add_once, list};
-use crate::{model::short_hash, templates::as_yaml};
+use crate::{domain::short_hash, templates::as_yaml};
 
 const HEADER: &str = "#cloud-config";
 /// How the other kinds of user data start. cloud-init ignores data that starts in any other way.

@@ -13,9 +13,9 @@ use serde_json::{Map, Value};
 
 use super::{Hindrance, Workshop};
 use crate::{
-    api::FirstBoot,
     client::{Objects, typed},
-    model::NodeName,
+    crd::FirstBoot,
+    domain::NodeName,
 };
 
 /// As Metal3, KubeVirt and Cluster API spell it.

@@ -1,7 +1,7 @@
 //! Stands for this module in a build without libvirt.
 
 use super::{Hindrance, Workshop};
-use crate::{api::LibvirtPool, model::PoolMachine, sources::NOT_BUILT_IN};
+use crate::{crd::LibvirtPool, domain::PoolMachine, sources::NOT_BUILT_IN};
 
 pub async fn check(workshop: &Workshop<'_>, machine: &PoolMachine, _: &LibvirtPool) -> Result<(), Hindrance> {
     destroy(workshop, machine).await

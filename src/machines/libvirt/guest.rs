@@ -5,8 +5,8 @@ use super::{
     connection::{children, element, parse, text},
 };
 use crate::{
-    api::FirstBoot,
-    model::{Key, Mac, NodeName, Size},
+    crd::FirstBoot,
+    domain::{Key, Mac, NodeName, Size},
     templates::Templates,
 };
 

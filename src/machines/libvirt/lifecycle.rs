@@ -16,7 +16,7 @@ use super::{
     storage::Storage,
 };
 use crate::{
-    api::FirstBoot,
+    crd::FirstBoot,
     templates::{LIBVIRT_DOMAIN, LIBVIRT_VOLUME},
 };
 

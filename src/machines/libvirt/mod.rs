@@ -17,8 +17,8 @@ use guest::{Guest, Order};
 
 use super::{Hindrance, Workshop, first_boot};
 use crate::{
-    api::LibvirtPool,
-    model::{Place, PoolMachine, Recipe, Size},
+    crd::LibvirtPool,
+    domain::{InfrastructureRef, MachineTemplate, PoolMachine, Size},
 };
 
 /// Work that takes longer goes on by itself, and the next call finds it done.
@@ -45,7 +45,7 @@ pub async fn destroy(workshop: &Workshop<'_>, machine: &PoolMachine) -> Result<(
 async fn order_for(workshop: &Workshop<'_>, machine: &PoolMachine, pool: &LibvirtPool) -> Result<Order, Hindrance> {
     let format = pool.first_boot.unwrap_or_default();
     Ok(Order {
-        size: Size::of(&Recipe::Libvirt(pool.clone())).map_err(Hindrance)?,
+        size: Size::of(&MachineTemplate::Libvirt(pool.clone())).map_err(Hindrance)?,
         base_volume: pool.base_volume.clone(),
         autostart: pool.autostart.unwrap_or(true),
         format,
@@ -59,7 +59,7 @@ async fn at_hypervisor(
     machine: &PoolMachine,
     work: impl FnOnce(&Connection, &Guest) -> Outcome + Send + 'static,
 ) -> Result<(), Hindrance> {
-    let Place::Libvirt { connection, domain, storage_pool, network } = machine.place.clone() else {
+    let InfrastructureRef::Libvirt { connection, domain, storage_pool, network } = machine.place.clone() else {
         return Err(Hindrance(format!("{} is not a libvirt domain; give the new pool another name", machine.node)));
     };
     let mut uris = workshop.hypervisors.iter().filter(|known| known.name == connection).map(|known| known.uri.clone());

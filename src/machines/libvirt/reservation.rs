@@ -18,7 +18,7 @@ use super::{
     Connection, Guest, Outcome,
     connection::{cannot, children, found, parse},
 };
-use crate::model::Mac;
+use crate::domain::Mac;
 
 /// An address that is reserved or leased.
 #[derive(Clone, Debug, PartialEq)]

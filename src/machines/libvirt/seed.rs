@@ -6,7 +6,7 @@ use fatfs::{FileSystem, FormatVolumeOptions, FsOptions, format_volume};
 use serde_json::json;
 
 use super::Guest;
-use crate::api::FirstBoot;
+use crate::crd::FirstBoot;
 
 /// The file system's own tables, the meta-data and the slack of clusters fit in this many times over.
 const OVERHEAD: usize = 1 << 20;

@@ -10,8 +10,8 @@ use super::{
     *,
 };
 use crate::{
-    api::FirstBoot,
-    model::{Key, vm_mac},
+    crd::FirstBoot,
+    domain::{Key, vm_mac},
     templates::{LIBVIRT_DOMAIN, LIBVIRT_VOLUME, Templates},
 };
 

@@ -23,9 +23,9 @@ use super::{
     poll::{self, Deadlines, Round},
 };
 use crate::{
+    domain::{Facts, HostIndex, Key, Observation, ObservationFlag, Origin, OriginKind, SourceInstance, SourceState},
     error::describe,
     leases::Lease,
-    model::{Caveat, Facts, Feed, FeedState, HostIndex, Key, Origin, OriginKind, Sighting},
 };
 
 /// An idle poll costs a few `stat` calls.
@@ -70,7 +70,7 @@ pub(super) fn read_once(paths: &[PathBuf], index: &mut HostIndex) -> Result<(), 
         if !is_found {
             return Err(Error::NoLeaseFile { folder: path.clone() });
         }
-        index.set_state(feed(path), FeedState::Ready);
+        index.set_state(feed(path), SourceState::Ready);
     }
     Ok(())
 }
@@ -105,11 +105,11 @@ impl Follower {
         Self { path: path.into(), files: BTreeMap::new(), first_poll: None, is_loading: true }
     }
 
-    fn poll(&mut self, hub: &Hub, now: Instant) -> FeedState {
+    fn poll(&mut self, hub: &Hub, now: Instant) -> SourceState {
         let mut databases = match files::list(&self.path) {
             Ok(databases) => databases,
             Err(error) if error.is_missing() => Vec::new(),
-            Err(error) => return FeedState::Failing(describe(&error)),
+            Err(error) => return SourceState::Failing(describe(&error)),
         };
         let listed: BTreeSet<PathBuf> = databases.iter().map(|database| database.path.clone()).collect();
         databases.extend(self.files.keys().filter(|path| !listed.contains(*path)).map(|path| Database::named(path)));
@@ -124,7 +124,7 @@ impl Follower {
         // The operator may start in the middle of a write, and has nothing earlier to fall back on.
         let is_changing = self.files.values().any(|file| file.changed_at == now);
         self.is_loading &= is_changing && now - *self.first_poll.get_or_insert(now) < GRACE;
-        if self.is_loading { FeedState::Syncing } else { self.state(now) }
+        if self.is_loading { SourceState::Syncing } else { self.state(now) }
     }
 
     /// The last file is never forgotten: a path with no leases left is a fault, not a server with no clients.
@@ -140,7 +140,7 @@ impl Follower {
         });
     }
 
-    fn state(&self, now: Instant) -> FeedState {
+    fn state(&self, now: Instant) -> SourceState {
         let has_good_file = self.files.values().any(|file| file.trouble.is_none());
         let fault = self.files.values().find_map(|file| {
             let trouble = file.trouble.as_ref()?;
@@ -150,9 +150,9 @@ impl Follower {
             (!is_harmless && !is_in_grace).then(|| trouble.cause.clone())
         });
         match fault {
-            Some(cause) => FeedState::Failing(cause),
-            None if self.files.is_empty() => FeedState::Absent,
-            None => FeedState::Ready,
+            Some(cause) => SourceState::Failing(cause),
+            None if self.files.is_empty() => SourceState::Absent,
+            None => SourceState::Ready,
         }
     }
 }
@@ -194,8 +194,8 @@ impl FollowedFile {
     }
 }
 
-fn feed(path: &Path) -> Feed {
-    Feed { kind: OriginKind::LeaseFile, scope: path.display().to_string() }
+fn feed(path: &Path) -> SourceInstance {
+    SourceInstance { kind: OriginKind::LeaseFile, scope: path.display().to_string() }
 }
 
 fn origin(path: &Path) -> Origin {
@@ -206,12 +206,12 @@ fn origin(path: &Path) -> Origin {
 fn facts<'a>(leases: impl Iterator<Item = (&'a Lease, bool)>) -> Facts {
     let now = Timestamp::now().as_second();
     let sighting = |(lease, is_confirmed): (&Lease, bool)| {
-        let sighting = Sighting {
+        let sighting = Observation {
             mac: lease.mac,
             address: Some(lease.address.to_canonical()),
             renewed: lease.renewed,
             expires: lease.expires,
-            caveat: (!is_confirmed).then_some(Caveat::Unconfirmed),
+            caveat: (!is_confirmed).then_some(ObservationFlag::Unconfirmed),
         };
         // A lease that the server took back before its time did not expire: it was revoked.
         (!lease.reclaimed || sighting.is_expired(now)).then_some(sighting)

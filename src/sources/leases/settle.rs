@@ -11,7 +11,7 @@ use std::{
 };
 
 use super::files::{Fingerprint, Reading};
-use crate::{leases::Lease, model::Mac};
+use crate::{domain::Mac, leases::Lease};
 
 /// How long a file must be at rest before a lease that it adds or alters is believed.
 const SHORT_WAIT: Duration = Duration::from_secs(1);
@@ -20,14 +20,14 @@ const LONG_WAIT: Duration = Duration::from_secs(5);
 /// A busy dnsmasq never rests, so a difference that has lasted this many times its wait is believed anyway.
 const BUSY_FACTOR: u32 = 6;
 
-type Holding = (Mac, IpAddr);
+type Claims = (Mac, IpAddr);
 
 #[derive(Default)]
 pub(super) struct Settler {
     /// Each with whether the file confirms it.
-    believed: HashMap<Holding, (Lease, bool)>,
+    believed: HashMap<Claims, (Lease, bool)>,
     /// When each difference that is not yet believed was first seen.
-    waiting: HashMap<Holding, Instant>,
+    waiting: HashMap<Claims, Instant>,
     /// The last content that was believed in full.
     trusted: Option<Fingerprint>,
     has_read: bool,
@@ -75,11 +75,11 @@ impl Settler {
 
     fn weigh(
         &mut self,
-        read: HashMap<Holding, (Lease, bool)>,
+        read: HashMap<Claims, (Lease, bool)>,
         is_finished: bool,
         at_rest: Duration,
         now: Instant,
-    ) -> HashMap<Holding, (Lease, bool)> {
+    ) -> HashMap<Claims, (Lease, bool)> {
         let waited = std::mem::take(&mut self.waiting);
         let (macs, addresses): (HashSet<Mac>, HashSet<IpAddr>) = read.keys().copied().unzip();
         let gone = self.believed.keys().filter(|holding| !read.contains_key(holding));

@@ -5,7 +5,7 @@ use std::{fs, io::Write, os::unix::fs::symlink};
 use tempfile::TempDir;
 
 use super::*;
-use crate::model::{Mac, Scope, doubt, resolve};
+use crate::domain::{Mac, Scope, not_synced_reason, resolve};
 
 const A: &str = "02:00:00:00:00:0a";
 const B: &str = "02:00:00:00:00:0b";
@@ -29,7 +29,7 @@ fn describe_index(index: &HostIndex) -> String {
     let entry = |(name, mac): (&str, &str)| {
         let resolution = resolve(index, mac.parse::<Mac>().unwrap(), &scope);
         let host = resolution.address()?.to_string().replace("192.0.2.", "");
-        Some(format!("{name}={host}{}", if doubt(index, &resolution, &scope).is_some() { "?" } else { "" }))
+        Some(format!("{name}={host}{}", if not_synced_reason(index, &resolution, &scope).is_some() { "?" } else { "" }))
     };
     [("A", A), ("B", B)].into_iter().filter_map(entry).collect::<Vec<_>>().join(" ")
 }
@@ -39,7 +39,7 @@ struct Rig {
     follower: Follower,
     hub: Hub,
     now: Instant,
-    state: FeedState,
+    state: SourceState,
 }
 
 impl Rig {
@@ -47,7 +47,7 @@ impl Rig {
     fn new(name: &str, files: &[(&str, &str)]) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let follower = Follower::new(&folder.path().join(name));
-        let rig = Self { folder, follower, hub: Hub::new(|_| {}), now: Instant::now(), state: FeedState::Syncing };
+        let rig = Self { folder, follower, hub: Hub::new(|_| {}), now: Instant::now(), state: SourceState::Syncing };
         files.iter().for_each(|(name, text)| rig.write(name, text));
         rig
     }
@@ -93,7 +93,7 @@ impl Rig {
 
     #[track_caller]
     fn cause(&self) -> &str {
-        let FeedState::Failing(cause) = &self.state else { panic!("not failing but {:?}", self.state) };
+        let SourceState::Failing(cause) = &self.state else { panic!("not failing but {:?}", self.state) };
         cause
     }
 
@@ -108,7 +108,7 @@ impl Rig {
 fn a_source_is_ready_only_once_its_file_has_been_seen_at_rest() {
     let mut rig = Rig::new("leases", &[("leases", "")]);
     rig.poll();
-    assert_eq!(rig.state, FeedState::Syncing);
+    assert_eq!(rig.state, SourceState::Syncing);
     rig.write("leases", &dnsmasq(A, 5));
     assert_eq!(rig.poll(), "A=5?");
     assert_eq!(rig.poll(), "A=5");
@@ -200,12 +200,12 @@ fn a_config_map_volume_is_followed_by_file_or_by_folder() {
 #[test]
 fn a_file_may_come_late_and_go_missing_for_a_while() {
     let mut rig = Rig::new("leases", &[]);
-    assert_eq!((rig.wait(1), &rig.state), (String::new(), &FeedState::Absent));
+    assert_eq!((rig.wait(1), &rig.state), (String::new(), &SourceState::Absent));
     rig.write("leases", &isc(A, 5));
     assert_eq!(rig.wait(2), "A=5");
 
     rig.rename("leases", "away");
-    assert_eq!((rig.poll(), &rig.state), ("A=5?".into(), &FeedState::Ready));
+    assert_eq!((rig.poll(), &rig.state), ("A=5?".into(), &SourceState::Ready));
     assert_eq!(rig.wait(120), "A=5?");
     assert!(rig.cause().contains("No such file"));
     rig.rename("away", "leases");

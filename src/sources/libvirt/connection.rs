@@ -14,7 +14,7 @@ use virt::{
 };
 
 use super::Domains;
-use crate::model::{Facts, Mac, Sighting, parse_address};
+use crate::domain::{Facts, Mac, Observation, parse_address};
 
 pub(super) struct Connection(Connect);
 
@@ -71,7 +71,7 @@ fn facts(nics: &[Mac], leased: &Addresses, reported: &Addresses) -> Facts {
         // A guest may have left its lease for a static address, so it is believed first; of its addresses, a leased
         // one is surely its own. libvirt lists the newest lease last.
         reported.sort_by_key(|address| !leased.contains(address));
-        Sighting::of_nic(mac, reported.into_iter().chain(leased.into_iter().rev()))
+        Observation::of_nic(mac, reported.into_iter().chain(leased.into_iter().rev()))
     };
     Facts { sightings: nics.iter().flat_map(of_nic).collect(), host: None }
 }

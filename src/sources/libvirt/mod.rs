@@ -13,7 +13,7 @@ use super::{
     Hub,
     poll::{self, Deadlines, Round},
 };
-use crate::model::{Facts, Feed, FeedState, HostIndex, Key, Origin, OriginKind};
+use crate::domain::{Facts, HostIndex, Key, Origin, OriginKind, SourceInstance, SourceState};
 
 /// Short beside the time that a guest takes to boot, and each poll costs a few calls for every domain.
 const POLL: Duration = Duration::from_secs(3);
@@ -51,10 +51,10 @@ pub(super) async fn read_once(hypervisors: &[Hypervisor], index: &mut HostIndex)
         name_clash(hypervisor, hypervisors).map_or(Ok(()), Err)?;
         let mut follower = Follower::new(hypervisor.clone());
         let answer = timeout(DEADLINES.later, poll::detached(move || follower.domains())).await;
-        answer.map_err(|_| poll::late(DEADLINES.later))??.map_err(FeedState::Failing)
+        answer.map_err(|_| poll::late(DEADLINES.later))??.map_err(SourceState::Failing)
     };
     for (hypervisor, domains) in hypervisors.iter().zip(futures::future::join_all(hypervisors.iter().map(read)).await) {
-        index.set_state(hypervisor.feed(), domains.as_ref().err().cloned().unwrap_or(FeedState::Ready));
+        index.set_state(hypervisor.feed(), domains.as_ref().err().cloned().unwrap_or(SourceState::Ready));
         for (name, facts) in domains.unwrap_or_default() {
             index.put(hypervisor.origin(&name), facts);
         }
@@ -62,9 +62,9 @@ pub(super) async fn read_once(hypervisors: &[Hypervisor], index: &mut HostIndex)
 }
 
 /// Two connections under one name would overwrite each other's domains.
-fn name_clash(hypervisor: &Hypervisor, all: &[Hypervisor]) -> Option<FeedState> {
+fn name_clash(hypervisor: &Hypervisor, all: &[Hypervisor]) -> Option<SourceState> {
     let clashes = all.iter().any(|other| other.name == hypervisor.name && other.uri != hypervisor.uri);
-    clashes.then(|| FeedState::Failing("--libvirt gives this name to two URIs; rename one".into()))
+    clashes.then(|| SourceState::Failing("--libvirt gives this name to two URIs; rename one".into()))
 }
 
 struct Follower {
@@ -85,7 +85,7 @@ impl Follower {
             Err(cause) => {
                 let pause = self.retry;
                 self.retry = LONGEST_RETRY.min(pause * 2);
-                return Round { state: FeedState::Failing(cause), pause };
+                return Round { state: SourceState::Failing(cause), pause };
             }
         };
         self.retry = FIRST_RETRY;
@@ -96,7 +96,7 @@ impl Follower {
             hub.put(self.hypervisor.origin(&name), facts);
             self.known.push(name);
         }
-        Round { state: FeedState::Ready, pause: POLL }
+        Round { state: SourceState::Ready, pause: POLL }
     }
 
     /// A connection that has failed once is dropped, and the next call opens another.
@@ -109,8 +109,8 @@ impl Follower {
 }
 
 impl Hypervisor {
-    fn feed(&self) -> Feed {
-        Feed { kind: OriginKind::LibvirtDomain, scope: self.name.clone() }
+    fn feed(&self) -> SourceInstance {
+        SourceInstance { kind: OriginKind::LibvirtDomain, scope: self.name.clone() }
     }
 
     fn origin(&self, domain: &str) -> Origin {
@@ -184,15 +184,15 @@ mod tests {
         let (hub, mac) = (Hub::new(|_| {}), "aa:bb:cc:dd:ee:ff".parse().unwrap());
         let mut follower = Follower::new("lab=test:///default".parse().unwrap());
         let seen =
-            || hub.index().sightings(mac).map(|(by, seen)| format!("{by} {:?}", seen.address)).collect::<Vec<_>>();
+            || hub.index().observations(mac).map(|(by, seen)| format!("{by} {:?}", seen.address)).collect::<Vec<_>>();
 
-        assert_eq!(follower.poll(&hub).state, FeedState::Ready);
+        assert_eq!(follower.poll(&hub).state, SourceState::Ready);
         assert_eq!(seen(), ["libvirt domain lab/test Some(192.168.122.3)"]);
 
         // Every connection to this URI in one process shares one state, so no other test may use it.
         let other = virt::connect::Connect::open(Some("test:///default")).unwrap();
         virt::domain::Domain::lookup_by_name(&other, "test").unwrap().destroy().unwrap();
-        assert_eq!(follower.poll(&hub).state, FeedState::Ready);
+        assert_eq!(follower.poll(&hub).state, SourceState::Ready);
         assert!(seen().is_empty());
     }
 
@@ -206,13 +206,13 @@ mod tests {
         assert!(
             rounds
                 .iter()
-                .all(|round| matches!(&round.state, FeedState::Failing(cause) if cause.contains("cannot connect")))
+                .all(|round| matches!(&round.state, SourceState::Failing(cause) if cause.contains("cannot connect")))
         );
         let pauses: Vec<_> = rounds.iter().map(|round| round.pause.as_secs()).collect();
         assert_eq!(pauses, [0, 1, 2, 4, 8, 16, 30, 30]);
 
         std::fs::write(node, "<node/>").unwrap();
-        assert_eq!(follower.poll(&hub).state, FeedState::Ready);
+        assert_eq!(follower.poll(&hub).state, SourceState::Ready);
         assert_eq!(follower.retry, FIRST_RETRY);
     }
 }

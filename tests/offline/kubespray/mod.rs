@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use bpa_operator::{
     api::InstallerKind,
     installer::{Installer, InstallerSettings, Need, installer, job::files},
-    model::{Attempt, Contact, Layout, NodeName, Step},
+    model::{Attempt, NodeName, SshTarget, Step, Topology},
 };
 use clap::{Args, Command, FromArgMatches};
 
@@ -34,7 +34,7 @@ fn remove(node: &str, ungraceful: bool) -> Step {
 /// A step on a cluster, arranged as the planner would.
 struct Case {
     step: Step,
-    layout: Layout,
+    layout: Topology,
 }
 
 impl Case {
@@ -54,7 +54,8 @@ impl Case {
                 "unfinished": word.ends_with('?').then_some("membership"),
             })
         });
-        let mut layout = Layout { members: serde_json::from_value(members.collect()).unwrap(), ..Layout::default() };
+        let mut layout =
+            Topology { members: serde_json::from_value(members.collect()).unwrap(), ..Topology::default() };
         layout.settings.name = "edge".into();
         layout.settings.id = Some("1a2b".into());
         layout.settings.installer = InstallerKind::Kubespray;
@@ -64,10 +65,10 @@ impl Case {
         Self { step, layout }
     }
 
-    fn contacts(&self) -> Vec<Contact> {
+    fn contacts(&self) -> Vec<SshTarget> {
         let needs = self.layout.members.iter().map(|node| (node, kubespray().need(&self.step, node, &self.layout)));
         let contacted = needs.filter(|(_, need)| *need != Need::Untouched);
-        Vec::from_iter(contacted.map(|(node, need)| Contact {
+        Vec::from_iter(contacted.map(|(node, need)| SshTarget {
             name: node.name.clone(),
             address: node.address,
             mac: node.mac,

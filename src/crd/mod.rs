@@ -1,0 +1,62 @@
+//! Our custom resources as users write them, and helpers for untyped objects. Pure: no client, file or clock.
+
+pub mod keys;
+mod pool;
+mod provisioning;
+mod software;
+mod status;
+
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+pub use pool::{
+    BareMetalPool, DataVolume, FirstBoot, HostImage, KubeVirtPool, LibvirtPool, PoolRole, PoolSpec, VirtletPool,
+};
+pub use provisioning::{
+    Approval, CloudProvider, DeletionPolicy, InstallerKind, MAX_NODES, NodeEntry, NodeSpec, Provisioning,
+    ProvisioningSpec, SshSpec,
+};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+pub use software::{Software, SoftwareNodeStatus, SoftwareSpec, SoftwareStatus};
+pub use status::{NodeStatus, Phase, PlanStatus, ProvisioningStatus, Reason, RunStatus};
+
+/// Names a kind that we read without its Rust type.
+pub fn resource(group: &str, version: &str, kind: &str, plural: &str) -> ApiResource {
+    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural)
+}
+
+/// Reads an object's `spec`. Objects travel untyped until here, so that one of the wrong shape harms no other.
+pub fn read_spec<Spec: DeserializeOwned>(object: &DynamicObject) -> Result<Spec, String> {
+    let empty = Value::Object(Default::default());
+    let spec = object.data.get("spec").filter(|spec| !spec.is_null()).unwrap_or(&empty);
+    serde_path_to_error::deserialize(spec).map_err(|error| {
+        let cause = error.inner().to_string();
+        let fix = if cause.ends_with("expected a string") { "put the value in quotes" } else { "correct the field" };
+        match error.path().to_string().as_str() {
+            "." => format!("spec: {cause}; {fix}"),
+            path => format!("spec.{path}: {cause}; {fix}"),
+        }
+    })
+}
+
+/// Reads an object's `status`. Status is derived, so one that cannot be read counts as none.
+pub fn read_status<Status: DeserializeOwned + Default>(object: &DynamicObject) -> Status {
+    object.data.get("status").and_then(|status| Status::deserialize(status).ok()).unwrap_or_default()
+}
+
+/// The items of a JSON array, or none for any other value.
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Reads a JSON string as a `T`, or gives nothing for any other value.
+pub fn parsed<T: std::str::FromStr>(value: &Value) -> Option<T> {
+    value.as_str()?.parse().ok()
+}
+
+/// Whether an object is of this group and kind, in any version.
+pub fn is_kind(object: &DynamicObject, resource: &ApiResource) -> bool {
+    object.types.as_ref().is_some_and(|types| {
+        types.kind == resource.kind
+            && types.api_version.split_once('/').map_or("", |(group, _)| group) == resource.group
+    })
+}

@@ -1,0 +1,126 @@
+//! Which Provisioning holds which machine and which cluster name.
+//!
+//! A BareMetalHost carries its own claim, but a machine known from a lease or a VM has nowhere to put one. So the
+//! records are the claims, and this is their index.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use ipnet::IpNet;
+
+use super::{Key, Mac, Member, MultiMap, Record};
+use crate::{crd::InstallerKind, installers::installer};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claims {
+    pub cluster: String,
+    pub installer: InstallerKind,
+    pub machines: Vec<Member>,
+    /// The MACs of its pools' machines, which it holds before they have an address.
+    pub pooled: Vec<Mac>,
+    /// Its pod and service subnets.
+    pub subnets: Vec<IpNet>,
+    pub is_running: bool,
+}
+
+impl Claims {
+    pub fn macs(&self) -> impl Iterator<Item = Mac> {
+        self.machines.iter().map(|machine| machine.mac).chain(self.pooled.iter().copied())
+    }
+}
+
+impl From<&Record> for Claims {
+    fn from(record: &Record) -> Self {
+        let mut machines: Vec<Member> = record.machines().cloned().collect();
+        machines.sort_by_key(|machine| machine.mac);
+        machines.dedup_by_key(|machine| machine.mac);
+        machines.shrink_to_fit();
+        let pooled = record.pool_machines.iter().map(|machine| machine.mac).collect();
+        let settings = &record.layout.settings;
+        let used = installer(settings.installer).subnets(settings, record.layout.is_ipv6());
+        let subnets = vec![record.picked_subnet.unwrap_or(used.pods), used.services];
+        let is_running = record.attempt.as_ref().is_some_and(|attempt| attempt.failure.is_none());
+        Self { cluster: record.cluster().into(), installer: settings.installer, machines, pooled, subnets, is_running }
+    }
+}
+
+/// How a holding is known. Both count, so a watch that lags can never free what a plan has just taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Basis {
+    Stored,
+    Planned,
+}
+
+type Entry = (Key, Basis);
+
+#[derive(Debug, Default)]
+pub struct ClaimIndex {
+    /// The two bases nearly always agree, and then share one.
+    holdings: HashMap<Entry, Arc<Claims>>,
+    by_mac: MultiMap<Mac, Arc<Entry>>,
+    by_cluster: MultiMap<String, Arc<Entry>>,
+    running: BTreeSet<Entry>,
+}
+
+impl ClaimIndex {
+    /// Returns the holding that this replaced, if it was different: others may be waiting for what it had.
+    pub fn set(&mut self, owner: &Key, basis: Basis, holding: Option<Claims>) -> Option<Claims> {
+        let entry = (owner.clone(), basis);
+        if self.holdings.get(&entry).map(Arc::as_ref) == holding.as_ref() {
+            return None;
+        }
+        let old = self.holdings.remove(&entry);
+        self.running.remove(&entry);
+        let shared = Arc::new(entry.clone());
+        if let Some(old) = &old {
+            self.by_cluster.remove(&old.cluster, &shared);
+            old.macs().for_each(|mac| self.by_mac.remove(&mac, &shared));
+        }
+        if let Some(holding) = holding {
+            self.by_cluster.insert(holding.cluster.clone(), shared.clone());
+            holding.macs().for_each(|mac| self.by_mac.insert(mac, shared.clone()));
+            self.running.extend(holding.is_running.then(|| entry.clone()));
+            let both = [Basis::Stored, Basis::Planned].map(|basis| self.holdings.get(&(owner.clone(), basis)));
+            let same = both.into_iter().flatten().find(|other| ***other == holding).cloned();
+            self.holdings.insert(entry, same.unwrap_or_else(|| Arc::new(holding)));
+        }
+        old.map(Arc::unwrap_or_clone)
+    }
+
+    /// Everyone who holds this MAC, for a member or in a pool. May repeat one.
+    pub fn owners(&self, mac: Mac) -> impl Iterator<Item = &Key> {
+        self.by_mac.get(&mac).iter().map(|entry| &entry.0)
+    }
+
+    pub fn pool_owner(&self, mac: Mac) -> Option<&Key> {
+        let is_pooled =
+            |entry: &&Arc<Entry>| self.holdings.get(&***entry).is_some_and(|holding| holding.pooled.contains(&mac));
+        self.by_mac.get(&mac).iter().find(is_pooled).map(|entry| &entry.0)
+    }
+
+    /// Everyone who holds a machine with this MAC. May repeat one.
+    pub fn holders(&self, mac: Mac) -> impl Iterator<Item = (&Key, &Member)> {
+        self.by_mac.get(&mac).iter().flat_map(move |entry| {
+            let machines = self.holdings.get(&**entry).into_iter().flat_map(|holding| &holding.machines);
+            machines.filter(move |machine| machine.mac == mac).map(|machine| (&entry.0, machine))
+        })
+    }
+
+    /// Everyone who has a run under way.
+    pub fn active_runs(&self) -> BTreeSet<&Key> {
+        self.running.iter().map(|(owner, _)| owner).collect()
+    }
+
+    /// What everyone else holds. May repeat one.
+    pub fn others(&self, owner: &Key) -> impl Iterator<Item = &Claims> {
+        self.holdings.iter().filter(move |((other, _), _)| other != owner).map(|(_, holding)| &**holding)
+    }
+
+    /// Everyone, in any namespace, who has a cluster of this name. May repeat one.
+    pub fn with_cluster_name(&self, cluster: &str) -> impl Iterator<Item = (&Key, InstallerKind)> {
+        let entries = self.by_cluster.get(cluster).iter();
+        entries.filter_map(|entry| Some((&entry.0, self.holdings.get(&**entry)?.installer)))
+    }
+}

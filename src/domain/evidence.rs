@@ -1,0 +1,269 @@
+//! What sources say about machines, shrunk to the little that decides an address.
+
+use std::{collections::BTreeMap, fmt, net::IpAddr};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Key, Mac};
+
+/// The kind of evidence behind an address, as status names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    Virtlet,
+    KubeVirt,
+    Libvirt,
+    Lease,
+    BareMetalHost,
+}
+
+impl Source {
+    pub fn is_vm(self) -> bool {
+        matches!(self, Self::Virtlet | Self::KubeVirt | Self::Libvirt)
+    }
+
+    /// Whether anyone who may create objects in a namespace can forge this evidence.
+    pub fn is_tenant_written(self) -> bool {
+        matches!(self, Self::Virtlet | Self::KubeVirt)
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(out)
+    }
+}
+
+/// The kind of thing that evidence is read from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum OriginKind {
+    VirtletPod,
+    VirtualMachineInstance,
+    LibvirtDomain,
+    LeaseFile,
+    BareMetalHost,
+    HardwareData,
+}
+
+impl OriginKind {
+    pub fn source(self) -> Source {
+        match self {
+            Self::VirtletPod => Source::Virtlet,
+            Self::VirtualMachineInstance => Source::KubeVirt,
+            Self::LibvirtDomain => Source::Libvirt,
+            Self::LeaseFile => Source::Lease,
+            Self::BareMetalHost | Self::HardwareData => Source::BareMetalHost,
+        }
+    }
+}
+
+impl fmt::Display for OriginKind {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::VirtletPod => "Virtlet pod",
+            Self::VirtualMachineInstance => "VirtualMachineInstance",
+            Self::LibvirtDomain => "libvirt domain",
+            Self::LeaseFile => "lease file",
+            Self::BareMetalHost => "BareMetalHost",
+            Self::HardwareData => "HardwareData",
+        })
+    }
+}
+
+/// One object, file or domain. A file has no namespace, and a domain's namespace is its connection's name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Origin {
+    pub kind: OriginKind,
+    pub key: Key,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} {}", self.kind, self.key)
+    }
+}
+
+/// One thing that is followed: a watch, a `--leases` path or a libvirt connection.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SourceInstance {
+    pub kind: OriginKind,
+    /// The namespace (empty for all of them), path or connection.
+    pub scope: String,
+}
+
+impl fmt::Display for SourceInstance {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "the {} source", self.kind)?;
+        if self.scope.is_empty() { Ok(()) } else { write!(out, " {}", self.scope) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SourceState {
+    /// Known not to exist, such as a CRD that is not installed. A refusal or a timeout is not absence.
+    Absent,
+    Syncing,
+    Ready,
+    /// What was read last still stands, but may be stale.
+    Failing(String),
+}
+
+/// One statement that a MAC exists, and perhaps that it has an address. Times are Unix seconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Observation {
+    pub mac: Mac,
+    pub address: Option<IpAddr>,
+    /// When a lease was last renewed, if the file says.
+    pub renewed: Option<i64>,
+    /// When a lease runs out. `None` is never.
+    pub expires: Option<i64>,
+    pub caveat: Option<ObservationFlag>,
+}
+
+/// Why a sighting cannot be taken at face value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ObservationFlag {
+    /// The VM is behind its pod's NAT, so no address that reaches it is its own.
+    Masquerade,
+    /// Its file no longer says so, but may be half-written. It still stands, though no Job may start on it.
+    Unconfirmed,
+}
+
+impl Observation {
+    pub fn new(mac: Mac, address: Option<IpAddr>) -> Self {
+        Self { mac, address, renewed: None, expires: None, caveat: None }
+    }
+
+    /// One sighting for each address family of a NIC, or one with no address if it has none.
+    ///
+    /// The first usable address of a family is the NIC's own; later ones are aliases, or virtual addresses that move.
+    pub fn of_nic(mac: Mac, addresses: impl IntoIterator<Item = IpAddr>) -> Vec<Self> {
+        let addresses: Vec<IpAddr> = addresses.into_iter().collect();
+        let first = |is_v4| addresses.iter().copied().find(|&found| is_usable(found) && found.is_ipv4() == is_v4);
+        match (first(true), first(false)) {
+            // An unusable address is kept so that a message can name it.
+            (None, None) => vec![Self::new(mac, addresses.first().copied())],
+            (v4, v6) => v4.into_iter().chain(v6).map(|address| Self::new(mac, Some(address))).collect(),
+        }
+    }
+
+    pub fn is_expired(&self, now: i64) -> bool {
+        self.expires.is_some_and(|expires| expires <= now)
+    }
+}
+
+/// All that one origin says.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Facts {
+    pub sightings: Vec<Observation>,
+    /// Only a BareMetalHost has this. A HardwareData has its capacity alone.
+    pub host: Option<Box<HostState>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct HostState {
+    pub state: String,
+    pub lacks_os: bool,
+    pub consumer: Option<Box<Consumer>>,
+    pub labels: Labels,
+    pub boot_mac: Option<Mac>,
+    pub capacity: Capacity,
+    pub has_image: bool,
+    pub is_online: bool,
+    pub error: Option<String>,
+    pub barred: Option<Exclusion>,
+    /// Whether it is marked to leave its pool first.
+    pub goes_first: bool,
+    pub revision: Revision,
+}
+
+/// In one allocation, as `KEY=VALUE` lines. No label holds either separator.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Labels(Box<str>);
+
+impl Labels {
+    pub fn new(labels: &BTreeMap<String, String>) -> Self {
+        Self(labels.iter().flat_map(|(key, value)| [key, "=", value, "\n"]).collect::<String>().into())
+    }
+
+    fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.lines().filter_map(|line| line.split_once('='))
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.pairs().find(|(known, _)| *known == key).map(|(_, value)| value)
+    }
+
+    pub fn to_map(&self) -> BTreeMap<String, String> {
+        self.pairs().map(|(key, value)| (key.into(), value.into())).collect()
+    }
+}
+
+/// The `resourceVersion` that facts were read from. A new one alone is no change, so all are equal.
+#[derive(Clone, Debug, Default)]
+pub struct Revision(pub Option<String>);
+
+impl PartialEq for Revision {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Revision {}
+
+/// Zero where inspection has not said.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Capacity {
+    pub cpus: u64,
+    /// In bytes.
+    pub memory: u64,
+}
+
+/// What keeps a host out of every pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exclusion {
+    Deleting,
+    Paused,
+    Unhealthy,
+    Detached,
+    HoldsCluster,
+}
+
+/// A BareMetalHost's `consumerRef`, less the version and UID, which change in an upgrade or a restore.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Consumer {
+    pub group: String,
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Consumer {
+    pub fn is_provisioning(&self, key: &Key) -> bool {
+        self.group == "bpa.akraino.org"
+            && self.kind == "Provisioning"
+            && self.namespace == key.namespace
+            && self.name == key.name
+    }
+}
+
+impl fmt::Display for Consumer {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} {}", self.kind, Key::new(&self.namespace, &self.name))
+    }
+}
+
+/// Reads an address as sources write it, perhaps with a zone or a prefix length.
+pub fn parse_address(text: &str) -> Option<IpAddr> {
+    let bare = text.trim().split(['%', '/']).next()?;
+    bare.parse::<IpAddr>().ok().map(|address| address.to_canonical())
+}
+
+/// Whether an address can lead to one other machine from anywhere.
+pub fn is_usable(address: IpAddr) -> bool {
+    let is_local = match address {
+        IpAddr::V4(v4) => v4.is_link_local() || v4.is_broadcast() || v4.octets()[0] == 0,
+        IpAddr::V6(v6) => v6.is_unicast_link_local() || v6.to_ipv4_mapped().is_some(),
+    };
+    !(is_local || address.is_loopback() || address.is_unspecified() || address.is_multicast())
+}

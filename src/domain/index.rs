@@ -1,0 +1,137 @@
+//! Everything that the sources say, by MAC and by address. It stores evidence; `resolve` weighs it.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    net::IpAddr,
+    sync::Arc,
+};
+
+use super::{Capacity, Facts, HostState, Key, Mac, Observation, Origin, OriginKind, SourceInstance, SourceState};
+
+#[derive(Default, Debug)]
+pub struct HostIndex {
+    feeds: BTreeMap<SourceInstance, SourceState>,
+    /// Sightings are sorted, so that a large lease file is compared with its last version by binary search.
+    origins: HashMap<Arc<Origin>, Facts>,
+    by_mac: HashMap<Mac, Vec<(Arc<Origin>, Observation)>>,
+    by_address: HashMap<IpAddr, Vec<Mac>>,
+}
+
+impl HostIndex {
+    /// Replaces what an origin says; empty facts remove it. Returns the MACs whose resolution may have changed.
+    pub fn put(&mut self, origin: Origin, mut facts: Facts) -> Vec<Mac> {
+        facts.sightings.sort_unstable();
+        facts.sightings.dedup();
+        facts.sightings.shrink_to_fit();
+        let (origin, old) = self.origins.remove_entry(&origin).unwrap_or_else(|| (Arc::new(origin), Facts::default()));
+
+        let mut changed = Vec::new();
+        for gone in old.sightings.iter().filter(|sighting| facts.sightings.binary_search(sighting).is_err()) {
+            self.note_affected(gone, &mut changed);
+            self.unlink(&origin, gone);
+        }
+        for new in facts.sightings.iter().filter(|sighting| old.sightings.binary_search(sighting).is_err()) {
+            self.note_affected(new, &mut changed);
+            self.link(&origin, *new);
+        }
+        if old.host != facts.host {
+            let hardware = self.origins.get(&Origin { kind: OriginKind::HardwareData, key: origin.key.clone() });
+            changed.extend(hardware.into_iter().chain([&facts]).flat_map(|facts| &facts.sightings).map(|s| s.mac));
+        }
+        if facts != Facts::default() {
+            self.origins.insert(origin, facts);
+        }
+        changed.sort_unstable();
+        changed.dedup();
+        changed
+    }
+
+    /// Returns whether the state changed.
+    pub fn set_state(&mut self, feed: SourceInstance, state: SourceState) -> bool {
+        self.feeds.insert(feed, state.clone()) != Some(state)
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = (&SourceInstance, &SourceState)> {
+        self.feeds.iter()
+    }
+
+    /// Every known MAC, in no particular order.
+    pub fn macs(&self) -> impl Iterator<Item = Mac> {
+        self.by_mac.keys().copied()
+    }
+
+    pub fn observations(&self, mac: Mac) -> impl Iterator<Item = (&Origin, &Observation)> {
+        self.by_mac.get(&mac).into_iter().flatten().map(|(origin, sighting)| (&**origin, sighting))
+    }
+
+    /// Every statement that some MAC has this address.
+    pub fn observations_at(&self, address: IpAddr) -> impl Iterator<Item = (&Origin, &Observation)> {
+        let macs = self.by_address.get(&address).into_iter().flatten();
+        macs.flat_map(|&mac| self.observations(mac)).filter(move |(_, sighting)| sighting.address == Some(address))
+    }
+
+    pub fn host(&self, key: &Key) -> Option<&HostState> {
+        self.origins.get(&Origin { kind: OriginKind::BareMetalHost, key: key.clone() })?.host.as_deref()
+    }
+
+    /// Every BareMetalHost, in no particular order.
+    pub fn hosts(&self) -> impl Iterator<Item = (&Key, &HostState)> {
+        let hosts = self.origins.iter().filter(|(origin, _)| origin.kind == OriginKind::BareMetalHost);
+        hosts.filter_map(|(origin, facts)| Some((&origin.key, facts.host.as_deref()?)))
+    }
+
+    pub fn macs_of(&self, host: &Key) -> Vec<Mac> {
+        let mut macs =
+            Vec::from_iter(self.inspection(host).flat_map(|facts| &facts.sightings).map(|sighting| sighting.mac));
+        macs.sort_unstable();
+        macs.dedup();
+        macs
+    }
+
+    pub fn capacity(&self, host: &Key) -> Capacity {
+        let mut stated = self.inspection(host).filter_map(|facts| Some(facts.host.as_ref()?.capacity));
+        stated.find(|capacity| *capacity != Capacity::default()).unwrap_or_default()
+    }
+
+    /// What a host and its HardwareData say.
+    fn inspection(&self, host: &Key) -> impl Iterator<Item = &Facts> {
+        let kinds = [OriginKind::BareMetalHost, OriginKind::HardwareData];
+        kinds.into_iter().filter_map(|kind| self.origins.get(&Origin { kind, key: host.clone() }))
+    }
+
+    /// An address that one MAC gains or loses matters to every other MAC that was seen at it.
+    fn note_affected(&self, sighting: &Observation, changed: &mut Vec<Mac>) {
+        changed.push(sighting.mac);
+        changed.extend(sighting.address.and_then(|address| self.by_address.get(&address)).into_iter().flatten());
+    }
+
+    fn link(&mut self, origin: &Arc<Origin>, sighting: Observation) {
+        let sightings = self.by_mac.entry(sighting.mac).or_default();
+        sightings.reserve_exact(1);
+        sightings.push((origin.clone(), sighting));
+        // Every guest has 127.0.0.1, and indexing that would make each change touch them all.
+        if let Some(address) = sighting.address.filter(|&address| super::is_usable(address)) {
+            let macs = self.by_address.entry(address).or_insert_with(|| Vec::with_capacity(1));
+            if !macs.contains(&sighting.mac) {
+                macs.push(sighting.mac);
+            }
+        }
+    }
+
+    fn unlink(&mut self, origin: &Origin, gone: &Observation) {
+        let Some(sightings) = self.by_mac.get_mut(&gone.mac) else { return };
+        sightings.retain(|(from, sighting)| sighting != gone || **from != *origin);
+        let keeps_address = sightings.iter().any(|(_, sighting)| sighting.address == gone.address);
+        if sightings.is_empty() {
+            self.by_mac.remove(&gone.mac);
+        }
+        if let Some(address) = gone.address.filter(|_| !keeps_address)
+            && let Some(macs) = self.by_address.get_mut(&address)
+        {
+            macs.retain(|&mac| mac != gone.mac);
+            if macs.is_empty() {
+                self.by_address.remove(&address);
+            }
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! The validated vocabulary that every later stage works with. Pure: no client, file or clock.
+
+mod claims;
+mod evidence;
+mod health;
+mod index;
+mod key;
+mod kubeconfig;
+mod mac;
+mod multimap;
+mod names;
+mod networks;
+mod packages;
+mod pool;
+mod record;
+mod report;
+mod resolve;
+mod spec;
+mod topology;
+mod vars;
+mod version;
+
+pub use claims::{Basis, ClaimIndex, Claims};
+pub use evidence::{
+    Capacity, Consumer, Exclusion, Facts, HostState, Labels, Observation, ObservationFlag, Origin, OriginKind,
+    Revision, Source, SourceInstance, SourceState, is_usable, parse_address,
+};
+pub use health::{ChildState, Health, NodeHealth};
+pub use index::HostIndex;
+pub use key::Key;
+pub use kubeconfig::{KUBECONFIG_KEY, Kubeconfig};
+pub use mac::{Mac, MacError};
+pub use multimap::MultiMap;
+pub use names::{
+    NodeName, address_map_name, cloud_provider_name, default_cluster_name, first_boot_secret_name, inventory_name,
+    is_dns_name, job_name, kubeconfig_name, record_name, reporter_name, short_hash, vm_name,
+};
+pub use networks::{Networks, free_range, overlap, surroundings};
+pub use packages::{Package, PackageLists};
+pub use pool::{
+    InfrastructureRef, MachineState, MachineTemplate, Pool, PoolMachine, Size, parse_bytes, selector, vm_mac,
+};
+pub use record::{Attempt, Failure, PastRun, RECORD_KEY, Record, Run, SoftwareResult, SshTarget, Step};
+pub use report::{HostKeys, Report, parse_known_hosts, render_known_hosts};
+pub use resolve::{Evidence, Outcome, Resolution, Scope, Verdict, nearest, not_synced_reason, other_holder, resolve};
+pub use spec::{ClusterSpec, WantedNode, cluster_name};
+pub use topology::{ClusterSettings, Endpoint, Indeterminate, Member, Roles, Ssh, Topology};
+pub use vars::{Vars, check_vars};
+pub use version::Version;

@@ -1,0 +1,358 @@
+//! From a MAC to an address: weighs the evidence, and keeps the reason for each piece's fate.
+
+use std::{cmp::Reverse, collections::HashSet, fmt, net::IpAddr};
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::{HostIndex, Key, Mac, Observation, ObservationFlag, Origin, OriginKind, Source, SourceState, is_usable};
+
+/// Whose evidence counts for one cluster, and when.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    /// The namespaces whose pods and VMIs are believed. `None` is all of them.
+    pub vm_namespaces: Option<Vec<String>>,
+    /// The namespaces, besides the cluster's own, that pools may take BareMetalHosts from.
+    pub host_namespaces: Vec<String>,
+    pub virtlet_only: bool,
+    pub accept_expired_leases: bool,
+    /// Unix seconds.
+    pub now: i64,
+}
+
+/// What became of one piece of evidence.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    Chosen,
+    Agrees,
+    Outranked,
+    NoAddress,
+    Unusable,
+    Masquerade,
+    Expired,
+    OtherNamespace,
+    NotVirtlet,
+    NoBareMetalHost,
+    GivenTo { mac: Mac, by: Origin },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Evidence {
+    pub origin: Origin,
+    pub sighting: Observation,
+    pub verdict: Verdict,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    Found {
+        address: IpAddr,
+        origin: Origin,
+    },
+    /// The machine is known, but Metal3 has not put an operating system on it.
+    NoOs {
+        host: Key,
+        state: String,
+    },
+    Conflict(String),
+    NoAddress,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Resolution {
+    pub mac: Mac,
+    pub outcome: Outcome,
+    /// The BareMetalHost that has this MAC, whichever source gave the address.
+    pub host: Option<Key>,
+    /// Best first.
+    pub evidence: Vec<Evidence>,
+    /// When a lease that bears on this outcome runs out, in Unix seconds.
+    pub valid_until: Option<i64>,
+}
+
+pub fn resolve(index: &HostIndex, mac: Mac, scope: &Scope) -> Resolution {
+    let mut evidence: Vec<Evidence> = index
+        .observations(mac)
+        .map(|(origin, sighting)| {
+            let verdict = objection(index, origin, sighting, scope)
+                .or_else(|| better_claim(index, origin, sighting, scope))
+                .unwrap_or(Verdict::Outranked);
+            Evidence { origin: origin.clone(), sighting: *sighting, verdict }
+        })
+        .collect();
+    evidence.sort_by_cached_key(|Evidence { origin, sighting, .. }| {
+        let family = sighting.address.map_or(2, |address| u8::from(address.is_ipv6()));
+        let freshness = Reverse((sighting.renewed, sighting.expires.unwrap_or(i64::MAX)));
+        (rank(origin, sighting, scope.now), family, sighting.caveat, freshness, origin.clone(), sighting.address)
+    });
+    // A boot MAC says nothing new beside the same host's inspected NIC.
+    let mut seen = HashSet::new();
+    evidence.retain(|piece| seen.insert(piece.origin.clone()) || piece.sighting.address.is_some());
+
+    let mut hosts: Vec<&Key> = evidence
+        .iter()
+        .filter(|piece| piece.origin.kind.source() == Source::BareMetalHost && index.host(&piece.origin.key).is_some())
+        .map(|piece| &piece.origin.key)
+        .collect();
+    hosts.sort();
+    hosts.dedup();
+    let outcome = decide(index, mac, &evidence, &hosts, scope);
+    let host = hosts.first().filter(|_| !scope.virtlet_only).map(|&key| key.clone());
+
+    if let Outcome::Found { address, .. } = &outcome {
+        let agreeing = |piece: &&mut Evidence| piece.is_candidate() && piece.sighting.address == Some(*address);
+        for (position, piece) in evidence.iter_mut().filter(agreeing).enumerate() {
+            piece.verdict = if position == 0 { Verdict::Chosen } else { Verdict::Agrees };
+        }
+    }
+    let addresses = evidence.iter().filter_map(|piece| piece.sighting.address);
+    let expiries = addresses.flat_map(|address| index.observations_at(address)).filter_map(|(_, rival)| rival.expires);
+    let valid_until = expiries.filter(|&expires| expires > scope.now).min();
+    Resolution { mac, outcome, host, evidence, valid_until }
+}
+
+/// Another machine that the evidence puts at an address that we only remember for `mac`.
+pub fn other_holder(index: &HostIndex, mac: Mac, address: IpAddr, scope: &Scope) -> Option<(Mac, Origin)> {
+    let scope = &Scope { virtlet_only: false, ..scope.clone() };
+    index.observations_at(address).filter(|(_, sighting)| sighting.mac != mac).find_map(|(origin, sighting)| {
+        let holds_it = resolve(index, sighting.mac, scope).evidence.iter().any(|piece| {
+            // What inspection once saw counts only while nothing newer is known of that machine.
+            let is_current = piece.verdict == Verdict::Chosen || piece.origin.kind.source() != Source::BareMetalHost;
+            piece.is_candidate() && piece.sighting.address == Some(address) && is_current
+        });
+        holds_it.then(|| (sighting.mac, origin.clone()))
+    })
+}
+
+/// Why the index cannot be trusted with this resolution yet: a source that could overrule it is not loaded, or
+/// the file that it rests on is being rewritten.
+pub fn not_synced_reason(index: &HostIndex, resolution: &Resolution, scope: &Scope) -> Option<String> {
+    let winner = match &resolution.outcome {
+        Outcome::Found { origin, .. } => Some(origin),
+        _ => None,
+    };
+    let feed_doubt = index.sources().find_map(|(feed, state)| {
+        let matters = match feed.kind {
+            OriginKind::VirtletPod => true,
+            _ if scope.virtlet_only => *state == SourceState::Syncing,
+            OriginKind::LeaseFile => !winner.is_some_and(|origin| origin.kind.source().is_vm()),
+            // One hung hypervisor must not hold up the machines that are not its guests.
+            OriginKind::LibvirtDomain => {
+                *state == SourceState::Syncing
+                    || winner.is_none_or(|origin| origin.kind == feed.kind && origin.key.namespace == feed.scope)
+            }
+            _ => true,
+        };
+        match state {
+            SourceState::Syncing if matters => Some(format!("{feed} is still loading")),
+            SourceState::Failing(cause) if matters => Some(format!("{feed} is failing: {cause}")),
+            _ => None,
+        }
+    });
+    feed_doubt.or_else(|| {
+        let chosen = resolution.evidence.iter().find(|piece| piece.verdict == Verdict::Chosen)?;
+        let is_unconfirmed = chosen.sighting.caveat == Some(ObservationFlag::Unconfirmed);
+        is_unconfirmed
+            .then(|| format!("{} is being rewritten, and has yet to confirm {}", chosen.origin, resolution.mac))
+    })
+}
+
+/// Lower is better.
+fn rank(origin: &Origin, sighting: &Observation, now: i64) -> u8 {
+    match origin.kind.source() {
+        Source::Virtlet | Source::KubeVirt | Source::Libvirt => 0,
+        Source::Lease if !sighting.is_expired(now) => 1,
+        Source::Lease => 2,
+        Source::BareMetalHost => 3,
+    }
+}
+
+/// What rules a sighting out, whatever else is known.
+fn objection(index: &HostIndex, origin: &Origin, sighting: &Observation, scope: &Scope) -> Option<Verdict> {
+    let source = origin.kind.source();
+    let is_believed = scope.vm_namespaces.as_ref().is_none_or(|believed| believed.contains(&origin.key.namespace));
+    Some(match sighting.address {
+        _ if source.is_tenant_written() && !is_believed => Verdict::OtherNamespace,
+        _ if origin.kind == OriginKind::HardwareData && index.host(&origin.key).is_none() => Verdict::NoBareMetalHost,
+        _ if sighting.caveat == Some(ObservationFlag::Masquerade) => Verdict::Masquerade,
+        None => Verdict::NoAddress,
+        Some(address) if !is_usable(address) => Verdict::Unusable,
+        _ if sighting.is_expired(scope.now) && !scope.accept_expired_leases => Verdict::Expired,
+        _ if scope.virtlet_only && source != Source::Virtlet => Verdict::NotVirtlet,
+        _ => return None,
+    })
+}
+
+fn better_claim(index: &HostIndex, origin: &Origin, sighting: &Observation, scope: &Scope) -> Option<Verdict> {
+    let own_rank = rank(origin, sighting, scope.now);
+    let is_better = |(rival_origin, rival): &(&Origin, &Observation)| {
+        let rival_rank = rank(rival_origin, rival, scope.now);
+        let is_newer = rival.renewed.zip(sighting.renewed).is_some_and(|(theirs, ours)| theirs > ours);
+        rival.mac != sighting.mac
+            && (rival_rank < own_rank || rival_rank == own_rank && is_newer)
+            && objection(index, rival_origin, rival, scope).is_none()
+    };
+    let rivals = index.observations_at(sighting.address?).filter(is_better);
+    rivals.min().map(|(by, rival)| Verdict::GivenTo { mac: rival.mac, by: by.clone() })
+}
+
+fn decide(index: &HostIndex, mac: Mac, evidence: &[Evidence], hosts: &[&Key], scope: &Scope) -> Outcome {
+    if let [first, second, ..] = hosts
+        && !scope.virtlet_only
+    {
+        return Outcome::Conflict(format!("BareMetalHosts {first} and {second} both have {mac}; delete the stale one"));
+    }
+    let best = evidence.iter().find(|piece| piece.is_candidate());
+    if let Some(best) = best
+        && let Some(rival) = contradiction(best, evidence, !hosts.is_empty())
+    {
+        return Outcome::Conflict(format!("{}, but {}; remove the one that is wrong", best.claim(), rival.claim()));
+    }
+    if let Some(&key) = hosts.first().filter(|_| !scope.virtlet_only)
+        && let Some(host) = index.host(key).filter(|host| host.lacks_os)
+    {
+        return Outcome::NoOs { host: key.clone(), state: host.state.clone() };
+    }
+    match best.and_then(|best| best.sighting.address.map(|address| (address, best.origin.clone()))) {
+        Some((address, origin)) => Outcome::Found { address, origin },
+        None => Outcome::NoAddress,
+    }
+}
+
+/// Evidence that rank alone may not overrule: a second VM, or metal that a pod or VMI lays claim to.
+fn contradiction<'a>(best: &Evidence, evidence: &'a [Evidence], is_metal: bool) -> Option<&'a Evidence> {
+    let source = |piece: &Evidence| piece.origin.kind.source();
+    let confirms = |origin: &Origin| {
+        evidence.iter().any(|piece| piece.origin == *origin && piece.sighting.address == best.sighting.address)
+    };
+    let is_forgeable = evidence.iter().any(|piece| piece.is_candidate() && source(piece).is_tenant_written());
+    evidence.iter().filter(|piece| !confirms(&piece.origin)).find(|piece| match piece.verdict {
+        Verdict::Outranked if source(piece).is_vm() => true,
+        Verdict::Outranked | Verdict::NotVirtlet | Verdict::GivenTo { .. } => is_metal && is_forgeable,
+        _ => false,
+    })
+}
+
+impl Evidence {
+    /// Whether nothing but better evidence for the same MAC stands against it.
+    pub fn is_candidate(&self) -> bool {
+        matches!(self.verdict, Verdict::Chosen | Verdict::Agrees | Verdict::Outranked)
+    }
+
+    fn claim(&self) -> String {
+        match self.sighting.address {
+            Some(address) => format!("{} says {address}", self.origin),
+            None => format!("{} has the MAC", self.origin),
+        }
+    }
+
+    /// The verdict in words.
+    pub fn reason(&self) -> String {
+        match &self.verdict {
+            Verdict::Chosen => match self.origin.kind.source() {
+                Source::Lease => "a lease ranks above what inspection saw, and no running VM gives an address",
+                Source::BareMetalHost => "no running VM or live lease gives an address",
+                _ => "what a running VM reports ranks first",
+            }
+            .into(),
+            Verdict::Agrees => "it agrees".into(),
+            Verdict::Outranked => "other evidence ranks higher".into(),
+            Verdict::NoAddress => "it gives no address".into(),
+            Verdict::Unusable => "the address is link-local, loopback or otherwise unusable".into(),
+            Verdict::Masquerade => {
+                "its interface uses masquerade, so the guest has no address that other nodes can reach; use bridge"
+                    .into()
+            }
+            Verdict::Expired => {
+                let when = self.sighting.expires.and_then(|at| Timestamp::from_second(at).ok()).unwrap_or_default();
+                format!("the lease expired at {when} (--accept-expired-leases would use it)")
+            }
+            Verdict::OtherNamespace => "VMs of that namespace count only with --vm-namespace".into(),
+            Verdict::NotVirtlet => "the label cluster-type=virtlet-vm admits only Virtlet VMs".into(),
+            Verdict::NoBareMetalHost => "its BareMetalHost does not exist".into(),
+            Verdict::GivenTo { mac, by } => format!("{by} gives that address to {mac}"),
+        }
+    }
+}
+
+impl fmt::Display for Evidence {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.verdict {
+            Verdict::Chosen | Verdict::Agrees => out.write_str(&self.claim()),
+            // Another tenant's names and addresses are not this one's to read.
+            Verdict::OtherNamespace => {
+                write!(out, "a {} in another namespace has the MAC, but {}", self.origin.kind, self.reason())
+            }
+            _ => write!(out, "{}, but {}", self.claim(), self.reason()),
+        }
+    }
+}
+
+impl Resolution {
+    pub fn address(&self) -> Option<IpAddr> {
+        match self.outcome {
+            Outcome::Found { address, .. } => Some(address),
+            _ => None,
+        }
+    }
+
+    /// A lower-ranked source that names another address of the same family, if the address was found.
+    pub fn disagreement(&self) -> Option<&Evidence> {
+        let address = self.address()?;
+        let differs = |other: IpAddr| other != address && other.is_ipv4() == address.is_ipv4();
+        let agrees_too =
+            |origin| self.evidence.iter().any(|e| e.origin == origin && e.sighting.address == Some(address));
+        self.evidence.iter().find(|piece| {
+            piece.verdict == Verdict::Outranked
+                && piece.sighting.address.is_some_and(differs)
+                && !agrees_too(piece.origin.clone())
+        })
+    }
+
+    /// The outcome and its cause in one sentence.
+    pub fn explain(&self, index: &HostIndex, scope: &Scope) -> String {
+        match &self.outcome {
+            Outcome::Found { address, origin } => format!("{origin} says {address}"),
+            Outcome::Conflict(conflict) => conflict.clone(),
+            Outcome::NoOs { host, state } => {
+                format!("BareMetalHost {host} is \"{state}\" and has no operating system yet; provision it")
+            }
+            Outcome::NoAddress if self.evidence.is_empty() => {
+                let near = nearest(index, self.mac, scope).first().map(|near| format!("the nearest known is {near}"));
+                let absent = index
+                    .sources()
+                    .filter(|(feed, state)| feed.kind == OriginKind::LeaseFile && **state == SourceState::Absent);
+                let hints: Vec<_> = near
+                    .into_iter()
+                    .chain(absent.map(|(feed, _)| format!("there is no lease file at {}", feed.scope)))
+                    .collect();
+                let hints = if hints.is_empty() { String::new() } else { format!(" ({})", hints.join("; ")) };
+                format!("no source knows this MAC{hints}; check it, or start the machine")
+            }
+            Outcome::NoAddress => self.evidence.iter().take(3).map(Evidence::to_string).collect::<Vec<_>>().join("; "),
+        }
+    }
+}
+
+/// Up to three known MACs that a slip of the finger could have turned into this one, nearest first.
+pub fn nearest(index: &HostIndex, mac: Mac, scope: &Scope) -> Vec<Mac> {
+    /// Covers two wrong digits, or two swapped ones.
+    const MAX_WRONG_DIGITS: usize = 2;
+    let wrong_digits = |other: Mac| -> usize {
+        let differences = mac.octets().into_iter().zip(other.octets()).map(|(ours, theirs)| ours ^ theirs);
+        differences.map(|bits| usize::from(bits & 0xf0 != 0) + usize::from(bits & 0x0f != 0)).sum()
+    };
+    let is_visible = |other: Mac| {
+        let mut sightings = index.observations(other);
+        sightings.any(|(origin, sighting)| objection(index, origin, sighting, scope) != Some(Verdict::OtherNamespace))
+    };
+    let mut near: Vec<(usize, Mac)> = index
+        .macs()
+        .map(|other| (wrong_digits(other), other))
+        .filter(|&(wrong, other)| (1..=MAX_WRONG_DIGITS).contains(&wrong) && is_visible(other))
+        .collect();
+    near.sort_unstable();
+    near.into_iter().take(3).map(|(_, other)| other).collect()
+}
+
+#[cfg(test)]
+mod tests;

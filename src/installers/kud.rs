@@ -1,0 +1,163 @@
+//! KUD, ONAP's installer, driven as the Go operator drove it.
+
+use ipnet::IpNet;
+use serde_json::json;
+
+use super::{
+    Installer, InstallerSettings, Need, Privilege, Subnets,
+    inventory::{Inventory, ssh_address, variables},
+    kubeadm::check_sizes,
+};
+use crate::domain::{ClusterSettings, ClusterSpec, Member, SshTarget, Step, Topology, WantedNode};
+
+/// Those of the released image. Other builds have others, so an unknown one is only a warning.
+const KNOWN_PLUGINS: [&str; 14] = [
+    "cmk",
+    "emco",
+    "istio",
+    "kata",
+    "kata-webhook",
+    "multus",
+    "nfd",
+    "onap4k8s",
+    "optane",
+    "ovn",
+    "ovn4nfv",
+    "qat",
+    "sriov",
+    "virtlet",
+];
+
+pub struct Kud;
+
+/// KUD's Kubespray stops on an even number of etcd hosts.
+fn etcd_size(masters: usize) -> usize {
+    masters.saturating_sub(1) | 1
+}
+
+/// To Ansible, a name that is both a host's and a group's means the host. That is harmless only for a group of one.
+fn check_names(spec: &ClusterSpec) -> Result<(), String> {
+    for node in &spec.nodes {
+        let is_member: fn(&&WantedNode) -> bool = match node.name.as_str() {
+            "kube-master" | "etcd" | "ovn-central" => |other| other.roles.is_master(),
+            "kube-node" | "ovn-controller" | "virtlet" => |other| other.roles.is_worker(),
+            "k8s-cluster" => |_| true,
+            _ => continue,
+        };
+        if !spec.nodes.iter().filter(is_member).eq([node]) {
+            let name = &node.name;
+            return Err(format!(
+                "a node named {name} would be mistaken for the inventory's group; choose another name"
+            ));
+        }
+    }
+    Ok(())
+}
+
+impl Installer for Kud {
+    fn check(&self, spec: &ClusterSpec) -> Result<Vec<String>, String> {
+        if spec.settings.version.is_some() {
+            return Err(
+                "spec.kubernetesVersion: the KUD image fixes the version; remove it, or use installer: kubeadm".into(),
+            );
+        }
+        if spec.settings.endpoint.is_some() {
+            return Err(
+                "spec.controlPlaneEndpoint: kud has no such setting; remove it, or use installer: kubeadm".into()
+            );
+        }
+        check_names(spec)?;
+        let unknown = spec.settings.plugins.iter().filter(|plugin| !KNOWN_PLUGINS.contains(&plugin.as_str()));
+        let mut warnings: Vec<String> = unknown
+            .map(|plugin| format!("released KUD has no plugin {plugin}; the Job fails unless your image has it"))
+            .collect();
+        let masters = spec.master_count();
+        if etcd_size(masters) != masters {
+            warnings.push(format!(
+                "etcd needs an odd number of members, so it runs on the first {} of the {masters} masters",
+                etcd_size(masters)
+            ));
+        }
+        Ok(warnings)
+    }
+
+    fn refusal(&self, step: &Step) -> Option<String> {
+        let (what, instead) = match step {
+            Step::Install | Step::Add { .. } | Step::Software { .. } => return None,
+            Step::Remove { node, .. } => (format!("remove {node}"), "put it back in the spec as it was"),
+            Step::Roles { .. } => ("change a node's roles".into(), "put them back as they were"),
+            Step::Upgrade { .. } => ("upgrade".into(), "keep the version"),
+            Step::Reset => ("reset hosts".into(), "set deletionPolicy: Release"),
+        };
+        Some(format!("kud cannot {what}; {instead}, or use installer: kubeadm or kubespray for a new cluster"))
+    }
+
+    fn subnets(&self, settings: &ClusterSettings, _is_ipv6: bool) -> Subnets {
+        Subnets::or(settings, "10.244.64.0/18", "10.244.0.0/18")
+    }
+
+    fn check_network(&self, layout: &Topology) -> Result<(), String> {
+        let subnets = self.subnets(&layout.settings, false);
+        let chosen =
+            layout.settings.vars.get("kube_network_node_prefix").and_then(|prefix| prefix.as_u64()?.try_into().ok());
+        match subnets.pods {
+            IpNet::V4(_) => check_sizes(layout, subnets, chosen.filter(|&prefix| prefix <= 32).unwrap_or(24)),
+            IpNet::V6(_) => Ok(()),
+        }
+    }
+
+    /// Every run is the whole playbook on every host.
+    fn need(&self, _: &Step, _: &Member, _: &Topology) -> Need {
+        Need::Required
+    }
+
+    fn inventory(&self, layout: &Topology, contacts: &[SshTarget]) -> Inventory {
+        let settings = &layout.settings;
+        let names_user = settings.virtlet_only || settings.ssh.user != "root";
+        // KUD's own group_vars beat `[all:vars]`, and only a host variable beats them.
+        let host = |member: &Member| {
+            let mut all = variables([
+                ("ansible_ssh_host", json!(ssh_address(member, contacts))),
+                ("ansible_ssh_port", json!(settings.ssh.port)),
+                ("ansible_ssh_user", json!(names_user.then_some(&settings.ssh.user))),
+                ("kube_pods_subnet", json!(settings.pod_subnet)),
+                ("kube_service_addresses", json!(settings.service_subnet)),
+            ]);
+            all.extend(settings.vars.clone());
+            all
+        };
+        let mut inventory = Inventory::default()
+            .hosts(&layout.members, host)
+            .group("kube-master", layout.masters())
+            .group("kube-node", layout.workers())
+            .group("etcd", layout.masters().take(etcd_size(layout.masters().count())));
+        if !settings.virtlet_only {
+            inventory = inventory
+                .group("ovn-central", layout.masters())
+                .group("ovn-controller", layout.workers())
+                .group("virtlet", layout.workers());
+        }
+        inventory.children("k8s-cluster", &["kube-node", "kube-master"])
+    }
+
+    fn script(&self) -> &'static str {
+        include_str!("../../templates/job/kud.sh")
+    }
+
+    fn arguments(&self, _: &Step, layout: &Topology, _: &InstallerSettings) -> Vec<String> {
+        let settings = &layout.settings;
+        let mut arguments = vec!["--cluster".into(), settings.name.clone()];
+        if let Some(subnet) = settings.pod_subnet {
+            arguments.extend(["--network".into(), subnet.to_string()]);
+        }
+        if !settings.plugins.is_empty() {
+            arguments.push("--plugins".into());
+            arguments.extend(settings.plugins.iter().cloned());
+        }
+        arguments
+    }
+
+    fn privilege(&self) -> Privilege {
+        Privilege::Host
+    }
+}

@@ -1,0 +1,94 @@
+//! Specs that are refused, and what the user is told.
+
+use serde_json::{Value, json};
+
+use super::site::*;
+use crate::{crd::Reason, domain::*, planner::Action};
+
+fn refusal(fields: Value) -> String {
+    let mut site = Site::new(kubeadm("m1:1", ""));
+    site.edit(fields);
+    let plan = site.plan();
+    assert_eq!(plan.action, Action::Refuse, "{:?}", plan.decision);
+    assert!(plan.writes.is_empty());
+    plan.decision.message
+}
+
+#[test]
+fn each_refusal_names_the_field_and_the_fix() {
+    for (fields, field, fix) in [
+        (json!({"masters": []}), "spec.masters", "add one"),
+        (json!({"masters": nodes("m1")}), "spec.masters[0]", "no mac-address"),
+        (json!({"masters": nodes("m1:1 m1:2")}), "spec.masters[1]", "listed twice"),
+        (json!({"workers": nodes("m1 m1")}), "spec.workers[1]", "listed twice"),
+        (json!({"workers": nodes("w1:1")}), "spec.workers[0]", "both have the MAC"),
+        (json!({"workers": nodes("m1:2")}), "spec.workers[0]", "write `m1: {}`"),
+        (json!({"workers": nodes("w1")}), "spec.workers[0]", "the name of a master"),
+        (json!({"workers": [{}]}), "spec.workers[0]", "master-1: {}"),
+        (json!({"workers": [{"w1": {"mac-address": 525400123456_u64}}]}), "spec.workers[0].w1.mac-address", "quotes"),
+        (json!({"workers": [{"w1": {"mac-address": "02:00"}}]}), "spec.workers[0].w1.mac-address", "six pairs"),
+        (json!({"PodSubnet": "10.1.2.3/16"}), "spec.PodSubnet", "write 10.1.0.0/16"),
+        (json!({"PodSubnet": "010.1.0.0/16"}), "spec.PodSubnet", "not a network"),
+        (json!({"PodSubnet": "192.0.0.0/16"}), "spec.PodSubnet", "192.0.2.1 lies inside"),
+        (json!({"PodSubnet": "10.0.0.0/8"}), "spec.PodSubnet", "overlaps the service subnet 10.96.0.0/12"),
+        (json!({"PodSubnet": "10.100.0.0/16"}), "spec.PodSubnet", "overlaps the service subnet 10.96.0.0/12"),
+        (json!({"PodSubnet": "10.1.0.0/24", "workers": nodes("w1:2")}), "spec.PodSubnet", "too small"),
+        (json!({"PodSubnet": "fd00::/56"}), "spec.PodSubnet", "not IPv4"),
+        (json!({"kubernetesVersion": "1.34"}), "spec.kubernetesVersion", "all three numbers"),
+        (json!({"kubernetesVersion": "1.20.7"}), "spec.kubernetesVersion", "from 1.33.0"),
+        (json!({"controlPlaneEndpoint": "https://api:6443"}), "spec.controlPlaneEndpoint", "without a scheme"),
+        (json!({"ssh": {"user": "-oProxyCommand=x"}}), "spec.ssh.user", "not a user name"),
+        (json!({"ssh": {"port": 65536}}), "spec.ssh.port", "1 to 65535"),
+        (json!({"KUDPlugins": ["istio"]}), "spec.KUDPlugins", "installer: kud"),
+        (json!({"KUDPlugins": ["--cluster"]}), "spec.KUDPlugins[0]", "not a plugin's name"),
+    ] {
+        let message = refusal(fields);
+        assert!(message.contains(field) && message.contains(fix), "{message}");
+    }
+}
+
+#[test]
+fn an_endpoint_may_leave_out_its_port_or_be_an_ipv6_address() {
+    for (written, meant) in [
+        ("API.example", "api.example:6443"),
+        ("192.0.2.200:443", "192.0.2.200:443"),
+        ("fd00::1", "[fd00::1]:6443"),
+        ("[fd00::1]", "[fd00::1]:6443"),
+        ("[fd00::1]:443", "[fd00::1]:443"),
+    ] {
+        let spec =
+            ClusterSpec::parse(&provisioning(json!({"masters": nodes("m1:1"), "controlPlaneEndpoint": written})));
+        assert_eq!(spec.unwrap().settings.endpoint.unwrap().to_string(), meant);
+    }
+}
+
+#[test]
+fn a_name_that_kubectl_dropped_is_recovered_from_its_annotation() {
+    let mut site = Site::new(json!({"masters": nodes("m1:1 m2:2 m3:3"), "workers": [{}]}));
+    site.annotate("kubectl.kubernetes.io/last-applied-configuration", r#"{"spec": {"workers": [{"m2": null}]}}"#);
+    let plan = site.plan();
+    assert_eq!(plan.decision.reason, Reason::Installing);
+    assert!(plan.inventory.unwrap().contains("[kube-node]\nm2\n\n"));
+}
+
+#[test]
+fn packages_that_could_be_read_as_anything_but_one_package_are_refused() {
+    let parse = |item: Value| PackageLists::parse(&provisioning(json!({"masterSoftware": [item]})));
+    for item in [
+        json!("curl-"),
+        json!("-y"),
+        json!("a b"),
+        json!("a*"),
+        json!("./x.deb"),
+        json!({"jq": {"version": 1.5}}),
+        json!(7),
+    ] {
+        assert!(parse(item.clone()).unwrap_err().starts_with("spec.masterSoftware[0]"), "{item}");
+    }
+    let packages = parse(json!({"g++": {"version": "4:12.2.0-3"}})).unwrap();
+    assert_eq!(
+        packages.for_roles(Roles::Both),
+        Ok(vec![Package { name: "g++".into(), version: Some("4:12.2.0-3".into()) }])
+    );
+    assert_eq!(packages.for_roles(Roles::Worker), Ok(Vec::new()));
+}

@@ -1,0 +1,3 @@
+//! The installers.
+
+pub use crate::installers::*;

@@ -1,0 +1,112 @@
+//! What Metal3's BareMetalHost and HardwareData say about a machine.
+
+use kube::{
+    ResourceExt,
+    api::{ApiResource, DynamicObject},
+};
+use serde_json::Value;
+
+use crate::crd::{items, keys, parsed, resource};
+use crate::{
+    domain::{Capacity, Consumer, Exclusion, Facts, HostState, Labels, Observation, Revision, parse_address},
+    text::clip,
+};
+
+/// The provisioning states in which a host has no operating system to log in to. Any other state is not waited for.
+const STATES_WITHOUT_OS: [&str; 10] = [
+    "registering",
+    "match profile",
+    "inspecting",
+    "preparing",
+    "available",
+    "ready",
+    "provisioning",
+    "deprovisioning",
+    "powering off before delete",
+    "deleting",
+];
+
+pub fn host_resource() -> ApiResource {
+    resource("metal3.io", "v1alpha1", "BareMetalHost", "baremetalhosts")
+}
+
+pub fn hardware_resource() -> ApiResource {
+    resource("metal3.io", "v1alpha1", "HardwareData", "hardwaredata")
+}
+
+/// While a host has this annotation, with any value, Metal3 leaves it alone.
+pub const PAUSED: &str = "baremetalhost.metal3.io/paused";
+
+/// The annotations that keep a host out of pools. Cluster API's provider has spelt its own in two ways.
+const BARS: [(&str, Exclusion); 5] = [
+    (PAUSED, Exclusion::Paused),
+    ("capm3.metal3.io/unhealthy", Exclusion::Unhealthy),
+    ("capi.metal3.io/unhealthy", Exclusion::Unhealthy),
+    ("baremetalhost.metal3.io/detached", Exclusion::Detached),
+    (keys::HOLDS_CLUSTER, Exclusion::HoldsCluster),
+];
+
+pub fn host_facts(host: &DynamicObject) -> Facts {
+    let state = host_state(host);
+    let mut sightings = nics(&host.data["status"]["hardware"]);
+    let uninspected = state.boot_mac.filter(|&mac| sightings.iter().all(|nic| nic.mac != mac));
+    sightings.extend(uninspected.map(|mac| Observation::new(mac, None)));
+    Facts { sightings, host: Some(Box::new(state)) }
+}
+
+pub fn host_state(host: &DynamicObject) -> HostState {
+    let (spec, status) = (&host.data["spec"], &host.data["status"]);
+    let state = status["provisioning"]["state"].as_str().unwrap_or_default();
+    let is_external = spec["externallyProvisioned"] == true;
+    let has = |annotation: &str| host.annotations().contains_key(annotation);
+    let is_in_error = status["operationalStatus"] == "error";
+    let error =
+        status["errorMessage"].as_str().filter(|message| !message.is_empty()).or(is_in_error.then_some("no message"));
+    let deleting = host.metadata.deletion_timestamp.as_ref().map(|_| Exclusion::Deleting);
+    HostState {
+        state: state.into(),
+        lacks_os: STATES_WITHOUT_OS.contains(&state) && !(is_external && state == "registering"),
+        consumer: consumer(host).map(Box::new),
+        labels: Labels::new(host.labels()),
+        boot_mac: parsed(&spec["bootMACAddress"]),
+        capacity: capacity(&status["hardware"]),
+        has_image: is_external || !spec["image"].is_null() || !spec["customDeploy"].is_null(),
+        is_online: spec["online"] == true,
+        error: error.map(|message| clip(message, 300)),
+        barred: deleting.or_else(|| BARS.into_iter().find(|(annotation, _)| has(annotation)).map(|(_, barred)| barred)),
+        goes_first: has(keys::REMOVE_FIRST),
+        revision: Revision(host.resource_version()),
+    }
+}
+
+pub fn hardware_facts(hardware: &DynamicObject) -> Facts {
+    let hardware = &hardware.data["spec"]["hardware"];
+    let state = HostState { capacity: capacity(hardware), ..HostState::default() };
+    Facts { sightings: nics(hardware), host: Some(Box::new(state)) }
+}
+
+fn capacity(hardware: &Value) -> Capacity {
+    let number = |value: &Value| value.as_u64().unwrap_or(0);
+    Capacity {
+        cpus: number(&hardware["cpu"]["count"]),
+        memory: number(&hardware["ramMebibytes"]).saturating_mul(1 << 20),
+    }
+}
+
+/// Who has claimed the host. Any value at all means that it is taken.
+pub fn consumer(host: &DynamicObject) -> Option<Consumer> {
+    let reference = host.data["spec"].get("consumerRef").filter(|reference| !reference.is_null())?;
+    let field = |name: &str| reference[name].as_str().unwrap_or_default().to_owned();
+    Some(Consumer {
+        group: field("apiVersion").split_once('/').map(|(group, _)| group.to_owned()).unwrap_or_default(),
+        kind: field("kind"),
+        namespace: field("namespace"),
+        name: field("name"),
+    })
+}
+
+fn nics(hardware: &Value) -> Vec<Observation> {
+    let sighting =
+        |nic: &Value| Some(Observation::new(parsed(&nic["mac"])?, nic["ip"].as_str().and_then(parse_address)));
+    items(&hardware["nics"]).iter().filter_map(sighting).collect()
+}
