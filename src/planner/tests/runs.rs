@@ -74,12 +74,14 @@ fn a_record_of_a_later_format_is_left_alone_even_on_delete() {
     assert!(plan.decision.message.contains("format 2") && plan.writes.is_empty(), "{:?}", plan.decision);
 }
 
-/// Never edit this file: it is what released operators have stored.
+/// Never edit these files: they are what released operators have stored.
 #[test]
 fn a_format_1_record_opens_whole() {
-    let stored = include_str!("record-format-1.json");
-    let reencoded = Record::decode(stored).unwrap().encode();
-    assert_eq!(serde_json::from_str::<Value>(&reencoded).unwrap(), serde_json::from_str::<Value>(stored).unwrap());
+    for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/store/format-1")).unwrap() {
+        let stored = std::fs::read_to_string(file.unwrap().path()).unwrap();
+        let reencoded = Record::decode(&stored).unwrap().encode();
+        assert_eq!(serde_json::from_str::<Value>(&reencoded).unwrap(), serde_json::from_str::<Value>(&stored).unwrap());
+    }
 }
 
 /// A changed fingerprint would count as an edit, and an upgrade of the operator would rerun every failed Job.

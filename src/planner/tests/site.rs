@@ -7,6 +7,7 @@ use k8s_openapi::api::batch::v1::Job;
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::{Value, json};
 
+use super::machines::Machines;
 use crate::{
     client::typed,
     crd::{Reason, keys},
@@ -23,6 +24,10 @@ static TEMPLATES: LazyLock<Templates> = LazyLock::new(|| {
     Templates::load(Some(folder.path())).unwrap()
 });
 pub const MACHINES: u8 = 12;
+
+pub fn key() -> Key {
+    Key::new("default", "edge")
+}
 
 pub fn mac(machine: u8) -> Mac {
     Mac::new([2, 0, 0, 0, 0, machine]).unwrap()
@@ -71,11 +76,15 @@ pub enum Crash {
 pub struct Site {
     pub observed: Observed,
     pub index: HostIndex,
+    /// What the records claim: this cluster's own, and those of any neighbours.
+    pub claims: ClaimIndex,
+    pub machines: Machines,
     /// Every Job that was ever made, in order.
     pub launched: Vec<Attempt>,
     pub is_gone: bool,
-    settings: InstallerSettings,
-    now: i64,
+    pub templates: &'static Templates,
+    pub settings: InstallerSettings,
+    pub now: i64,
 }
 
 impl Site {
@@ -84,6 +93,9 @@ impl Site {
         let mut site = Self {
             observed: Observed::new(provisioning(spec)),
             index: HostIndex::default(),
+            claims: ClaimIndex::default(),
+            machines: Machines::default(),
+            templates: &TEMPLATES,
             launched: Vec::new(),
             is_gone: false,
             settings: Flags::parse_from(["bpa"]).installers.for_operator_in("bpa-system"),
@@ -121,6 +133,12 @@ impl Site {
         self.edit(json!({"masters": nodes(masters), "workers": nodes(workers)}));
     }
 
+    pub fn add_software(&mut self, name: &str, spec: Value) {
+        let metadata = json!({"name": name, "namespace": "default", "labels": {"cluster": "edge"}});
+        self.observed.software.retain(|software| software.name_any() != name);
+        self.observed.software.push(serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap());
+    }
+
     pub fn annotate(&mut self, key: &str, value: &str) {
         self.observed.provisioning.annotations_mut().insert(key.into(), value.into());
     }
@@ -144,6 +162,19 @@ impl Site {
         self.observed.record.decoded().unwrap()
     }
 
+    pub fn record_mut(&mut self) -> &mut Record {
+        let StoredRecord::Present(stored) = &mut self.observed.record else { panic!("there is no record") };
+        &mut stored.0
+    }
+
+    /// Installs another cluster on the same site, and returns its record.
+    pub fn add_neighbour(&mut self, name: &str, spec: Value) -> Record {
+        let mut record = Self::installed(spec).record().clone();
+        record.layout.settings.name = name.into();
+        self.claims.set(&key().sibling(name), Basis::Stored, Some(Claims::from(&record)));
+        record
+    }
+
     pub fn reason(&self) -> Reason {
         self.plan().decision.reason
     }
@@ -158,8 +189,8 @@ impl Site {
         let looked_up = Lookups::new(&observed.provisioning, observed.record.decoded()).jobs;
         observed.jobs.retain(|job| looked_up.contains(&Key::of(job)));
         let scope = Scope { now: self.now, ..Scope::default() };
-        let (index, ledger, settings) = (&self.index, &ClaimIndex::default(), &self.settings);
-        plan(Input { observed: &observed, index, ledger, scope, settings, templates: &TEMPLATES })
+        let (index, ledger, settings) = (&self.index, &self.claims, &self.settings);
+        plan(Input { observed: &observed, index, ledger, scope, settings, templates: self.templates })
     }
 
     pub fn reconcile(&mut self) -> Plan {
@@ -171,6 +202,7 @@ impl Site {
         let plan = self.plan();
         let writes = &plan.writes;
         self.observed.jobs.retain(|job| !writes.delete_jobs.iter().any(|run| run.job == Key::of(job)));
+        writes.releases.iter().for_each(|release| self.release(release));
         if crash <= Crash::BeforeRecord {
             return plan;
         }
@@ -179,15 +211,21 @@ impl Site {
             RecordWrite::Delete => self.observed.record = StoredRecord::Absent,
             RecordWrite::Keep => {}
         }
+        self.claims.set(&key(), Basis::Stored, self.observed.record.decoded().map(Claims::from));
         if crash <= Crash::BeforeJob {
             return plan;
         }
         if let Some(run) = &writes.stop_job {
             self.delete_job(&run.job.name);
         }
+        writes.claims.iter().for_each(|host| self.claim(host));
         writes.objects.iter().for_each(|object| self.store(object.body.clone()));
         if let Some(launch) = &writes.launch {
             self.create_job(launch, crash > Crash::BeforeLaunchIsRecorded);
+        }
+        if crash > Crash::BeforeLaunchIsRecorded {
+            writes.orders.iter().for_each(|order| self.make(&order.machine));
+            writes.destroy.iter().for_each(|machine| self.destroy(machine));
         }
         if crash > Crash::BeforeStatus {
             self.observed.provisioning.data["status"] = json!(plan.status);
@@ -198,7 +236,7 @@ impl Site {
 
     fn store(&mut self, object: DynamicObject) {
         match object.name_any().as_str() {
-            "edge-record" => self.observed.record = StoredRecord::read(typed(object), &Key::new("default", "edge")),
+            "edge-record" => self.observed.record = StoredRecord::read(typed(object), &key()),
             "edge-inventory" => {
                 assert!(self.live_job().is_none(), "the inventory changed under a live Job");
                 self.observed.inventory = typed(object);
@@ -254,7 +292,7 @@ impl Site {
             let plan = self.reconcile();
             match self.live_job() {
                 Some(_) => self.finish_job(0),
-                None if plan.recheck == Some(std::time::Duration::ZERO) => {}
+                None if !plan.writes.is_empty() && !self.is_gone => {}
                 None => return,
             }
         }
