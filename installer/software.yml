@@ -1,8 +1,8 @@
 ---
 - name: Installing software
-  hosts: "{{ bpa_packages | default(['all']) | list }}"
+  hosts: all
   tasks:
     - name: Install packages
       bpa_packages:
-        packages: "{{ bpa_packages[inventory_hostname] }}"
+        packages: "{{ (bpa_package_groups | selectattr('nodes', 'contains', inventory_hostname) | first).packages }}"
         proxy: "{{ bpa_proxy }}"

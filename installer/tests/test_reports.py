@@ -1,10 +1,12 @@
 import json
 import os
+import tempfile
 import unittest
+from pathlib import Path
 from unittest import mock
 
 from ansible.module_utils.bpa_host import gist
-from bpa import explain, presentable, software_outcome
+from bpa import CallbackModule, explain, presentable
 
 
 class Reports(unittest.TestCase):
@@ -30,9 +32,12 @@ class Reports(unittest.TestCase):
         output = "W1225 noise\n[preflight] Running\n\t[ERROR Mem]: too little\nTo see the stack trace use --v=5\n"
         self.assertEqual(gist(output), "[ERROR Mem]: too little")
 
-    def test_the_software_outcome_fits_and_loses_messages_before_names(self) -> None:
-        for count, all_named in ((1, True), (100, True), (1000, False)):
-            failed = {f"node-{n}": '"' * 900 for n in range(count)}
-            text = software_outcome(["good"], failed)
-            self.assertLess(len(text), 4000)
-            self.assertEqual(list(json.loads(text)["failed"]) == list(failed), all_named)
+    def test_each_host_has_a_result_also_one_that_was_left_out(self) -> None:
+        with tempfile.TemporaryDirectory() as out:
+            Path(out, "left-out").write_text("w3 unreachable over SSH\n")
+            callback = CallbackModule()
+            callback.failures["w2"] = ("Install packages", "x" * 900)
+            with mock.patch.dict(os.environ, BPA_OUT=out, BPA_OUTCOME=f"{out}/outcome", BPA_LEFT_OUT=f"{out}/left-out"):
+                callback.v2_playbook_on_stats(mock.Mock(processed={"w1": 1, "w2": 1}))
+            hosts = json.loads(Path(out, "hosts").read_text())
+            self.assertEqual(hosts, {"w1": None, "w2": "x" * 300, "w3": "unreachable over SSH"})

@@ -9,14 +9,20 @@ pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const OPERATOR: &str = "bpa-operator";
 /// Annotation: the name of the Provisioning that an object belongs to. Unlike a UID, it survives a restore.
 pub const OWNER: &str = "bpa.akraino.org/provisioning";
-/// Label on the ConfigMaps that hold records.
+/// Label on the ConfigMaps that hold records (`true`), and on those that mark a released machine (`released`).
 pub const RECORD: &str = "bpa.akraino.org/record";
+/// Label on each Job: the name of its operation, such as `upgrade`.
+pub(crate) const OPERATION: &str = "bpa.akraino.org/operation";
+/// Annotation on each Job: the hash of what it was asked to do.
+pub(crate) const REQUEST: &str = "bpa.akraino.org/request";
 pub const FINALIZER: &str = "bpa.akraino.org/cleanup";
 
 /// Annotation that we put on an installed Provisioning, so that a copy restored ahead of its record waits for it.
 pub const INSTALLED: &str = "bpa.akraino.org/installed";
 /// Annotation: the id of the one plan that may go ahead.
 pub const APPROVE: &str = "bpa.akraino.org/approve";
+/// Annotation: `NODE,NODE`, living nodes of pools that are to get other machines.
+pub(crate) const REPLACE: &str = "bpa.akraino.org/replace";
 /// Annotation: the name of the failed or stuck Job to run again.
 pub const RETRY: &str = "bpa.akraino.org/retry";
 /// Annotation: `JOB:NODE,NODE`, the nodes whose pinned SSH keys the retry of that Job discards.

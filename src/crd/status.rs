@@ -1,4 +1,4 @@
-//! What the operator reports on a Provisioning. It is derived afresh each time and never read back as a fact.
+//! What the operator reports on a Provisioning. It is derived from the record, and never decides what a run does.
 
 use std::fmt;
 

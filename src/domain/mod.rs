@@ -1,6 +1,5 @@
 //! The validated vocabulary that every later stage works with. Pure: no client, file or clock.
 
-mod claims;
 mod evidence;
 mod health;
 mod index;
@@ -12,7 +11,8 @@ mod names;
 mod networks;
 mod packages;
 mod pool;
-mod record;
+mod run;
+mod state;
 mod report;
 mod resolve;
 mod spec;
@@ -20,7 +20,6 @@ mod topology;
 mod vars;
 mod version;
 
-pub use claims::{Basis, ClaimIndex, Claims};
 pub use evidence::{
     Capacity, Consumer, Exclusion, Facts, HostState, Labels, Observation, ObservationFlag, Origin, OriginKind,
     Revision, Source, SourceInstance, SourceState, is_usable, parse_address,
@@ -40,10 +39,11 @@ pub use packages::{Package, PackageLists};
 pub use pool::{
     InfrastructureRef, MachineState, MachineTemplate, Pool, PoolMachine, Size, parse_bytes, selector, vm_mac,
 };
-pub use record::{Attempt, Failure, PastRun, RECORD_KEY, Record, Run, SoftwareResult, SshTarget, Step};
-pub use report::{HostKeys, Report, parse_known_hosts, render_known_hosts};
+pub use run::{Failure, Run, SshTarget};
+pub use state::{ClusterState, SoftwareResult, SoftwareResults};
+pub use report::{FailureCause, HostResults, RESULT_KEY, RunResult, HostKeys, Report, parse_known_hosts, render_known_hosts};
 pub use resolve::{Evidence, Outcome, Resolution, Scope, Verdict, nearest, not_synced_reason, other_holder, resolve};
-pub use spec::{ClusterSpec, WantedNode, cluster_name};
+pub use spec::{Policy, check_settings, ClusterSpec, WantedNode, cluster_name};
 pub use topology::{ClusterSettings, Endpoint, Indeterminate, Member, Roles, Ssh, Topology};
 pub use vars::{Vars, check_vars};
 pub use version::Version;

@@ -1,11 +1,47 @@
-//! What a running Job tells the operator, through an annotation on the one Secret that it may write.
+//! What a Job tells the operator, through the one Secret that it may write.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Mac;
+use super::{Mac, NodeName};
 
+/// The key of the kubeconfig Secret that holds a [`RunResult`].
+pub const RESULT_KEY: &str = "result.json";
+
+/// A Job's result file. The reporter rewrites it as the run goes on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunResult {
+    #[serde(flatten)]
+    pub report: Report,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<FailureCause>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub hosts: HostResults,
+}
+
+/// For each host that the installer has accounted for, why it failed there, or `None` if it succeeded.
+pub type HostResults = BTreeMap<NodeName, Option<String>>;
+
+/// What kind of failure a run met, as far as that decides when to try again.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FailureCause {
+    /// A host refused the key or the password, for SSH or for sudo. Hosts count such refusals, and lock the account.
+    LoginRefused,
+    #[serde(other)]
+    Other,
+}
+
+impl FailureCause {
+    /// Recognises the words of the Job's prelude, of OpenSSH and of Ansible.
+    pub fn of(message: &str) -> Self {
+        let is_refusal = ["SSH login as ", "Permission denied", "sudo password"].iter().any(|words| message.contains(words));
+        if is_refusal { Self::LoginRefused } else { Self::Other }
+    }
+}
+
+/// A run's progress. It is also an annotation of the Secret, where operators and reporters of every release have it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Report {

@@ -61,7 +61,7 @@ pub enum Outcome {
 pub struct Resolution {
     pub mac: Mac,
     pub outcome: Outcome,
-    /// The BareMetalHost that has this MAC, whichever source gave the address.
+    /// The BareMetalHost that has this MAC, whichever source gave the address. `None` too if several have it.
     pub host: Option<Key>,
     /// Best first.
     pub evidence: Vec<Evidence>,
@@ -96,7 +96,7 @@ pub fn resolve(index: &HostIndex, mac: Mac, scope: &Scope) -> Resolution {
     hosts.sort();
     hosts.dedup();
     let outcome = decide(index, mac, &evidence, &hosts, scope);
-    let host = hosts.first().filter(|_| !scope.virtlet_only).map(|&key| key.clone());
+    let host = hosts.first().filter(|_| hosts.len() == 1 && !scope.virtlet_only).map(|&key| key.clone());
 
     if let Outcome::Found { address, .. } = &outcome {
         let agreeing = |piece: &&mut Evidence| piece.is_candidate() && piece.sighting.address == Some(*address);

@@ -1,18 +1,18 @@
 //! Parses a Provisioning once into a spec that later stages can trust. Each error names the field and the fix.
 
-use std::{collections::HashMap, net::IpAddr, sync::LazyLock};
+use std::{collections::{HashMap, HashSet}, net::IpAddr, sync::LazyLock};
 
 use ipnet::IpNet;
 use kube::{ResourceExt, api::DynamicObject};
 use regex::Regex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
     ClusterSettings, Endpoint, Mac, MachineTemplate, NodeName, Pool, Roles, Ssh, check_vars, default_cluster_name,
     is_dns_name, short_hash,
 };
-use crate::crd::{self, Approval, MAX_NODES, NodeEntry, PoolRole, ProvisioningSpec, SshSpec, keys};
+use crate::crd::{self, Approval, DeletionPolicy, MAX_NODES, NodeEntry, PoolRole, ProvisioningSpec, SshSpec, keys};
 
 /// The one plugin that is the operator's own, and never passed to an installer.
 const OPERATOR_PLUGIN: &str = "bpa";
@@ -32,12 +32,12 @@ pub struct ClusterSpec {
     /// Masters first, each group in the order written.
     pub nodes: Vec<WantedNode>,
     pub pools: Vec<Pool>,
-    /// With none, the masters are the workers too.
+    /// A cluster with no workers runs its workloads on the masters.
     has_workers: bool,
     pub ungraceful: Vec<NodeName>,
     pub approval: Approval,
     pub wants_operator: bool,
-    /// Whether it says `PodSubnet: auto`.
+    /// Whether the spec says `PodSubnet: auto`.
     pub picks_subnet: bool,
 }
 
@@ -46,6 +46,51 @@ pub struct WantedNode {
     pub name: NodeName,
     pub mac: Mac,
     pub roles: Roles,
+}
+
+/// The fields that restrain the operator. They are read one by one, so that they hold even when the spec is invalid.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Policy {
+    pub is_suspended: bool,
+    pub approval: Approval,
+    pub deletion: DeletionPolicy,
+    /// The nodes of `spec.ungracefulRemovals`.
+    pub listed_as_dead: HashSet<NodeName>,
+}
+
+impl Policy {
+    pub fn read(object: &DynamicObject) -> Self {
+        let spec = &object.data["spec"];
+        // A value that cannot be read gets the most careful meaning.
+        let approval = Option::deserialize(&spec["requireApproval"]).unwrap_or(Some(Approval::Always));
+        Self {
+            is_suspended: spec["suspend"] == true,
+            approval: approval.unwrap_or_default(),
+            deletion: Deserialize::deserialize(&spec["deletionPolicy"]).unwrap_or_default(),
+            listed_as_dead: crd::items(&spec["ungracefulRemovals"]).iter().filter_map(crd::parsed).collect(),
+        }
+    }
+}
+
+/// Refuses settings that no spec could have given, as those of an edited record may be.
+pub fn check_settings(settings: &ClusterSettings) -> Result<(), String> {
+    let ClusterSettings { name, ssh: login, plugins: names, endpoint: address, vars, .. } = settings;
+    check_cluster_name(name)?;
+    check_vars(vars)?;
+    plugins(names)?;
+    address.as_ref().map(|address| endpoint(&address.to_string())).transpose()?;
+    let Ssh { secret, user, port } = login.clone();
+    ssh(SshSpec { secret_name: Some(secret), user: Some(user), port: Some(port.into()) }).map(drop)
+}
+
+fn check_cluster_name(name: &str) -> Result<(), String> {
+    if name.len() > 63 || !is_dns_name(name) {
+        return Err(format!(
+            "metadata.labels.cluster: {name:?} cannot be part of an object's name; use at most 63 lower-case letters, \
+             digits, '-' and '.'"
+        ));
+    }
+    Ok(())
 }
 
 /// The name of a Provisioning's cluster, valid or not.
@@ -58,12 +103,7 @@ impl ClusterSpec {
     pub fn parse(object: &DynamicObject) -> Result<Self, String> {
         let spec: ProvisioningSpec = crd::read_spec(object)?;
         let name = cluster_name(object);
-        if name.len() > 63 || !is_dns_name(&name) {
-            return Err(format!(
-                "metadata.labels.cluster: {name:?} cannot be part of an object's name; use at most 63 lower-case \
-                 letters, digits, '-' and '.'"
-            ));
-        }
+        check_cluster_name(&name)?;
         let mut plugins = plugins(spec.kud_plugins.as_deref().unwrap_or_default())?;
         let wants_operator = plugins.iter().any(|plugin| plugin == OPERATOR_PLUGIN);
         plugins.retain(|plugin| plugin != OPERATOR_PLUGIN);

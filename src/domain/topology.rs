@@ -33,7 +33,7 @@ impl Topology {
     }
 }
 
-/// All that a spec says of a cluster, other than its nodes.
+/// Everything that a spec says of a cluster, other than its nodes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterSettings {
@@ -151,11 +151,24 @@ impl Member {
         self.unfinished != Some(Indeterminate::Membership)
     }
 
+    /// Whether the two cannot be members at once.
+    pub(crate) fn clashes_with(&self, other: &Self) -> bool {
+        let share_machine = self.host.is_some() && self.host == other.host || self.vm.is_some() && self.vm == other.vm;
+        self.name == other.name || self.mac == other.mac || self.address == other.address || share_machine
+    }
+
+    /// Whether it only stands in for a node whose machine has no address yet. No run is launched with such a member.
+    pub(crate) fn is_placeholder(&self) -> bool {
+        self.address.is_unspecified()
+    }
+
+    /// The namespace whose users could have made up this machine's MAC and address, if any could.
+    pub(crate) fn tenant(&self) -> Option<&String> {
+        self.vm.as_ref().filter(|_| self.source.is_tenant_written()).map(|vm| &vm.namespace)
+    }
+
     /// Whether these are one machine. Tenants may each have a VM with the same MAC, at different addresses.
     pub fn is_same_machine(&self, other: &Self) -> bool {
-        let tenant = |member: &Self| {
-            member.vm.as_ref().filter(|_| member.source.is_tenant_written()).map(|vm| vm.namespace.clone())
-        };
-        self.mac == other.mac && (self.address == other.address || tenant(self) == tenant(other))
+        self.mac == other.mac && (self.address == other.address || self.tenant() == other.tenant())
     }
 }

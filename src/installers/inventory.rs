@@ -74,22 +74,22 @@ impl Inventory {
 }
 
 /// Where to log in to a member: its address, unless the run has found it at another.
-pub fn ssh_address(member: &Member, contacts: &[SshTarget]) -> IpAddr {
-    contacts.iter().find(|contact| contact.name == member.name).map_or(member.address, |contact| contact.address)
+pub fn ssh_address(member: &Member, targets: &[SshTarget]) -> IpAddr {
+    targets.iter().find(|target| target.name == member.name).map_or(member.address, |target| target.address)
 }
 
 /// The inventory with Kubespray's present group names, which our own playbooks share.
 pub fn kubespray_layout(
-    layout: &Topology,
-    contacts: &[SshTarget],
+    topology: &Topology,
+    targets: &[SshTarget],
     mut cluster_variables: Variables,
     host_variables: impl Fn(&Member) -> Variables,
 ) -> Inventory {
-    let ssh = &layout.settings.ssh;
-    cluster_variables.extend(layout.settings.vars.clone());
+    let ssh = &topology.settings.ssh;
+    cluster_variables.extend(topology.settings.vars.clone());
     let host = |member: &Member| {
         let common = variables([
-            ("ansible_host", json!(ssh_address(member, contacts))),
+            ("ansible_host", json!(ssh_address(member, targets))),
             ("ansible_port", json!(ssh.port)),
             ("ansible_user", json!(ssh.user)),
             (if member.address.is_ipv6() { "ip6" } else { "ip" }, json!(member.address)),
@@ -98,10 +98,10 @@ pub fn kubespray_layout(
         [common, host_variables(member)].concat()
     };
     Inventory::default()
-        .hosts(&layout.members, host)
-        .group("kube_control_plane", layout.masters())
-        .group("kube_node", layout.workers())
-        .group("etcd", layout.masters())
+        .hosts(&topology.members, host)
+        .group("kube_control_plane", topology.masters())
+        .group("kube_node", topology.workers())
+        .group("etcd", topology.masters())
         .children("k8s_cluster", &["kube_control_plane", "kube_node"])
         .all_vars(cluster_variables)
 }

@@ -1,53 +1,106 @@
-//! A run's Job, and the files that its pod reads.
+//! A run's Job, and the files that its pod reads. `docs/architecture.md` describes this contract.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::{InstallerSettings, Privilege, installer, runner};
+use super::{Installer, InstallerSettings, Invocation, Privilege, installer, runner};
 use crate::{
-    domain::{Attempt, HostKeys, SshTarget, inventory_name, kubeconfig_name, render_known_hosts, reporter_name},
+    domain::{HostKeys, SshTarget, Topology, inventory_name, kubeconfig_name, render_known_hosts, reporter_name, short_hash},
+    ops::Operation,
     templates::{self, Templates},
 };
 
 pub const INVENTORY_KEY: &str = "hosts.ini";
+pub const REQUEST_KEY: &str = "request.json";
 /// A pipe in the shared folder. The installer holds it open for as long as it lives, for a reporter that is no sidecar.
 pub const LIFELINE: &str = "lifeline";
+const CONFIG_FOLDER: &str = "/run/bpa/config";
 const PRELUDE: &str = include_str!("../../templates/job/prelude.sh");
 
-/// The content of the inventory ConfigMap during a run.
-pub fn files(attempt: &Attempt, host_keys: &HostKeys) -> BTreeMap<String, String> {
-    let hosts = attempt.contacts.iter().map(|contact| {
-        let need = match contact {
-            SshTarget { required: true, booting: true, .. } => "booting",
-            SshTarget { required: true, .. } => "required",
-            _ => "optional",
-        };
-        format!("{} {} {} {need}\n", contact.name, contact.address, contact.mac)
-    });
-    let inventory = installer(attempt.layout.settings.installer).inventory(&attempt.layout, &attempt.contacts).render();
-    let own =
-        installer(runner(&attempt.step, &attempt.layout)).files(&attempt.step, &attempt.layout, &attempt.contacts);
-    let common =
-        [(INVENTORY_KEY, inventory), ("hosts", hosts.collect()), ("known_hosts", render_known_hosts(host_keys))];
+/// All that one Job is asked to do.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub operation: &'a Operation,
+    pub topology: &'a Topology,
+    pub targets: &'a [SshTarget],
+}
+
+impl Request<'_> {
+    pub fn hash(self) -> String {
+        short_hash(&(self.operation, self.topology, self.targets))
+    }
+
+    fn runner(self) -> &'static dyn Installer {
+        installer(runner(self.operation, self.topology))
+    }
+
+    pub fn deadline(self) -> Duration {
+        self.operation.traits().deadline.for_hosts(self.targets.len()) * self.runner().slowness()
+    }
+
+    pub fn invocation(self, operator: &InstallerSettings) -> Invocation {
+        self.runner().invocation(self.operation, self.topology, operator)
+    }
+
+    /// Ansible reads this file as extra variables. The prelude reads its lists with sed, so it must be pretty-printed.
+    fn to_file(self, invocation: &Invocation) -> String {
+        let hosts = self.targets.iter().map(|target| {
+            let need = match target {
+                SshTarget { required: true, booting: true, .. } => "booting",
+                SshTarget { required: true, .. } => "required",
+                SshTarget { required: false, .. } => "optional",
+            };
+            format!("{} {} {} {need}", target.name, target.address, target.mac)
+        });
+        let mut request = json!({
+            "bpa_request": self.hash(),
+            "bpa_operation": self.operation.traits().name,
+            "bpa_hosts": Vec::from_iter(hosts),
+        });
+        if let Invocation::Ansible { variables, playbooks } = invocation {
+            request["bpa_playbooks"] = json!(playbooks);
+            variables.iter().for_each(|(name, value)| request[name] = value.clone());
+        }
+        format!("{request:#}\n")
+    }
+}
+
+/// The content of the inventory ConfigMap during a run. Ansible and ssh read their own formats, beside the request.
+pub fn files(request: Request, invocation: &Invocation, host_keys: &HostKeys) -> BTreeMap<String, String> {
+    let Request { operation, topology, targets } = request;
+    let common = [
+        (REQUEST_KEY, request.to_file(invocation)),
+        (INVENTORY_KEY, installer(topology.settings.installer).inventory(topology, targets).render()),
+        ("known_hosts", render_known_hosts(host_keys)),
+    ];
+    let own = request.runner().files(operation, topology, targets);
     common.into_iter().chain(own).map(|(name, content)| (name.into(), content)).collect()
 }
 
-/// The Job's `spec`.
+/// The `spec` of the Job of this name.
 pub fn spec(
-    attempt: &Attempt,
+    name: &str,
+    request: Request,
+    invocation: &Invocation,
     provisioning: &str,
     settings: &InstallerSettings,
     templates: &Templates,
 ) -> Result<Value, String> {
-    let cluster = &attempt.layout.settings;
-    let kind = runner(&attempt.step, &attempt.layout);
+    let cluster = &request.topology.settings;
+    let kind = runner(request.operation, request.topology);
+    let arguments = match invocation {
+        Invocation::Arguments(arguments) => arguments.clone(),
+        Invocation::Ansible { .. } => vec![request.operation.traits().name.into(), format!("@{CONFIG_FOLDER}/{REQUEST_KEY}")],
+    };
+    let hash = request.hash();
     let privilege = installer(kind).privilege();
     let port = cluster.ssh.port.to_string();
     let mut env = vec![
         ("BPA_NAME", provisioning),
         ("BPA_CLUSTER", &cluster.name),
-        ("BPA_CONFIG", "/run/bpa/config"),
+        ("BPA_REQUEST", &hash),
+        ("BPA_CONFIG", CONFIG_FOLDER),
         ("BPA_SSH", "/.ssh"),
         ("BPA_OUT", "/run/bpa/out"),
         ("BPA_SSH_USER", &cluster.ssh.user),
@@ -61,7 +114,7 @@ pub fn spec(
     }
     env.extend(settings.no_sidecars.then_some(("BPA_LIFELINE", LIFELINE)));
     let values = json!({
-        "name": attempt.run.job.name,
+        "name": name,
         "inventory": inventory_name(&cluster.name),
         "sshSecret": cluster.ssh.secret,
         "imagePullSecrets": Vec::from_iter(settings.image_pull_secrets.iter().map(|name| json!({"name": name}))),
@@ -69,7 +122,7 @@ pub fn spec(
             "name": kind,
             "image": settings.image(kind),
             "script": script(installer(kind).script()),
-            "args": Vec::from_iter(installer(kind).arguments(&attempt.step, &attempt.layout, settings).iter().map(|word| verbatim(word))),
+            "args": Vec::from_iter(arguments.iter().map(|word| verbatim(word))),
             "env": Vec::from_iter(env.iter().map(|(name, value)| json!({"name": name, "value": verbatim(value)}))),
             "isKud": privilege == Privilege::Host,
             "isNonRoot": privilege == Privilege::NonRoot,
@@ -84,7 +137,13 @@ pub fn spec(
     let mut job = templates.render_yaml(templates::JOB, &values)?;
     match job.get_mut("spec").filter(|spec| spec["template"]["metadata"].is_object()) {
         // A second pod would be a second install.
-        Some(spec) if spec["backoffLimit"] == 0 => Ok(spec.take()),
+        Some(spec) if spec["backoffLimit"] == 0 => {
+            // Set here, so that it holds with every template. A template may set its own.
+            if spec["activeDeadlineSeconds"].is_null() {
+                spec["activeDeadlineSeconds"] = request.deadline().as_secs().into();
+            }
+            Ok(spec.take())
+        }
         _ => Err(format!("the template {} must give a Job with backoffLimit: 0 and pod metadata", templates::JOB)),
     }
 }

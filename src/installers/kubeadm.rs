@@ -3,10 +3,14 @@
 use serde_json::json;
 
 use super::{
-    Installer, InstallerSettings, Need, Privilege, Subnets,
+    Installer, InstallerSettings, Invocation, Privilege, Subnets,
     inventory::{self, Inventory, variables},
+    limits::{check_kubespray_layout, check_single_stack},
 };
-use crate::domain::{ClusterSettings, ClusterSpec, Member, SshTarget, Step, Topology, Version};
+use crate::{
+    domain::{ClusterSettings, ClusterSpec, Member, SshTarget, Topology, Version},
+    ops::{Capability, Need, Operation},
+};
 
 const DEFAULT_VERSION: Version = Version::new(1, 34, 3);
 /// The oldest release that the playbooks are tested with.
@@ -14,63 +18,14 @@ const OLDEST_VERSION: Version = Version::new(1, 33, 0);
 
 pub struct Kubeadm;
 
-/// What holds for every installer that takes the modern inventory.
-pub(super) fn check_modern(spec: &ClusterSpec) -> Result<(), String> {
-    if !spec.settings.plugins.is_empty() {
-        return Err(
-            "spec.KUDPlugins: these are add-ons of the kud installer; remove them, or use installer: kud".into()
-        );
-    }
-    match spec.nodes.iter().find(|node| node.name.as_str() == "etcd") {
-        Some(_) => Err("a node named etcd would be mistaken for the inventory's group; choose another name".into()),
-        None => Ok(()),
-    }
-}
-
-/// A cluster has one IP family, and each node takes a block of `node_prefix` from the pod subnet.
-pub(super) fn check_single_stack(layout: &Topology, subnets: Subnets, node_prefix: u8) -> Result<(), String> {
-    let family = if layout.is_ipv6() { "IPv6" } else { "IPv4" };
-    if let Some(node) = layout.members.iter().find(|node| node.address.is_ipv6() != layout.is_ipv6()) {
-        return Err(format!(
-            "node {}'s address {} is not {family} like the first master's; give every machine an address of one family",
-            node.name, node.address
-        ));
-    }
-    for (field, subnet) in [("PodSubnet", subnets.pods), ("serviceSubnet", subnets.services)] {
-        if subnet.addr().is_ipv6() != layout.is_ipv6() {
-            return Err(format!(
-                "spec.{field}: {subnet} is not {family} like the nodes' addresses; choose such a range"
-            ));
-        }
-    }
-    check_sizes(layout, subnets, node_prefix)
-}
-
-/// What kubeadm asks of the subnets' sizes, whichever installer runs it.
-pub(super) fn check_sizes(layout: &Topology, subnets: Subnets, node_prefix: u8) -> Result<(), String> {
-    let (services, bits) = (subnets.services, subnets.services.max_prefix_len());
-    let (shortest, longest) = (bits - 20, bits - 4);
-    if !(shortest..=longest).contains(&services.prefix_len()) {
-        return Err(format!(
-            "spec.serviceSubnet: kubeadm refuses the size of {services}; use from a /{shortest} to a /{longest}"
-        ));
-    }
-    let (pods, nodes) = (subnets.pods, layout.members.len());
-    // The controller manager refuses more than 2^16 blocks.
-    match node_prefix.checked_sub(pods.prefix_len()) {
-        Some(17..) => {
-            Err(format!("spec.PodSubnet: {pods} is too large for Kubernetes; use a /{} or smaller", node_prefix - 16))
-        }
-        Some(bits) if 1 << bits >= nodes => Ok(()),
-        _ => Err(format!(
-            "spec.PodSubnet: {pods} is too small to give each of {nodes} nodes a /{node_prefix}; use a larger range"
-        )),
-    }
-}
-
 impl Installer for Kubeadm {
+    fn capabilities(&self) -> &'static [Capability] {
+        use Capability::{Add, CloudProvider, Install, OwnPlaybooks, Packages, Remove, Reset, Roles, Upgrade};
+        &[Install, Add, Remove, Roles, Upgrade, Reset, Packages, OwnPlaybooks, CloudProvider]
+    }
+
     fn check(&self, spec: &ClusterSpec) -> Result<Vec<String>, String> {
-        check_modern(spec)?;
+        check_kubespray_layout(spec)?;
         if let Some(version) = spec.settings.version.filter(|version| *version < OLDEST_VERSION || version.major != 1) {
             return Err(format!(
                 "spec.kubernetesVersion: kubeadm installs 1.x from {OLDEST_VERSION} on, not {version}; choose such a release"
@@ -84,8 +39,8 @@ impl Installer for Kubeadm {
         Ok(Vec::from_iter((masters.is_multiple_of(2)).then_some(warning)))
     }
 
-    fn can_use_cloud_provider(&self) -> bool {
-        true
+    fn fixed_vars(&self) -> &'static [&'static str] {
+        &["kube_network_plugin", "host_vxlan_port"]
     }
 
     fn fill_defaults(&self, settings: &mut ClusterSettings, is_ipv6: bool) {
@@ -100,27 +55,17 @@ impl Installer for Kubeadm {
         }
     }
 
-    fn check_network(&self, layout: &Topology) -> Result<(), String> {
-        let node_prefix = if layout.is_ipv6() { 64 } else { 24 };
-        check_single_stack(layout, self.subnets(&layout.settings, layout.is_ipv6()), node_prefix)
+    fn check_network(&self, topology: &Topology) -> Result<(), String> {
+        let node_prefix = if topology.is_ipv6() { 64 } else { 24 };
+        check_single_stack(topology, self.subnets(&topology.settings, topology.is_ipv6()), node_prefix)
     }
 
-    fn need(&self, step: &Step, member: &Member, _: &Topology) -> Need {
-        match step {
-            Step::Install | Step::Upgrade { .. } | Step::Reset => Need::Required,
-            Step::Add { nodes } if nodes.contains(&member.name) => Need::Required,
-            Step::Remove { node, ungraceful: true } if *node == member.name => Need::Untouched,
-            Step::Remove { node, .. } if *node == member.name => Need::Required,
-            Step::Software { packages, .. } if packages.contains_key(&member.name) => Need::Optional,
-            Step::Software { .. } => Need::Untouched,
-            // Any live control plane will do. Workers learn of the change from the API server.
-            _ if member.roles.is_master() && member.has_joined() => Need::Optional,
-            _ => Need::Untouched,
-        }
+    fn need(&self, operation: &Operation, member: &Member, _: &Topology) -> Need {
+        operation.need(member)
     }
 
-    fn inventory(&self, layout: &Topology, contacts: &[SshTarget]) -> Inventory {
-        let settings = &layout.settings;
+    fn inventory(&self, topology: &Topology, targets: &[SshTarget]) -> Inventory {
+        let settings = &topology.settings;
         let cluster = variables([
             ("bpa_cluster", json!(settings.name)),
             ("kube_version", json!(settings.version)),
@@ -133,24 +78,17 @@ impl Installer for Kubeadm {
             let vm = member.vm.as_ref().filter(|_| settings.cloud_provider.is_some());
             variables([("bpa_instance_id", json!(vm.map(|vm| &vm.name)))])
         };
-        inventory::kubespray_layout(layout, contacts, cluster, instance)
+        inventory::kubespray_layout(topology, targets, cluster, instance)
     }
 
     fn script(&self) -> &'static str {
         include_str!("../../templates/job/kubeadm.sh")
     }
 
-    fn arguments(&self, step: &Step, layout: &Topology, _: &InstallerSettings) -> Vec<String> {
-        let mut variables = match step {
-            Step::Install | Step::Upgrade { .. } | Step::Reset => json!({}),
-            Step::Add { nodes } | Step::Roles { nodes } => json!({"bpa_nodes": nodes}),
-            Step::Remove { node, ungraceful } => json!({"bpa_nodes": [node], "bpa_ungraceful": ungraceful}),
-            Step::Software { packages, .. } => json!({"bpa_packages": packages}),
-        };
-        if let Some(id) = &layout.settings.id {
-            variables["bpa_cluster_id"] = json!(id);
-        }
-        vec![step.name().into(), variables.to_string()]
+    fn invocation(&self, operation: &Operation, topology: &Topology, _: &InstallerSettings) -> Invocation {
+        let mut variables = operation.variables().as_object().cloned().unwrap_or_default();
+        variables.extend(topology.settings.id.as_ref().map(|id| ("bpa_cluster_id".into(), json!(id))));
+        Invocation::Ansible { variables, playbooks: Vec::new() }
     }
 
     fn privilege(&self) -> Privilege {

@@ -4,11 +4,14 @@ use ipnet::IpNet;
 use serde_json::json;
 
 use super::{
-    Installer, InstallerSettings, Need, Privilege, Subnets,
+    Installer, InstallerSettings, Invocation, Privilege, Subnets,
     inventory::{Inventory, ssh_address, variables},
-    kubeadm::check_sizes,
+    limits::check_sizes,
 };
-use crate::domain::{ClusterSettings, ClusterSpec, Member, SshTarget, Step, Topology, WantedNode};
+use crate::{
+    domain::{ClusterSettings, ClusterSpec, Member, SshTarget, Topology, WantedNode},
+    ops::{Capability, Change, Need, Operation},
+};
 
 /// Those of the released image. Other builds have others, so an unknown one is only a warning.
 const KNOWN_PLUGINS: [&str; 14] = [
@@ -55,6 +58,10 @@ fn check_names(spec: &ClusterSpec) -> Result<(), String> {
 }
 
 impl Installer for Kud {
+    fn capabilities(&self) -> &'static [Capability] {
+        &[Capability::Install, Capability::Add, Capability::Packages]
+    }
+
     fn check(&self, spec: &ClusterSpec) -> Result<Vec<String>, String> {
         if spec.settings.version.is_some() {
             return Err(
@@ -81,43 +88,36 @@ impl Installer for Kud {
         Ok(warnings)
     }
 
-    fn refusal(&self, step: &Step) -> Option<String> {
-        let (what, instead) = match step {
-            Step::Install | Step::Add { .. } | Step::Software { .. } => return None,
-            Step::Remove { node, .. } => (format!("remove {node}"), "put it back in the spec as it was"),
-            Step::Roles { .. } => ("change a node's roles".into(), "put them back as they were"),
-            Step::Upgrade { .. } => ("upgrade".into(), "keep the version"),
-            Step::Reset => ("reset hosts".into(), "set deletionPolicy: Release"),
-        };
-        Some(format!("kud cannot {what}; {instead}, or use installer: kubeadm or kubespray for a new cluster"))
+    /// Every run is the whole playbook on every host.
+    fn applies_vars(&self, _: Change) -> bool {
+        true
     }
 
     fn subnets(&self, settings: &ClusterSettings, _is_ipv6: bool) -> Subnets {
         Subnets::or(settings, "10.244.64.0/18", "10.244.0.0/18")
     }
 
-    fn check_network(&self, layout: &Topology) -> Result<(), String> {
-        let subnets = self.subnets(&layout.settings, false);
+    fn check_network(&self, topology: &Topology) -> Result<(), String> {
+        let subnets = self.subnets(&topology.settings, false);
         let chosen =
-            layout.settings.vars.get("kube_network_node_prefix").and_then(|prefix| prefix.as_u64()?.try_into().ok());
+            topology.settings.vars.get("kube_network_node_prefix").and_then(|prefix| prefix.as_u64()?.try_into().ok());
         match subnets.pods {
-            IpNet::V4(_) => check_sizes(layout, subnets, chosen.filter(|&prefix| prefix <= 32).unwrap_or(24)),
+            IpNet::V4(_) => check_sizes(topology, subnets, chosen.filter(|&prefix| prefix <= 32).unwrap_or(24)),
             IpNet::V6(_) => Ok(()),
         }
     }
 
-    /// Every run is the whole playbook on every host.
-    fn need(&self, _: &Step, _: &Member, _: &Topology) -> Need {
+    fn need(&self, _: &Operation, _: &Member, _: &Topology) -> Need {
         Need::Required
     }
 
-    fn inventory(&self, layout: &Topology, contacts: &[SshTarget]) -> Inventory {
-        let settings = &layout.settings;
+    fn inventory(&self, topology: &Topology, targets: &[SshTarget]) -> Inventory {
+        let settings = &topology.settings;
         let names_user = settings.virtlet_only || settings.ssh.user != "root";
         // KUD's own group_vars beat `[all:vars]`, and only a host variable beats them.
         let host = |member: &Member| {
             let mut all = variables([
-                ("ansible_ssh_host", json!(ssh_address(member, contacts))),
+                ("ansible_ssh_host", json!(ssh_address(member, targets))),
                 ("ansible_ssh_port", json!(settings.ssh.port)),
                 ("ansible_ssh_user", json!(names_user.then_some(&settings.ssh.user))),
                 ("kube_pods_subnet", json!(settings.pod_subnet)),
@@ -127,15 +127,15 @@ impl Installer for Kud {
             all
         };
         let mut inventory = Inventory::default()
-            .hosts(&layout.members, host)
-            .group("kube-master", layout.masters())
-            .group("kube-node", layout.workers())
-            .group("etcd", layout.masters().take(etcd_size(layout.masters().count())));
+            .hosts(&topology.members, host)
+            .group("kube-master", topology.masters())
+            .group("kube-node", topology.workers())
+            .group("etcd", topology.masters().take(etcd_size(topology.masters().count())));
         if !settings.virtlet_only {
             inventory = inventory
-                .group("ovn-central", layout.masters())
-                .group("ovn-controller", layout.workers())
-                .group("virtlet", layout.workers());
+                .group("ovn-central", topology.masters())
+                .group("ovn-controller", topology.workers())
+                .group("virtlet", topology.workers());
         }
         inventory.children("k8s-cluster", &["kube-node", "kube-master"])
     }
@@ -144,8 +144,8 @@ impl Installer for Kud {
         include_str!("../../templates/job/kud.sh")
     }
 
-    fn arguments(&self, _: &Step, layout: &Topology, _: &InstallerSettings) -> Vec<String> {
-        let settings = &layout.settings;
+    fn invocation(&self, _: &Operation, topology: &Topology, _: &InstallerSettings) -> Invocation {
+        let settings = &topology.settings;
         let mut arguments = vec!["--cluster".into(), settings.name.clone()];
         if let Some(subnet) = settings.pod_subnet {
             arguments.extend(["--network".into(), subnet.to_string()]);
@@ -154,10 +154,14 @@ impl Installer for Kud {
             arguments.push("--plugins".into());
             arguments.extend(settings.plugins.iter().cloned());
         }
-        arguments
+        Invocation::Arguments(arguments)
     }
 
     fn privilege(&self) -> Privilege {
         Privilege::Host
+    }
+
+    fn slowness(&self) -> u32 {
+        3
     }
 }

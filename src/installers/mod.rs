@@ -5,14 +5,17 @@ pub mod job;
 mod kubeadm;
 mod kubespray;
 mod kud;
+mod limits;
 mod settings;
 
 use ipnet::IpNet;
+use serde_json::{Map, Value};
 pub use settings::InstallerSettings;
 
 use crate::{
     crd::InstallerKind,
-    domain::{ClusterSettings, ClusterSpec, Member, NodeName, SshTarget, Step, Topology},
+    domain::{ClusterSettings, ClusterSpec, Member, NodeName, SshTarget, Topology},
+    ops::{Capability, Change, Need, Operation},
 };
 
 /// The exit status of a run that stopped before it changed any host.
@@ -26,26 +29,30 @@ pub fn installer(kind: InstallerKind) -> &'static dyn Installer {
     }
 }
 
-/// Whose image runs a step. Packages are installed by our own playbooks, whoever installed the cluster.
-pub fn runner(step: &Step, layout: &Topology) -> InstallerKind {
-    match step {
-        Step::Software { .. } => InstallerKind::Kubeadm,
-        _ => layout.settings.installer,
-    }
+pub fn can(kind: InstallerKind, capability: Capability) -> bool {
+    installer(kind).capabilities().contains(&capability)
+}
+
+/// Whose image runs an operation. The cluster's installer changes its members and version, and our playbooks do the rest.
+pub fn runner(operation: &Operation, topology: &Topology) -> InstallerKind {
+    if operation.change().is_some() { topology.settings.installer } else { InstallerKind::Kubeadm }
 }
 
 pub trait Installer: Sync {
+    /// What can be done to the clusters that it installs.
+    fn capabilities(&self) -> &'static [Capability];
+
     /// Refuses a spec that it cannot install, naming the alternative. Otherwise gives its warnings.
     fn check(&self, spec: &ClusterSpec) -> Result<Vec<String>, String>;
 
-    /// Why it cannot take this step, and the alternative.
-    fn refusal(&self, _step: &Step) -> Option<String> {
-        None
+    /// The variables that all nodes must agree on, and that no run changes on a running cluster.
+    fn fixed_vars(&self) -> &'static [&'static str] {
+        &["kube_network_plugin"]
     }
 
-    /// Whether it can set kubelets to an external cloud provider, and make each Node name its VM.
-    fn can_use_cloud_provider(&self) -> bool {
-        false
+    /// Whether this change sets up every node with the run's `vars`, so that the record may say the cluster has them.
+    fn applies_vars(&self, change: Change) -> bool {
+        change == Change::Install
     }
 
     /// Fills in the defaults that are ours to choose, so that the record outlives a change of them.
@@ -55,30 +62,47 @@ pub trait Installer: Sync {
     fn subnets(&self, settings: &ClusterSettings, is_ipv6: bool) -> Subnets;
 
     /// Refuses addresses and subnets that it cannot join into one network.
-    fn check_network(&self, _layout: &Topology) -> Result<(), String> {
+    fn check_network(&self, _topology: &Topology) -> Result<(), String> {
         Ok(())
     }
 
-    /// Adapts the layout of a step's inventory to the installer's needs. The `dead` await an ungraceful removal.
-    fn arrange(&self, _step: &Step, _layout: &mut Topology, _dead: &[NodeName]) {}
+    /// Adapts the topology of a run's inventory to the installer's needs. The `dead` await an ungraceful removal.
+    fn arrange(&self, _change: Change, _topology: &mut Topology, _dead: &[NodeName]) {}
 
-    /// How much the step needs this member to answer.
-    fn need(&self, step: &Step, member: &Member, layout: &Topology) -> Need;
+    /// How much the run needs this member to answer.
+    fn need(&self, operation: &Operation, member: &Member, topology: &Topology) -> Need;
 
-    /// A member that is among `contacts` is reached at the address given there.
-    fn inventory(&self, cluster: &Topology, contacts: &[SshTarget]) -> inventory::Inventory;
+    /// A member that is among `targets` is reached at the address given there.
+    fn inventory(&self, cluster: &Topology, targets: &[SshTarget]) -> inventory::Inventory;
 
-    /// What else its Job reads, beside `hosts.ini`.
-    fn files(&self, _step: &Step, _layout: &Topology, _contacts: &[SshTarget]) -> Vec<(&'static str, String)> {
+    /// What else its Job reads, beside the inventory and the request.
+    fn files(&self, _: &Operation, _: &Topology, _: &[SshTarget]) -> Vec<(&'static str, String)> {
         Vec::new()
     }
 
     /// The shell that follows the prelude.
     fn script(&self) -> &'static str;
 
-    fn arguments(&self, step: &Step, layout: &Topology, operator: &InstallerSettings) -> Vec<String>;
+    /// What its script is to do.
+    fn invocation(&self, operation: &Operation, topology: &Topology, operator: &InstallerSettings) -> Invocation;
 
     fn privilege(&self) -> Privilege;
+
+    /// How many times longer than our own playbooks it may take.
+    fn slowness(&self) -> u32 {
+        1
+    }
+}
+
+pub enum Invocation {
+    /// The command line of a program that is not ours.
+    Arguments(Vec<String>),
+    /// These go to the request file, since an argument holds only 128 KiB.
+    Ansible {
+        variables: Map<String, Value>,
+        /// The calls of `ansible-playbook`, in order. With none, the script runs the operation's own playbook.
+        playbooks: Vec<String>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -101,15 +125,6 @@ impl Subnets {
         settings.pod_subnet = Some(self.pods);
         settings.service_subnet = Some(self.services);
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Need {
-    Required,
-    /// The step goes on without it.
-    Optional,
-    /// The step must not contact it.
-    Untouched,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 
-use super::{Decision, Planner, conditions::Conditions};
+use super::{conditions::Conditions, context::Context, hold::Hold, proposal::Conclusion};
 use crate::{
-    crd::{self, ProvisioningStatus, Reason},
+    crd::{self, ProvisioningStatus},
     domain::{ChildState, Key, kubeconfig_name},
     installers::{Subnets, installer},
     manifests,
-    text::clip,
+    store::Record,
 };
 
 pub const OPERATOR_READY: &str = "OperatorReady";
@@ -47,76 +47,70 @@ fn drop_rules(schema: &mut Value) {
     }
 }
 
-impl Planner<'_> {
-    fn wants_child(&self) -> bool {
-        self.record.installed && !self.is_deleting() && self.spec.as_ref().is_ok_and(|spec| spec.wants_operator)
-    }
+fn is_wanted(cx: &Context, record: &Record) -> bool {
+    record.cluster.installed && !cx.is_deleting() && cx.spec.as_ref().is_ok_and(|spec| spec.wants_operator)
+}
 
-    pub(super) fn child_operator(&self) -> Option<ChildOperator> {
-        if !self.wants_child() || self.is_suspended() {
-            return None;
-        }
-        let (settings, layout) = (self.input.settings, &self.record.layout);
-        let Subnets { pods, services } =
-            installer(layout.settings.installer).subnets(&layout.settings, layout.is_ipv6());
-        let mut environment = settings.inherited();
-        environment.push(("BPA_PARENT_POD_SUBNET", pods.to_string()));
-        environment.push(("BPA_PARENT_SERVICE_SUBNET", services.to_string()));
-        Some(ChildOperator {
-            owner: (self.key.clone(), self.observed.provisioning.metadata.uid.clone()),
-            options: manifests::Options {
-                image: Some(settings.reporter_image().into()),
-                pull_secrets: settings.image_pull_secrets.clone(),
-                environment,
-            },
+pub(super) fn operator(cx: &Context, record: &Record) -> Option<ChildOperator> {
+    if !is_wanted(cx, record) || cx.policy.is_suspended || cx.has_inherited(record) {
+        return None;
+    }
+    let (settings, topology) = (cx.settings, &record.cluster.topology);
+    let Subnets { pods, services } = installer(topology.settings.installer).subnets(&topology.settings, topology.is_ipv6());
+    let mut environment = settings.inherited();
+    environment.push(("BPA_PARENT_POD_SUBNET", pods.to_string()));
+    environment.push(("BPA_PARENT_SERVICE_SUBNET", services.to_string()));
+    Some(ChildOperator {
+        owner: (cx.key.clone(), cx.snapshot.provisioning.metadata.uid.clone()),
+        options: manifests::Options {
+            image: Some(settings.reporter_image().into()),
+            pull_secrets: settings.image_pull_secrets.clone(),
+            environment,
+        },
+    })
+}
+
+/// `None` when no copy is wanted. Until the new cluster has been asked, what status last said stands.
+fn state(cx: &Context, record: &Record) -> Option<ChildState> {
+    if !is_wanted(cx, record) {
+        return None;
+    }
+    if !matches!(cx.snapshot.parsed_kubeconfig(), Some(Ok(_))) {
+        return Some(ChildState::Waiting(format!(
+            "that needs the kubeconfig in Secret {}; see the condition KubeconfigAvailable",
+            kubeconfig_name(record.cluster_name())
+        )));
+    }
+    cx.snapshot.child_operator.clone().or_else(|| {
+        let previous: ProvisioningStatus = crd::read_status(&cx.snapshot.provisioning);
+        Some(match previous.conditions.into_iter().find(|condition| condition.type_ == OPERATOR_READY) {
+            Some(last) if last.status == "True" => ChildState::Running { public_key: previous.operator_public_key },
+            Some(last) => ChildState::Waiting(last.message),
+            None if cx.policy.is_suspended => ChildState::Waiting("spec.suspend is true; set it to false".into()),
+            None => ChildState::Waiting("it is being installed".into()),
         })
-    }
+    })
+}
 
-    /// `None` when no copy is wanted. Until the new cluster has been asked, what status last said stands.
-    fn child_state(&self) -> Option<ChildState> {
-        if !self.wants_child() {
-            return None;
-        }
-        if !matches!(self.kubeconfig(), Some(Ok(_))) {
-            return Some(ChildState::Waiting(format!(
-                "that needs the kubeconfig in Secret {}; see the condition KubeconfigAvailable",
-                kubeconfig_name(self.record.cluster())
-            )));
-        }
-        self.observed.child_operator.clone().or_else(|| {
-            let previous: ProvisioningStatus = crd::read_status(&self.observed.provisioning);
-            Some(match previous.conditions.into_iter().find(|condition| condition.type_ == OPERATOR_READY) {
-                Some(last) if last.status == "True" => ChildState::Running { public_key: previous.operator_public_key },
-                Some(last) => ChildState::Waiting(last.message),
-                None if self.is_suspended() => ChildState::Waiting("spec.suspend is true; set it to false".into()),
-                None => ChildState::Waiting("it is being installed".into()),
-            })
-        })
+/// Holds back `Installed` until the copy runs.
+pub(super) fn gate(cx: &Context, record: &Record, conclusion: Conclusion) -> Conclusion {
+    match state(cx, record).filter(|_| conclusion == Conclusion::Installed) {
+        Some(ChildState::Waiting(cause)) => Hold::ChildOperatorDown { cause }.into(),
+        Some(ChildState::Running { .. }) | None => conclusion,
     }
+}
 
-    /// Holds back `Installed` until the copy runs.
-    pub(super) fn await_child(&self, decision: Decision) -> Decision {
-        match self.child_state().filter(|_| decision.reason == Reason::Installed) {
-            Some(ChildState::Waiting(cause)) => Reason::WaitingForOperator.because(format!(
-                "the cluster is installed, but the bpa plugin's operator does not run in it: {}",
-                clip(&cause, 1000)
-            )),
-            _ => decision,
+/// Sets the condition, and returns the public key of the copy's SSH Secret.
+pub(super) fn report(cx: &Context, record: &Record, conditions: &mut Conditions) -> Option<String> {
+    match state(cx, record)? {
+        ChildState::Running { public_key } => {
+            let message = format!("the operator runs in the cluster's namespace {}", manifests::NAMESPACE);
+            conditions.set(OPERATOR_READY, true, "Running", &message);
+            public_key
         }
-    }
-
-    /// Sets the condition, and returns the public key of the copy's SSH Secret.
-    pub(super) fn report_child(&self, conditions: &mut Conditions) -> Option<String> {
-        match self.child_state()? {
-            ChildState::Running { public_key } => {
-                let message = format!("the operator runs in the cluster's namespace {}", manifests::NAMESPACE);
-                conditions.set(OPERATOR_READY, true, "Running", &message);
-                public_key
-            }
-            ChildState::Waiting(cause) => {
-                conditions.set(OPERATOR_READY, false, "NotRunning", &cause);
-                crd::read_status::<ProvisioningStatus>(&self.observed.provisioning).operator_public_key
-            }
+        ChildState::Waiting(cause) => {
+            conditions.set(OPERATOR_READY, false, "NotRunning", &cause);
+            crd::read_status::<ProvisioningStatus>(&cx.snapshot.provisioning).operator_public_key
         }
     }
 }

@@ -4,11 +4,18 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use kube::core::SelectorExt;
 
-use super::{Planner, Stage};
+use super::{
+    context::Context,
+    hold::{Flaw, Hold, Shortage, SourceTrouble},
+    hosts,
+};
 use crate::{
-    crd::{BareMetalPool, Reason, keys},
-    domain::*,
-    text::list,
+    crd::BareMetalPool,
+    domain::{
+        ClusterSpec, Exclusion, HostState, InfrastructureRef, Key, Mac, MachineState, MachineTemplate, NodeName, OriginKind, Outcome,
+        Pool, PoolMachine, Source, SourceState, parse_bytes, selector, vm_mac,
+    },
+    store::Record,
 };
 
 /// The nodes that a pool has no machine for.
@@ -24,211 +31,176 @@ struct Candidate<'a> {
 }
 
 /// The hosts that match a pool's selector.
-struct Survey<'a, 'b> {
-    demand: &'b Demand<'b>,
-    recipe: &'b BareMetalPool,
+struct Candidates<'a> {
+    demand: &'a Demand<'a>,
+    template: &'a BareMetalPool,
     fit: Vec<Candidate<'a>>,
-    /// The others, by what is wrong with them.
-    unfit: BTreeMap<String, Vec<&'a Key>>,
+    /// The names of the others, by what is wrong with them.
+    unfit: BTreeMap<Flaw, Vec<String>>,
 }
 
-impl<'a> Planner<'a> {
-    /// `earlier` are hosts that we may have claimed a moment ago.
-    pub(super) fn choose<'b>(
-        &mut self,
-        demands: &'b [Demand<'b>],
-        spec: &ClusterSpec,
-        earlier: &HashSet<Key>,
-    ) -> Stage<Vec<(&'b Pool, PoolMachine)>> {
-        let mut chosen = Vec::new();
-        let mut surveys = Vec::new();
-        let machine = |pool: &Pool, node: &NodeName, mac, place| PoolMachine {
-            node: node.clone(),
-            pool: pool.name.clone(),
-            mac,
-            place,
-            state: MachineState::Chosen,
-        };
-        for demand @ Demand { pool, names } in demands {
-            if let MachineTemplate::BareMetal(recipe) = &pool.recipe {
-                self.wants_any_host = true;
-                self.require_host_feeds(pool)?;
-                surveys.push(self.survey(demand, recipe, spec));
-            }
-            for node in names {
-                let place = InfrastructureRef::of_vm(&pool.recipe, &self.key, &spec.settings.name, node);
-                chosen.extend(place.map(|place| (*pool, machine(pool, node, vm_mac(&self.key, node), place))));
-            }
+/// The order in which a pool takes hosts. Fields are compared from the top, and the least goes first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Preference<'a> {
+    machines_in_its_zone: usize,
+    pools_that_could_use_it: usize,
+    is_unclaimed: bool,
+    has_no_zone: bool,
+    key: &'a Key,
+}
+
+/// `recorded` are the machines that the pools have already. `unconfirmed` are hosts that we may have claimed a moment ago.
+pub fn choose(
+    cx: &Context,
+    record: &Record,
+    recorded: &[PoolMachine],
+    demands: &[Demand],
+    spec: &ClusterSpec,
+    unconfirmed: &HashSet<Key>,
+) -> Result<Vec<PoolMachine>, Hold> {
+    let machine = |pool: &Pool, node: &NodeName, mac, place| PoolMachine {
+        node: node.clone(),
+        pool: pool.name.clone(),
+        mac,
+        place,
+        state: MachineState::Chosen,
+    };
+    let members = record.cluster.topology.members.iter().filter_map(|member| member.host.as_ref());
+    let own_hosts: HashSet<&Key> = members.chain(recorded.iter().filter_map(|machine| machine.place.host())).collect();
+    let (mut chosen, mut pools) = (Vec::new(), Vec::new());
+    for demand @ Demand { pool, names } in demands {
+        if let MachineTemplate::BareMetal(template) = &pool.recipe {
+            source_trouble(cx).map_or(Ok(()), |trouble| Err(Hold::HostSource { pool: pool.name.clone(), trouble }))?;
+            pools.push(candidates(cx, demand, template, spec, &own_hosts));
         }
-
-        // The pool with the least to spare goes first, and each takes the hosts that the fewest others could use.
-        surveys.sort_by_key(|survey| survey.fit.len().saturating_sub(survey.demand.names.len()));
-        let mut suitors: HashMap<&Key, usize> = HashMap::new();
-        surveys
-            .iter()
-            .flat_map(|survey| &survey.fit)
-            .for_each(|candidate| *suitors.entry(candidate.key).or_default() += 1);
-        let mut taken: HashSet<&Key> = HashSet::new();
-        for mut survey in surveys {
-            let Demand { pool, names } = survey.demand;
-            for gone in survey.fit.extract_if(.., |candidate| taken.contains(candidate.key)) {
-                survey.unfit.entry("needed by another pool of this cluster".into()).or_default().push(gone.key);
-            }
-            if survey.fit.len() < names.len() {
-                return Err(Reason::WaitingForHosts.because(self.shortage(&survey)));
-            }
-            let zone = |host: &'a HostState| host.labels.get(survey.recipe.topology_key.as_ref()?);
-            let held = self
-                .record
-                .pool_machines
-                .iter()
-                .filter(|machine| machine.pool == pool.name && machine.state != MachineState::Leaving);
-            let mut crowd: HashMap<Option<&str>, usize> = HashMap::new();
-            held.filter_map(|machine| self.input.index.host(machine.place.host()?))
-                .for_each(|host| *crowd.entry(zone(host)).or_default() += 1);
-            for node in names {
-                let free = survey.fit.iter().filter(|candidate| !taken.contains(candidate.key));
-                let Some(Candidate { key, host, mac }) = free.min_by_key(|Candidate { key, host, .. }| {
-                    let is_ours = earlier.contains(*key) || host.consumer.is_some();
-                    (crowd.get(&zone(host)).copied().unwrap_or(0), suitors[key], !is_ours, zone(host).is_none(), *key)
-                }) else {
-                    break;
-                };
-                taken.insert(key);
-                *crowd.entry(zone(host)).or_default() += 1;
-                let place =
-                    InfrastructureRef::BareMetal { host: (*key).clone(), imaged_by_us: survey.recipe.image.is_some() };
-                chosen.push((*pool, machine(pool, node, *mac, place)));
-            }
+        for node in names {
+            let place = InfrastructureRef::of_vm(&pool.recipe, &cx.key, &spec.settings.name, node);
+            chosen.extend(place.map(|place| machine(pool, node, vm_mac(&cx.key, node), place)));
         }
-        Ok(chosen)
     }
 
-    fn require_host_feeds(&self, pool: &Pool) -> Stage {
-        let feeds = self.input.index.sources().filter(|(feed, _)| feed.kind.source() == Source::BareMetalHost);
-        let trouble = feeds.into_iter().find_map(|(feed, state)| match state {
-            SourceState::Absent if feed.kind == OriginKind::BareMetalHost => {
-                Some("the BareMetalHost CRD is not installed; install Metal3".into())
-            }
-            SourceState::Syncing => Some(format!("{feed} is still loading")),
-            SourceState::Failing(cause) => Some(format!("{feed} is failing: {cause}")),
-            _ => None,
-        });
-        trouble.map_or(Ok(()), |trouble| Err(Reason::WaitingForHosts.because(format!("pool {}: {trouble}", pool.name))))
-    }
-
-    /// A pool can wipe a host, so it looks only where its owner, or the operator's, has put hosts for it.
-    fn pool_namespaces(&self) -> Vec<&str> {
-        let mut namespaces =
-            Vec::from_iter(self.input.scope.host_namespaces.iter().chain([&self.key.namespace]).map(String::as_str));
-        namespaces.sort_unstable();
-        namespaces.dedup();
-        namespaces
-    }
-
-    fn survey<'b>(&self, demand: &'b Demand<'b>, recipe: &'b BareMetalPool, spec: &ClusterSpec) -> Survey<'a, 'b> {
-        let (namespaces, selector) = (self.pool_namespaces(), selector(recipe).ok());
-        let own_hosts: HashSet<&Key> = self.record.hosts().collect();
-        let mut survey = Survey { demand, recipe, fit: Vec::new(), unfit: BTreeMap::new() };
-        for (key, host) in self.input.index.hosts() {
-            let matches = namespaces.contains(&key.namespace.as_str())
-                && selector.as_ref().is_some_and(|selector| selector.matches(&host.labels.to_map()));
-            if matches && !own_hosts.contains(key) {
-                match self.suitable_mac(key, host, recipe, spec) {
-                    Ok(mac) => survey.fit.push(Candidate { key, host, mac }),
-                    Err(flaw) => survey.unfit.entry(flaw).or_default().push(key),
+    // The pool with the least to spare goes first, and each takes the hosts that the fewest others could use.
+    pools.sort_by_key(|pool| pool.fit.len().saturating_sub(pool.demand.names.len()));
+    let mut contention: HashMap<&Key, usize> = HashMap::new();
+    pools.iter().flat_map(|pool| &pool.fit).for_each(|candidate| *contention.entry(candidate.key).or_default() += 1);
+    let mut taken: HashSet<&Key> = HashSet::new();
+    for Candidates { demand: Demand { pool, names }, template, mut fit, mut unfit } in pools {
+        for gone in fit.extract_if(.., |candidate| taken.contains(candidate.key)) {
+            unfit.entry(Flaw::OtherPool).or_default().push(gone.key.name.clone());
+        }
+        if fit.len() < names.len() {
+            unfit.values_mut().for_each(|hosts| hosts.sort());
+            let namespaces = hosts::pool_namespaces(cx);
+            return Err(Shortage { pool: pool.name.clone(), needed: names.len(), namespaces, usable: fit.len(), unfit }.into());
+        }
+        let zone = |host: &HostState| host.labels.get(template.topology_key.as_ref()?).map(str::to_owned);
+        let held = recorded.iter().filter(|machine| machine.pool == pool.name && machine.state != MachineState::Leaving);
+        let mut per_zone: HashMap<Option<String>, usize> = HashMap::new();
+        held.filter_map(|machine| cx.index.host(machine.place.host()?)).for_each(|host| *per_zone.entry(zone(host)).or_default() += 1);
+        for node in names {
+            let free = fit.iter().filter(|candidate| !taken.contains(candidate.key));
+            let best = free.min_by_key(|&&Candidate { key, host, .. }| {
+                let zone = zone(host);
+                Preference {
+                    machines_in_its_zone: per_zone.get(&zone).copied().unwrap_or(0),
+                    pools_that_could_use_it: contention[key],
+                    is_unclaimed: !unconfirmed.contains(key) && host.consumer.is_none(),
+                    has_no_zone: zone.is_none(),
+                    key,
                 }
+            });
+            let Some(&Candidate { key, host, mac }) = best else { break };
+            taken.insert(key);
+            *per_zone.entry(zone(host)).or_default() += 1;
+            let place = InfrastructureRef::BareMetal { host: key.clone(), imaged_by_us: template.image.is_some() };
+            chosen.push(machine(pool, node, mac, place));
+        }
+    }
+    Ok(chosen)
+}
+
+fn source_trouble(cx: &Context) -> Option<SourceTrouble> {
+    let mut sources = cx.index.sources().filter(|(source, _)| source.kind.source() == Source::BareMetalHost);
+    sources.find_map(|(source, state)| match state {
+        SourceState::Absent if source.kind == OriginKind::BareMetalHost => Some(SourceTrouble::NoCrd),
+        SourceState::Syncing => Some(SourceTrouble::Loading(source.clone())),
+        SourceState::Failing(cause) => Some(SourceTrouble::Failing(source.clone(), cause.clone())),
+        SourceState::Absent | SourceState::Ready => None,
+    })
+}
+
+fn candidates<'a>(
+    cx: &Context<'a>,
+    demand: &'a Demand<'a>,
+    template: &'a BareMetalPool,
+    spec: &ClusterSpec,
+    own_hosts: &HashSet<&Key>,
+) -> Candidates<'a> {
+    let (namespaces, selector) = (hosts::pool_namespaces(cx), selector(template).ok());
+    let mut found = Candidates { demand, template, fit: Vec::new(), unfit: BTreeMap::new() };
+    for (key, host) in cx.index.hosts() {
+        let matches = namespaces.contains(&key.namespace)
+            && selector.as_ref().is_some_and(|selector| selector.matches(&host.labels.to_map()));
+        if matches && !own_hosts.contains(key) {
+            match suitable_mac(cx, key, host, template, spec) {
+                Ok(mac) => found.fit.push(Candidate { key, host, mac }),
+                Err(flaw) => found.unfit.entry(flaw).or_default().push(key.name.clone()),
             }
         }
-        survey
     }
+    found
+}
 
-    /// The MAC to know the host by, or why the pool cannot have it.
-    fn suitable_mac(
-        &self,
-        key: &Key,
-        host: &HostState,
-        recipe: &BareMetalPool,
-        spec: &ClusterSpec,
-    ) -> Result<Mac, String> {
-        let (index, scope) = (self.input.index, &self.input.scope);
-        let macs = index.macs_of(key);
-        let is_taken = |&mac: &Mac| self.input.ledger.owners(mac).any(|owner| *owner != self.key);
-        if host.consumer.as_ref().is_some_and(|consumer| !consumer.is_provisioning(&self.key))
-            || macs.iter().any(is_taken)
-        {
-            return Err("claimed".into());
-        }
-        if spec.nodes.iter().any(|node| macs.contains(&node.mac)) {
-            return Err("named in masters or workers".into());
-        }
-        wrong_state(host, recipe.image.is_some()).map_or(Ok(()), Err)?;
-        let capacity = index.capacity(key);
-        if recipe.min_cpu.is_some_and(|least| capacity.cpus < u64::from(least.unsigned_abs())) {
-            return Err("too few CPUs".into());
-        }
-        if recipe
-            .min_memory
-            .as_deref()
-            .and_then(|least| parse_bytes(least).ok())
-            .is_some_and(|least| capacity.memory < least)
-        {
-            return Err("too little memory".into());
-        }
-        // The boot NIC may be on a provisioning network only, so a NIC that has an address is the better guess.
-        let resolutions = macs.iter().map(|&mac| resolve(index, mac, scope));
-        let best = resolutions.filter(|resolution| !matches!(resolution.outcome, Outcome::Conflict(_))).min_by_key(
-            |resolution| {
-                let source = resolution
-                    .evidence
-                    .iter()
-                    .find(|piece| piece.is_candidate())
-                    .map(|piece| piece.origin.kind.source());
-                (source.is_none(), source, host.boot_mac != Some(resolution.mac), resolution.mac)
-            },
-        );
-        let usable = best.filter(|resolution| recipe.image.is_some() || resolution.address().is_some());
-        usable.map(|resolution| resolution.mac).ok_or_else(|| "without a MAC and address that are beyond doubt".into())
-    }
+/// The order in which a host's NICs are tried. The boot NIC may be on a provisioning network only, so a NIC that has an
+/// address is the better guess.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct NicOrder {
+    has_no_address: bool,
+    source: Option<Source>,
+    is_not_boot_nic: bool,
+    mac: Mac,
+}
 
-    fn shortage(&self, Survey { demand, fit, unfit, .. }: &Survey) -> String {
-        let matched = fit.len() + unfit.values().map(Vec::len).sum::<usize>();
-        let flaws = unfit.iter().map(|(flaw, hosts)| {
-            let mut hosts = hosts.clone();
-            hosts.sort();
-            format!("; {} {flaw} ({})", hosts.len(), list(hosts.iter().map(|host| &host.name), ", "))
-        });
-        format!(
-            "pool {} needs {} more BareMetalHosts and takes none until it can have all: {matched} in {} match its \
-             selector, {} of them usable{}. Free or add hosts, or lower the count",
-            demand.pool.name,
-            demand.names.len(),
-            self.pool_namespaces().join(", "),
-            fit.len(),
-            flaws.collect::<String>()
-        )
-    }
+/// The MAC to know the host by, or why the pool cannot have it.
+fn suitable_mac(cx: &Context, key: &Key, host: &HostState, template: &BareMetalPool, spec: &ClusterSpec) -> Result<Mac, Flaw> {
+    let macs = cx.index.macs_of(key);
+    let is_taken = |&mac: &Mac| cx.claims.owners(mac).chain(cx.claims.presumed_owners(mac)).any(|owner| *owner != cx.key);
+    let capacity = cx.index.capacity(key);
+    let min_memory = template.min_memory.as_deref().and_then(|least| parse_bytes(least).ok());
+    let flaws = [
+        (hosts::foreign_claim(cx, key).is_some() || macs.iter().any(is_taken)).then_some(Flaw::Claimed),
+        spec.nodes.iter().any(|node| macs.contains(&node.mac)).then_some(Flaw::Named),
+        wrong_state(host, template.image.is_some()),
+        macs.iter().any(|&mac| hosts::standing_mark(cx, mac).is_some()).then_some(Flaw::Released),
+        template.min_cpu.is_some_and(|least| capacity.cpus < u64::from(least.unsigned_abs())).then_some(Flaw::Cpus),
+        min_memory.is_some_and(|least| capacity.memory < least).then_some(Flaw::Memory),
+    ];
+    flaws.into_iter().flatten().next().map_or(Ok(()), Err)?;
+    let resolutions = macs.iter().map(|&mac| cx.resolution(mac));
+    let best = resolutions.filter(|resolution| !matches!(resolution.outcome, Outcome::Conflict(_))).min_by_key(|resolution| {
+        let source = resolution.evidence.iter().find(|piece| piece.is_candidate()).map(|piece| piece.origin.kind.source());
+        let mac = resolution.mac;
+        NicOrder { has_no_address: source.is_none(), source, is_not_boot_nic: host.boot_mac != Some(mac), mac }
+    });
+    let usable = best.filter(|resolution| template.image.is_some() || resolution.address().is_some());
+    usable.map(|resolution| resolution.mac).ok_or(Flaw::Unresolved)
 }
 
 /// What about a host's own state keeps it out of a pool that does, or does not, write an image.
-pub fn wrong_state(host: &HostState, writes_image: bool) -> Option<String> {
+pub fn wrong_state(host: &HostState, writes_image: bool) -> Option<Flaw> {
     let is_blank = matches!(host.state.as_str(), "available" | "ready");
     let has_os = matches!(host.state.as_str(), "provisioned" | "externally provisioned");
     Some(match host.barred {
-        Some(Exclusion::Deleting) => "being deleted".into(),
-        Some(Exclusion::Paused) => "paused".into(),
-        Some(Exclusion::Unhealthy) => "marked unhealthy".into(),
-        Some(Exclusion::Detached) => "detached".into(),
-        Some(Exclusion::HoldsCluster) => {
-            format!("still holding a cluster, as the annotation {} says", keys::HOLDS_CLUSTER)
-        }
-        None if host.error.is_some() => "in error".into(),
-        None if writes_image && (has_os || host.has_image) => "already imaged".into(),
-        None if writes_image && !is_blank => format!("\"{}\" and not available", host.state),
-        None if !writes_image && !has_os => {
-            format!("\"{}\" with no operating system, while the pool has no image", host.state)
-        }
-        None if !writes_image && !host.is_online => "powered off".into(),
+        Some(Exclusion::Deleting) => Flaw::Deleting,
+        Some(Exclusion::Paused) => Flaw::Paused,
+        Some(Exclusion::Unhealthy) => Flaw::Unhealthy,
+        Some(Exclusion::Detached) => Flaw::Detached,
+        Some(Exclusion::HoldsCluster) => Flaw::HoldsCluster,
+        None if host.error.is_some() => Flaw::InError,
+        None if writes_image && (has_os || host.has_image) => Flaw::Imaged,
+        None if writes_image && !is_blank => Flaw::NotAvailable(host.state.clone()),
+        None if !writes_image && !has_os => Flaw::NoOs(host.state.clone()),
+        None if !writes_image && !host.is_online => Flaw::PoweredOff,
         None => return None,
     })
 }

@@ -4,7 +4,7 @@
 //! as that kubeconfig exists, no run waits for it, and only `Ready` does.
 
 use k8s_openapi::api::{
-    apps::v1::Deployment,
+    apps::v1::{Deployment, DeploymentStatus},
     core::v1::{ConfigMap, Service, ServiceAccount},
     rbac::v1::{Role, RoleBinding},
 };
@@ -15,15 +15,22 @@ use kube::{
 use serde_json::{Value, json};
 
 use super::{
-    Decision, Deletion, Planner, Stage,
-    objects::{Object, role_binding},
+    Deletion,
+    context::Context,
+    hold::{CloudProviderRefusal, Hold, Refusal},
+    objects::{self, Object, ObjectBuilder},
+    proposal::Conclusion,
 };
 use crate::{
-    crd::{DeletionPolicy, Reason, is_kind, items, keys},
-    domain::*,
-    installers::installer,
+    crd::{self, DeletionPolicy, is_kind, keys},
+    domain::{
+        ClusterSpec, Evidence, Kubeconfig, MachineTemplate, Member, OriginKind, Source, cloud_provider_name, kubeconfig_name, short_hash,
+    },
+    installers::can,
+    manifests::cloud_provider::policy_rules,
+    ops::Capability,
+    store::Record,
     templates,
-    text::clip,
 };
 
 /// The label, and its value, on the objects that run the cloud provider.
@@ -54,149 +61,122 @@ pub fn kinds() -> [ApiResource; 5] {
     ]
 }
 
-/// Every call that it makes here, given that each Node names its VMI.
-pub fn rules() -> Vec<Value> {
-    vec![
-        json!({"apiGroups": ["kubevirt.io"], "resources": ["virtualmachineinstances"], "verbs": ["get"]}),
-        json!({"apiGroups": [""], "resources": ["services"], "verbs": ["get", "create", "update", "delete"]}),
-    ]
-}
-
 /// Refuses what the spec alone rules out, before any machine is made for it.
-pub(super) fn check_spec(spec: &ClusterSpec) -> Stage {
+pub(super) fn check_spec(spec: &ClusterSpec) -> Result<(), Refusal> {
     let kind = spec.settings.installer;
-    let stranger =
-        spec.pools.iter().find(|pool| pool.count > 0 && !matches!(pool.recipe, MachineTemplate::KubeVirt(_)));
+    let stranger = spec.pools.iter().find(|pool| pool.count > 0 && !matches!(pool.recipe, MachineTemplate::KubeVirt(_)));
     match (spec.settings.cloud_provider, stranger) {
-        (Some(_), _) if !installer(kind).can_use_cloud_provider() => Err(unsupported(format!(
-            "the {kind} installer cannot set kubelets to an external cloud provider; use installer: kubeadm"
-        ))),
-        (Some(_), Some(pool)) => {
-            Err(unsupported(format!("every node must be a KubeVirt VM; make {} a kubevirt pool", pool.name)))
-        }
-        _ => Ok(()),
+        (Some(_), _) if !can(kind, Capability::CloudProvider) => Err(CloudProviderRefusal::Installer(kind).into()),
+        (Some(_), Some(pool)) => Err(CloudProviderRefusal::Pool(pool.name.clone()).into()),
+        (Some(_), None) | (None, _) => Ok(()),
     }
 }
 
-fn unsupported(cause: String) -> Decision {
-    Reason::Unsupported.because(format!("spec.cloudProvider: {cause}, or remove the field"))
+/// Whether a node is a VM whose address some other source has given, and whose VMI has yet to report it.
+pub(super) fn awaits_instance(cx: &Context, spec: &ClusterSpec, member: &Member) -> bool {
+    let is_vmi = |piece: &Evidence| piece.origin.kind == OriginKind::VirtualMachineInstance;
+    spec.settings.cloud_provider.is_some()
+        && member.source != Source::KubeVirt
+        && (spec.pools.iter().any(|pool| pool.owns_name(&member.name)) || cx.resolution(member.mac).evidence.iter().any(is_vmi))
 }
 
-impl Planner<'_> {
-    /// A Node that the cloud provider cannot match with a VMI and its address would stay tainted for good.
-    pub(super) fn require_instances(&self, spec: &ClusterSpec, goal: &Topology) -> Stage {
-        for member in goal.members.iter().filter(|_| goal.settings.cloud_provider.is_some()) {
-            let Member { name, source, .. } = member;
-            let is_vmi = |piece: &Evidence| piece.origin.kind == OriginKind::VirtualMachineInstance;
-            let is_vm = spec.pools.iter().any(|pool| pool.owns_name(name))
-                || self.resolutions[&member.mac].evidence.iter().any(is_vmi);
-            return Err(match member.vm.as_ref().filter(|_| *source == Source::KubeVirt) {
-                Some(vmi) if vmi.namespace != self.key.namespace => {
-                    unsupported(format!("node {name} is the VMI {vmi} of another namespace; use a VM of this one"))
-                }
-                Some(vmi) if vmi.name.contains('.') || vmi.name.len() > 63 => unsupported(format!(
-                    "node {name} is the VMI {vmi}; use a VM whose name has no dot and at most 63 characters"
-                )),
-                Some(_) => continue,
-                None if is_vm => Reason::WaitingForHosts.because(format!(
-                    "node {name}: the cloud provider needs its VMI to report the address, and only the source {source} \
-                     does; wait for the VM to start, and run qemu-guest-agent in it if its network assigns no address"
-                )),
-                None => unsupported(format!(
-                    "node {name} is not a KubeVirt VM, as its address comes from the source {source}; replace it"
-                )),
-            });
-        }
-        Ok(())
+/// A Node that the cloud provider cannot match with a VMI and its address would stay tainted for good.
+pub(super) fn check_members(cx: &Context, spec: &ClusterSpec, members: &[Member]) -> Result<(), Refusal> {
+    for member in members.iter().filter(|member| spec.settings.cloud_provider.is_some() && !member.is_placeholder()) {
+        let node = member.name.clone();
+        return Err(Refusal::CloudProvider(match member.vm.clone().filter(|_| member.source == Source::KubeVirt) {
+            Some(vmi) if vmi.namespace != cx.key.namespace => CloudProviderRefusal::OtherNamespace { node, vmi },
+            Some(vmi) if vmi.name.contains('.') || vmi.name.len() > 63 => CloudProviderRefusal::VmName { node, vmi },
+            Some(_) => continue,
+            None => CloudProviderRefusal::NotVm { node, from: member.source },
+        }));
     }
+    Ok(())
+}
 
-    /// Plans the cloud provider's writes, and holds back `Installed` until it runs.
-    pub(super) fn tend_cloud_provider(&mut self, decision: Decision) -> Decision {
-        if self.record.layout.settings.cloud_provider.is_none() {
-            self.remove_cloud_provider();
-            return decision;
-        }
-        if self.is_deleting() {
-            return decision;
-        }
-        match self.run_cloud_provider() {
-            Err(obstacle) if decision.reason == Reason::Installed => obstacle,
-            _ => decision,
-        }
-    }
+fn is_wanted(cx: &Context, record: &Record) -> bool {
+    record.cluster.topology.settings.cloud_provider.is_some() && !cx.is_deleting()
+}
 
-    fn remove_cloud_provider(&mut self) {
-        let Found { objects, balancers } = &self.observed.cloud_provider;
-        for resource in kinds() {
-            let names = objects.iter().filter(|object| is_kind(object, &resource)).map(ResourceExt::name_any);
-            let deletions = names.map(|name| Deletion { resource: resource.clone(), name, even_if_unowned: false });
-            self.writes.delete_objects.extend(deletions);
-        }
-        // An orphaned cluster goes on serving through them.
-        if self.deletion_policy() != DeletionPolicy::Orphan {
-            let resource = ApiResource::erase::<Service>(&());
-            let deletion = |name| Deletion { resource: resource.clone(), name, even_if_unowned: true };
-            self.writes.delete_objects.extend(balancers.iter().cloned().map(deletion));
-        }
+/// Holds back `Installed` until the cloud provider runs.
+pub(super) fn gate(cx: &Context, record: &Record, conclusion: Conclusion) -> Conclusion {
+    if conclusion != Conclusion::Installed || !is_wanted(cx, record) {
+        return conclusion;
     }
+    let [.., deployment] = found(cx);
+    let available = wanted(cx, record).and_then(|_| require_available(cloud_provider_name(record.cluster_name()), deployment));
+    available.map_or_else(Conclusion::Held, |()| conclusion)
+}
 
-    /// Succeeds when it is running.
-    fn run_cloud_provider(&mut self) -> Stage {
-        let (observed, cluster) = (self.observed, self.cluster());
-        let name = cloud_provider_name(&cluster);
-        let Some(Ok(kubeconfig)) = self.kubeconfig() else {
-            return Err(Reason::WaitingForCloudProvider.because(format!(
-                "the cloud provider needs the kubeconfig in Secret {}; see the condition KubeconfigAvailable",
-                kubeconfig_name(&cluster)
-            )));
-        };
-        let found = kinds().map(|kind| observed.cloud_provider.objects.iter().find(|object| is_kind(object, &kind)));
-        for (kind, object) in kinds().iter().zip(found) {
-            if object.is_some_and(|object| !observed.owns(&object.metadata)) {
-                return Err(self.name_taken(&kind.kind, &name));
-            }
-        }
-        let [account, role, binding, config, deployment] = found;
-        let spec = self.deployment_spec(&cluster, &kubeconfig)?;
-        if !self.is_suspended() {
-            let objects = self.objects();
-            let metadata = |object: Option<&DynamicObject>| object.map(|object| object.metadata.clone());
-            let namespace = &self.key.namespace;
-            let settings = json!({"data": {"cloud-config": cloud_config(namespace, &cluster)}});
-            let no_token = json!({"automountServiceAccountToken": false});
-            let mut wanted = [
-                objects.dependent::<ServiceAccount>(&name, metadata(account).as_ref(), no_token),
-                objects.dependent::<Role>(&name, metadata(role).as_ref(), json!({"rules": rules()})),
-                objects.dependent::<RoleBinding>(&name, metadata(binding).as_ref(), role_binding(namespace, &name)),
-                objects.dependent::<ConfigMap>(&name, metadata(config).as_ref(), settings),
-                objects.dependent::<Deployment>(&name, metadata(deployment).as_ref(), json!({"spec": spec})),
-            ];
-            for object in &mut wanted {
-                object.body.labels_mut().insert(APP_LABEL.into(), APP.into());
-            }
-            self.writes
-                .cloud_provider
-                .extend(wanted.into_iter().zip(found).filter_map(|(wanted, found)| repair(wanted, found)));
-        }
-        require_available(&name, deployment)
+/// The writes that make its objects what they should be.
+pub(super) fn writes(cx: &Context, record: &Record) -> Vec<Object> {
+    if !is_wanted(cx, record) || cx.policy.is_suspended {
+        return Vec::new();
     }
+    let wanted = wanted(cx, record).into_iter().flatten();
+    wanted.zip(found(cx)).filter_map(|(wanted, found)| repair(wanted, found)).collect()
+}
 
-    fn deployment_spec(&self, cluster: &str, kubeconfig: &Kubeconfig) -> Stage<Value> {
-        let settings = self.input.settings;
-        let values = json!({
-            "name": cloud_provider_name(cluster),
-            "app": APP,
-            "cluster": cluster,
-            "clusterNameFlag": format!("--cluster-name={cluster}"),
-            "image": settings.kccm_image,
-            "imagePullSecrets": Vec::from_iter(settings.image_pull_secrets.iter().map(|name| json!({"name": name}))),
-            "kubeconfig": {"secret": kubeconfig_name(cluster), "hash": short_hash(&kubeconfig.to_yaml(cluster))},
-        });
-        let rendered = self.input.templates.render_yaml(templates::CLOUD_PROVIDER, &values);
-        rendered
-            .map(|deployment| deployment["spec"].clone())
-            .map_err(|cause| Reason::Unsupported.because(format!("{cause}; mend the operator's --templates")))
+/// Its objects, once the record no longer has a cloud provider.
+pub(super) fn deletions(cx: &Context, record: &Record) -> Vec<Deletion> {
+    if record.cluster.topology.settings.cloud_provider.is_some() {
+        return Vec::new();
     }
+    let own = kinds().into_iter().zip(found(cx)).filter_map(|(resource, object)| {
+        Some(Deletion { resource, name: object?.name_any(), even_if_unowned: false })
+    });
+    // An orphaned cluster goes on serving through its load balancers.
+    let balancers = cx.snapshot.cloud_provider.balancers.iter().filter(|_| cx.policy.deletion != DeletionPolicy::Orphan);
+    let service = |name: &String| Deletion { resource: ApiResource::erase::<Service>(&()), name: name.clone(), even_if_unowned: true };
+    own.chain(balancers.map(service)).collect()
+}
+
+/// The existing object of each of [`kinds`].
+fn found<'a>(cx: &Context<'a>) -> [Option<&'a DynamicObject>; 5] {
+    kinds().map(|kind| cx.snapshot.cloud_provider.objects.iter().find(|object| is_kind(object, &kind)))
+}
+
+/// The object that each of [`kinds`] should be.
+fn wanted(cx: &Context, record: &Record) -> Result<[Object; 5], Hold> {
+    let (cluster, namespace) = (record.cluster_name(), &cx.key.namespace);
+    let name = cloud_provider_name(cluster);
+    let Some(Ok(kubeconfig)) = cx.snapshot.parsed_kubeconfig() else {
+        return Err(Hold::CloudProviderLacksKubeconfig { cluster: cluster.into() });
+    };
+    let existing = found(cx).map(|object| object.map(|object| &object.metadata));
+    if let Some((kind, _)) = kinds().into_iter().zip(existing).find(|(_, meta)| meta.is_some_and(|meta| !cx.snapshot.owns(meta))) {
+        return Err(Hold::NameTaken { kind: kind.kind, name });
+    }
+    let [account, role, binding, config, deployment] = existing;
+    let builder = ObjectBuilder::new(cx, cluster);
+    let settings = ConfigMap { data: Some([("cloud-config".into(), cloud_config(namespace, cluster))].into()), ..ConfigMap::default() };
+    let spec = deployment_spec(cx, cluster, &kubeconfig)?;
+    let mut wanted = [
+        builder.dependent(&name, account, objects::account()),
+        builder.dependent(&name, role, Role { rules: Some(policy_rules()), ..Role::default() }),
+        builder.dependent(&name, binding, objects::role_binding(namespace, &name)),
+        builder.dependent(&name, config, settings),
+        builder.dependent(&name, deployment, Deployment::default()).with("spec", spec),
+    ];
+    for object in &mut wanted {
+        object.body.labels_mut().insert(APP_LABEL.into(), APP.into());
+    }
+    Ok(wanted)
+}
+
+/// As JSON, since a template may use fields that are newer than our types.
+fn deployment_spec(cx: &Context, cluster: &str, kubeconfig: &Kubeconfig) -> Result<Value, Refusal> {
+    let values = json!({
+        "name": cloud_provider_name(cluster),
+        "app": APP,
+        "cluster": cluster,
+        "clusterNameFlag": format!("--cluster-name={cluster}"),
+        "image": cx.settings.kccm_image,
+        "imagePullSecrets": Vec::from_iter(cx.settings.image_pull_secrets.iter().map(|name| json!({"name": name}))),
+        "kubeconfig": {"secret": kubeconfig_name(cluster), "hash": short_hash(&kubeconfig.to_yaml(cluster))},
+    });
+    let rendered = cx.templates.render_yaml(templates::CLOUD_PROVIDER, &values);
+    rendered.map(|deployment| deployment["spec"].clone()).map_err(Refusal::Template)
 }
 
 fn cloud_config(namespace: &str, cluster: &str) -> String {
@@ -231,17 +211,11 @@ fn repair(mut wanted: Object, found: Option<&DynamicObject>) -> Option<Object> {
     Some(wanted)
 }
 
-fn require_available(name: &str, deployment: Option<&DynamicObject>) -> Stage {
-    let status = deployment.map_or(&Value::Null, |deployment| &deployment.data["status"]);
-    if status["availableReplicas"].as_i64().is_some_and(|pods| pods > 0) {
+fn require_available(name: String, deployment: Option<&DynamicObject>) -> Result<(), Hold> {
+    let status: DeploymentStatus = deployment.map(crd::read_status).unwrap_or_default();
+    if status.available_replicas.is_some_and(|pods| pods > 0) {
         return Ok(());
     }
-    let refusal = items(&status["conditions"]).iter().find(|condition| condition["type"] == "ReplicaFailure");
-    let next = refusal.and_then(|condition| condition["message"].as_str()).map_or_else(
-        || format!("if that lasts, see `kubectl logs deployment/{name}` and its pod's Events"),
-        |cause| clip(cause, 500),
-    );
-    Err(Reason::WaitingForCloudProvider.because(format!(
-        "the cluster is installed, but its new Nodes take no workloads until Deployment {name} has a ready pod; {next}"
-    )))
+    let refusal = status.conditions.into_iter().flatten().find(|condition| condition.type_ == "ReplicaFailure");
+    Err(Hold::CloudProviderUnavailable { deployment: name, refusal: refusal.and_then(|condition| condition.message) })
 }

@@ -1,101 +1,112 @@
-//! Deleting a Provisioning: stop its Job, deal with its machines as its policy says, remove its objects.
+//! The change lane's proposal for a Provisioning that is being deleted: stop its Jobs, deal with its machines as its
+//! policy says, and give up its record.
 
-use std::{collections::HashSet, time::Duration};
+use serde_json::json;
 
-use super::{Decision, Planner, Stage, steps};
+use super::{
+    approval::{self, Request, Review},
+    context::Context,
+    hold::Hold,
+    hosts,
+    lanes::{self, Cleared},
+    pools,
+    proposal::{Conclusion, Proposal, Step},
+    rules, schedule,
+};
 use crate::{
-    crd::{DeletionPolicy, Reason, keys},
-    domain::*,
-    installers::installer,
+    crd::DeletionPolicy,
+    domain::{MachineState, PoolMachine},
+    ops::{self, Change, Lane, Risk},
+    store::{ActiveRun, Record},
     text::list,
 };
 
-const WAYS_OUT: &str = "To finish the deletion without a dead host, list it in spec.ungracefulRemovals; to finish it \
-                        without any reset, set spec.deletionPolicy to Release";
-
-impl Planner<'_> {
-    pub(super) fn delete(&mut self) -> Stage<Decision> {
-        self.require_not_suspended("finish the deletion")?;
-        let is_resetting = self.record.attempt.as_ref().is_some_and(|attempt| attempt.step == Step::Reset);
-        let wants_reset = self.deletion_policy() == DeletionPolicy::Reset;
-        if !(is_resetting && wants_reset) {
-            self.stop_attempt("the Provisioning was deleted")?;
-        }
-        if wants_reset {
-            self.reset().map_err(|obstacle| match obstacle.reason {
-                Reason::Installing => Reason::Deleting.because(obstacle.message),
-                reason => reason.because(format!("{}. {WAYS_OUT}", obstacle.message)),
-            })?;
-        }
-        // A reset's success is stored before its Job goes, or a crash in between would make it look lost.
-        let stored_attempt = self.observed.record.decoded().and_then(|stored| stored.attempt.as_ref());
-        if stored_attempt.is_some_and(|attempt| attempt.step == Step::Reset) {
-            self.recheck_in(Duration::ZERO);
-        } else {
-            self.tear_down()?;
-            self.writes.let_go = true;
-        }
-        Ok(Reason::Deleting.because("freeing the hosts and removing the cluster's objects"))
+pub fn propose(cx: &Context, record: Record) -> Proposal {
+    if let Err(hold) = cx.require_not_suspended("finish the deletion") {
+        return Proposal::new(record, hold);
     }
-
-    /// Succeeds once no host is left to reset.
-    fn reset(&mut self) -> Stage {
-        let spec = self.spec.as_ref().ok().cloned();
-        let fingerprint = spec.as_ref().map(ClusterSpec::fingerprint).unwrap_or_default();
-        self.await_attempt(&fingerprint)?;
-
-        let mut layout = self.record.layout.clone();
-        // A host that someone else has claimed is theirs now, whatever is on it.
-        layout.members.retain(|member| self.lost_claim(member).is_none());
-        // What we made or imaged is about to be destroyed.
-        let made = self.made_macs();
-        layout.members.retain(|member| !made.contains(&member.mac));
-        if let Some(spec) = spec {
-            layout.members.retain(|member| !spec.ungraceful.contains(&member.name));
-            layout.settings.ssh = spec.settings.ssh;
-        }
-        if layout.members.is_empty() {
-            return Ok(());
-        }
-        if let Some(refusal) = installer(layout.settings.installer).refusal(&Step::Reset) {
-            return Err(Reason::Unsupported.because(refusal));
-        }
-        Err(self.launch(Step::Reset, steps::title(&Step::Reset, &layout), layout, fingerprint)?)
+    let wants_reset = cx.policy.deletion == DeletionPolicy::Reset;
+    let Cleared { record, busy: maintenance } = lanes::cancel(cx, record, Lane::Maintenance);
+    let Cleared { record, busy: change } = match wants_reset && record.change.as_ref().is_some_and(is_reset) {
+        true => lanes::clear_change(cx, record),
+        false => lanes::cancel(cx, record, Lane::Change),
+    };
+    if let Some(conclusion) = change.or(maintenance) {
+        return Proposal::new(record, conclusion);
     }
-
-    fn made_macs(&self) -> HashSet<Mac> {
-        self.record
-            .pool_machines
-            .iter()
-            .filter(|machine| machine.place.is_ours_to_make())
-            .map(|machine| machine.mac)
-            .collect()
+    // A reset's success is stored before its Job goes, or a crash in between would make the Job look lost.
+    let reset = reset(cx, &record).filter(|_| wants_reset);
+    if reset.is_none() && cx.stored().change.as_ref().is_some_and(is_reset) {
+        return Proposal::new(record, Hold::Recording);
     }
-
-    /// Destroys the machines that we made, then gives up the record, and with it every other host and object.
-    pub(super) fn tear_down(&mut self) -> Stage {
-        if !(self.is_deleting() && self.deletion_policy() == DeletionPolicy::Orphan) {
-            let made = self.made_macs();
-            self.record.layout.members.retain(|member| !made.contains(&member.mac));
-            self.let_go_of(|machine| made.contains(&machine.mac));
-            let leaving = self.record.pool_machines.iter().filter(|machine| machine.state == MachineState::Leaving);
-            let leaving = list(leaving.map(|machine| &machine.place), ", ");
-            if !leaving.is_empty() {
-                return Err(Reason::Deleting.because(format!(
-                    "giving up {leaving}; to leave machines as they are, set spec.deletionPolicy to Orphan"
-                )));
-            }
-        }
-        self.writes.delete_jobs.extend(self.record.runs().cloned());
-        // A run that was given up before its Job leaves the kubeconfig Secret, and no record.
-        if self.observed.record.decoded().is_some()
-            || self.observed.own_kubeconfig().is_some()
-            || self.annotation(keys::INSTALLED).is_some() && is_dns_name(&self.cluster())
-        {
-            self.writes.delete_objects = self.objects().all(self.may_take_address_map());
-        }
-        self.abandoned.extend(self.record.layout.members.iter().map(|member| member.mac));
-        self.record = Record::default();
-        Ok(())
+    if let Some(Err(refusal)) = reset.as_ref().map(|step| rules::require_capability(&step.operation, &step.topology)) {
+        return Proposal::new(record, refusal);
     }
+    let destroys = cx.policy.deletion != DeletionPolicy::Orphan;
+    // Deleting is consent enough, except under `Always`.
+    with_approval(cx, record, reset, destroys, Risk::Disruptive, Conclusion::Deleted)
+}
+
+/// Gives up a cluster that was never installed and has been renamed, so that it can start again under the new name.
+pub fn start_again(cx: &Context, record: &Record) -> Result<Proposal, Hold> {
+    cx.require_not_suspended("start again under the new cluster name")?;
+    let may_have_joined = record.possible_members().any(|member| record.has_made(member.mac));
+    let risk = if may_have_joined { Risk::Destructive } else { Risk::Disruptive };
+    Ok(with_approval(cx, record.clone(), None, true, risk, Hold::Renaming.into()))
+}
+
+fn is_reset(active: &ActiveRun) -> bool {
+    active.operation.change() == Some(Change::Reset)
+}
+
+/// The reset of the hosts that are left to wipe, if there are any.
+fn reset(cx: &Context, record: &Record) -> Option<Step> {
+    let mut step = schedule::as_it_is(cx, record, ops::Reset {}.into());
+    step.topology.members.retain(|member| {
+        // A host that someone else has claimed is theirs now, whatever is on it. What we made is about to be destroyed.
+        hosts::lost_claim(cx, member).is_none() && !record.has_made(member.mac) && !cx.policy.listed_as_dead.contains(&member.name)
+    });
+    (!step.topology.members.is_empty()).then_some(step)
+}
+
+/// Resets, then destroys what we made, then concludes with `done` and a blank record. If the first two have anything to
+/// do, they are one plan, which may need approval.
+fn with_approval(cx: &Context, record: Record, reset: Option<Step>, destroys: bool, risk: Risk, done: Conclusion) -> Proposal {
+    let exists = |machine: &&PoolMachine| destroys && matches!(machine.state, MachineState::Ordered | MachineState::Made);
+    let doomed = Vec::from_iter(record.made_machines().filter(exists).map(|machine| &machine.place));
+    if reset.is_none() && doomed.is_empty() {
+        return tear_down(record, destroys, done);
+    }
+    let destroy = (!doomed.is_empty()).then(|| format!("destroy {}", list(&doomed, ", ")));
+    let wiped = Vec::from_iter(reset.iter().flat_map(|step| &step.topology.members).map(|member| member.mac));
+    let request = Request {
+        steps: reset.iter().map(|step| step.operation.title(&step.topology)).chain(destroy).collect(),
+        // With the cluster's id, an approval that a file carries cannot also wipe the next cluster made from that file.
+        content: json!(["delete", record.cluster.topology.settings.id, wiped, doomed]),
+        risk,
+        former_clusters: Vec::new(),
+        pool_nodes: &[],
+    };
+    let Review { plan, verdict } = approval::review(cx, &record, request);
+    let proposal = match (verdict, reset) {
+        (Err(hold), _) => Proposal::new(record, hold),
+        (Ok(record), Some(step)) => Proposal::run(record, step),
+        (Ok(record), None) => tear_down(record, destroys, done),
+    };
+    proposal.with_plan(plan)
+}
+
+/// A blank record gives up every host and object, so it comes only once the machines that we made are gone.
+fn tear_down(mut record: Record, destroys: bool, done: Conclusion) -> Proposal {
+    if destroys {
+        let made = Vec::from_iter(record.made_machines().map(|machine| machine.mac));
+        record.cluster.topology.members.retain(|member| !made.contains(&member.mac));
+        let machines = pools::give_up(record.pool_machines.clone(), |machine| machine.place.is_ours_to_make());
+        pools::set_machines(&mut record, machines);
+        let leaving = Vec::from_iter(record.made_machines().map(|machine| machine.place.clone()));
+        if !leaving.is_empty() {
+            return Proposal::new(record, Hold::Destroying(leaving));
+        }
+    }
+    Proposal::new(Record::default(), done)
 }

@@ -1,277 +1,119 @@
-//! Finds the spec's machines, and makes sure that they are this cluster's to touch.
+//! Answers questions about one machine: which BareMetalHost it is, who else has it, and what it may still run.
 
-use std::collections::HashMap;
+use std::net::IpAddr;
 
-use super::{Decision, Planner, Stage, steps::continues_as};
+use super::{
+    context::Context,
+    hold::{FormerCluster, Holder},
+};
 use crate::{
-    crd::Reason,
-    domain::*,
-    installers::{Need, installer, runner},
-    text::list,
+    domain::{Exclusion, HostState, Key, Mac, Member, NodeName, OriginKind, Outcome, Source, SourceState},
+    store::ReleasedMachine,
 };
 
-impl Planner<'_> {
-    /// The cluster that the spec asks for. Members keep their recorded addresses, whatever the sources say now.
-    pub(super) fn goal_for(&mut self, spec: &ClusterSpec, pool_nodes: &[WantedNode]) -> Stage<Topology> {
-        let installer = installer(spec.settings.installer);
-        let recorded = self.record.layout.members.iter().filter(|_| self.record.installed);
-        let recorded: HashMap<&NodeName, &Member> = recorded.map(|member| (&member.name, member)).collect();
-        let keeps_worker_role = installer.refusal(&Step::Roles { nodes: Vec::new() }).is_some();
+pub fn is_ours(cx: &Context, host: &HostState) -> bool {
+    host.consumer.as_ref().is_some_and(|consumer| consumer.is_provisioning(&cx.key))
+}
 
-        let (mut members, mut obstacles) = (Vec::new(), Vec::new());
-        let mut nodes = Vec::from_iter(spec.nodes.iter().chain(pool_nodes));
-        nodes.sort_by_key(|node| !node.roles.is_master());
-        for node in nodes {
-            match recorded.get(&node.name).filter(|member| continues_as(member, node.mac, node.roles)) {
-                // Adding a first worker must not be refused just because the masters would stop being workers.
-                Some(&member) if keeps_worker_role && member.roles == Roles::Both && node.roles == Roles::Master => {
-                    let kind = spec.settings.installer;
-                    self.warnings
-                        .push(format!("{} stays a worker too, as {kind} cannot take that role away", node.name));
-                    members.push(member.clone());
-                }
-                Some(&member) => members.push(Member { roles: node.roles, ..member.clone() }),
-                None => match self.newcomer(node) {
-                    Ok(member) => members.push(member),
-                    Err(obstacle) => obstacles.push(obstacle),
-                },
-            }
-        }
-        worst_of(obstacles)?;
-        check_distinct(&members)?;
-
-        let mut goal = Topology { settings: self.settings_of(spec), members };
-        let uid = self.observed.provisioning.metadata.uid.as_ref();
-        goal.settings.id = self.record.layout.settings.id.clone().or(uid.map(short_hash));
-        if self.record.installed {
-            goal.settings.version = spec.settings.version.or(self.record.layout.settings.version);
-        }
-        let is_ipv6 = if self.record.installed { self.record.layout.is_ipv6() } else { goal.is_ipv6() };
-        installer.fill_defaults(&mut goal.settings, is_ipv6);
-        self.require_instances(spec, &goal)?;
-        Ok(goal)
-    }
-
-    fn newcomer(&self, node: &WantedNode) -> Stage<Member> {
-        let (index, scope) = (self.input.index, &self.input.scope);
-        let resolution = &self.resolutions[&node.mac];
-        let about =
-            |reason: Reason, cause: String| reason.because(format!("node {} ({}): {cause}", node.name, node.mac));
-        if let Some(cause) = not_synced_reason(index, resolution, scope) {
-            return Err(about(Reason::WaitingForHosts, cause));
-        }
-        if let Some(cause) = resolution.host.as_ref().and_then(|host| self.foreign_claim(host)) {
-            return Err(about(Reason::HostClaimed, format!("{cause}; free it, or name another machine")));
-        }
-        if let Some(owner) = self.input.ledger.pool_owner(node.mac).filter(|owner| **owner != self.key) {
-            return Err(about(
-                Reason::HostClaimed,
-                format!("Provisioning {owner} holds it in a pool; name another machine"),
-            ));
-        }
-        let Outcome::Found { address, origin } = &resolution.outcome else {
-            let is_conflict = matches!(resolution.outcome, Outcome::Conflict(_));
-            let reason = if is_conflict { Reason::AddressConflict } else { Reason::WaitingForHosts };
-            return Err(about(reason, resolution.explain(index, scope)));
-        };
-        let source = origin.kind.source();
-        let member = Member {
-            name: node.name.clone(),
-            roles: node.roles,
-            mac: node.mac,
-            address: *address,
-            source,
-            host: resolution.host.clone(),
-            vm: source.is_vm().then(|| origin.key.clone()),
-            etcd_name: None,
-            unfinished: None,
-        };
-        match self
-            .input
-            .ledger
-            .holders(node.mac)
-            .find(|(owner, held)| **owner != self.key && held.is_same_machine(&member))
-        {
-            Some((owner, held)) => Err(about(
-                Reason::HostClaimed,
-                format!("Provisioning {owner} holds it as {}; remove it there, or name another machine", held.name),
-            )),
-            None => Ok(member),
-        }
-    }
-
-    fn foreign_claim(&self, host: &Key) -> Option<String> {
-        let consumer = self.input.index.host(host)?.consumer.as_ref()?;
-        (!consumer.is_provisioning(&self.key)).then(|| format!("BareMetalHost {host} is claimed by {consumer}"))
-    }
-
-    /// What has become of a host that we had claimed, if it is ours no more.
-    pub(super) fn loss_of(&self, host: &Key) -> Option<String> {
-        let index = self.input.index;
-        let is_known =
-            index.sources().all(|(feed, state)| feed.kind != OriginKind::BareMetalHost || *state == SourceState::Ready);
-        let is_deleted = is_known && index.host(host).is_none();
-        self.foreign_claim(host).or_else(|| is_deleted.then(|| format!("BareMetalHost {host} has been deleted")))
-    }
-
-    /// The BareMetalHost that a member is now, which may have appeared or been renamed since it joined.
-    pub(super) fn host_of(&self, member: &Member) -> Option<Key> {
-        // A host of the remembered name that lacks the MAC is another machine, unless it still bears our claim.
-        let is_still_ours = |key: &Key| {
-            let host = self.input.index.host(key);
-            host.is_none_or(|host| host.consumer.as_ref().is_some_and(|consumer| consumer.is_provisioning(&self.key)))
-        };
-        self.resolutions[&member.mac].host.clone().or_else(|| member.host.clone().filter(is_still_ours))
-    }
-
-    pub(super) fn lost_claim(&self, member: &Member) -> Option<String> {
-        self.foreign_claim(&self.host_of(member)?)
-    }
-
-    /// Claims the members' hosts that are free, as after an adoption or a restore, and reports any that were taken.
-    pub(super) fn keep_claims(&mut self) -> Stage {
-        let mut obstacles = Vec::new();
-        for position in 0..self.record.layout.members.len() {
-            let member = &self.record.layout.members[position];
-            let Some(key) = self.host_of(member) else { continue };
-            if let Some(cause) = self.foreign_claim(&key) {
-                obstacles.push(Reason::HostClaimed.because(format!(
-                    "node {} has lost its claim: {cause}; clear that claim, or take the node out of the spec and list \
-                     it in spec.ungracefulRemovals",
-                    member.name
-                )));
-            } else if let Some(loss) = self.loss_of(&key) {
-                self.warnings.push(format!("node {}: {loss}", member.name));
-            } else if let Some(host) = self.input.index.host(&key).filter(|_| !self.is_suspended()) {
-                if host.consumer.is_none() && !host.lacks_os {
-                    self.writes.claims.push(key.clone());
-                }
-                self.record.layout.members[position].host = Some(key);
-            }
-        }
-        worst_of(obstacles)
-    }
-
-    /// Who the step logs in to, and where.
-    pub(super) fn contacts(&self, step: &Step, layout: &Topology) -> Stage<Vec<SshTarget>> {
-        let (mut contacts, mut obstacles) = (Vec::new(), Vec::new());
-        for member in &layout.members {
-            let need = installer(runner(step, layout)).need(step, member, layout);
-            let required = need == Need::Required;
-            let is_made =
-                self.record.pool_machines.iter().any(|made| made.mac == member.mac && made.place.is_ours_to_make());
-            let booting = is_made
-                && !self.record.host_keys.contains_key(&member.mac)
-                && matches!(step, Step::Install | Step::Add { .. });
-            match (need, self.reach(member)) {
-                (Need::Untouched, _) => {}
-                (_, Ok(address)) => {
-                    contacts.push(SshTarget { name: member.name.clone(), address, mac: member.mac, required, booting })
-                }
-                // A source that is still loading holds up the run; a node that is known to be out of reach need not.
-                (_, Err(obstacle)) if required || obstacle.reason == Reason::WaitingForHosts => {
-                    obstacles.push(obstacle)
-                }
-                (_, Err(_)) => {}
-            }
-        }
-        worst_of(obstacles).map(|()| contacts)
-    }
-
-    /// Where the sources see a member now, or else where it was, unless that address has passed to another machine.
-    fn reach(&self, member: &Member) -> Stage<std::net::IpAddr> {
-        let (index, scope) = (self.input.index, &self.input.scope);
-        let resolution = &self.resolutions[&member.mac];
-        let about = |reason: Reason, cause: String| {
-            let way_out =
-                "if the machine is gone for good, list it in spec.ungracefulRemovals and take it out of the spec";
-            reason.because(format!("node {} ({}): {cause}; {way_out}", member.name, member.mac))
-        };
-        if let Some(cause) = not_synced_reason(index, resolution, scope) {
-            return Err(Reason::WaitingForHosts.because(format!("node {} ({}): {cause}", member.name, member.mac)));
-        }
-        if let Some(cause) = self.lost_claim(member) {
-            return Err(about(Reason::HostClaimed, cause));
-        }
-        match (&resolution.outcome, self.moved_to(member)) {
-            (Outcome::Conflict(cause), _) => Err(about(Reason::AddressConflict, cause.clone())),
-            (_, Some(address)) => Ok(address),
-            (Outcome::Found { address, .. }, _) if *address == member.address => Ok(*address),
-            _ => match other_holder(index, member.mac, member.address, scope) {
-                Some((mac, origin)) => Err(about(
-                    Reason::AddressConflict,
-                    format!("{origin} gives its former address {} to {mac}", member.address),
-                )),
-                None => Ok(member.address),
-            },
-        }
-    }
-
-    /// A member's new address. What inspection once saw is no news, and neither is a second address.
-    pub(super) fn moved_to(&self, member: &Member) -> Option<std::net::IpAddr> {
-        let resolution = &self.resolutions[&member.mac];
-        let Outcome::Found { address, origin } = &resolution.outcome else { return None };
-        let source = origin.kind.source();
-        let is_stale = source == Source::BareMetalHost && member.source != source;
-        let keeps_address = resolution.evidence.iter().any(|piece| {
-            let is_as_good =
-                piece.origin == *origin && (source.is_vm() || member.address.is_ipv4() != address.is_ipv4());
-            is_as_good && piece.is_candidate() && piece.sighting.address == Some(member.address)
-        });
-        (*address != member.address && !is_stale && !keeps_address).then_some(*address)
-    }
-
-    /// An address that changes or vanishes is reported, and never acted on.
-    pub(super) fn warn_about_addresses(&mut self) {
-        let (index, scope) = (self.input.index, &self.input.scope);
-        let members = self.record.layout.members.iter().filter(|_| self.record.installed);
-        let mut warnings = Vec::from_iter(members.filter_map(|member| {
-            let resolution = &self.resolutions[&member.mac];
-            let news = match self.moved_to(member) {
-                None if resolution.address().is_some() || not_synced_reason(index, resolution, scope).is_some() => {
-                    return None;
-                }
-                _ => resolution.explain(index, scope),
-            };
-            Some(format!("node {} was installed at {}, but now {news}", member.name, member.address))
-        }));
-        for node in self.spec.iter().flat_map(|spec| &spec.nodes) {
-            let resolution = &self.resolutions[&node.mac];
-            if let Some(other) =
-                resolution.disagreement().filter(|other| other.origin.kind.source() == Source::BareMetalHost)
-            {
-                warnings.push(format!("node {}: {}; {other}", node.name, resolution.explain(index, scope)));
-            }
-        }
-        self.warnings.append(&mut warnings);
+/// The BareMetalHost that a member is now, which may have appeared or been renamed since it joined.
+pub fn host_of(cx: &Context, member: &Member) -> Option<Key> {
+    let recorded = member.host.as_ref().map(|key| (key, cx.index.host(key)));
+    match recorded {
+        // While it bears our claim, no other host that shows the same MAC takes its place.
+        Some((key, Some(host))) if is_ours(cx, host) => Some(key.clone()),
+        Some((key, None)) => cx.resolution(member.mac).host.clone().or(Some(key.clone())),
+        _ => cx.resolution(member.mac).host.clone(),
     }
 }
 
-/// One decision for all the nodes that share the obstacle that most needs a person.
-fn worst_of(obstacles: Vec<Decision>) -> Stage {
-    let order = [Reason::AddressConflict, Reason::HostClaimed, Reason::WaitingForHosts];
-    match order.into_iter().find(|&reason| obstacles.iter().any(|obstacle| obstacle.reason == reason)) {
-        Some(reason) => {
-            let messages =
-                obstacles.iter().filter(|obstacle| obstacle.reason == reason).map(|obstacle| &obstacle.message);
-            Err(reason.because(list(messages, ". ")))
+/// Whether a member's host may be claimed. A host with no operating system can be no member, whatever a record says.
+pub fn may_claim_as_member(cx: &Context, host: &Key) -> bool {
+    cx.index.host(host).is_some_and(|host| is_ours(cx, host) || !host.lacks_os)
+}
+
+/// A pool can wipe a host, so it looks only where its owner, or the operator's, has put hosts for it.
+pub fn pool_namespaces(cx: &Context) -> Vec<String> {
+    let mut namespaces = Vec::from_iter(cx.scope.host_namespaces.iter().chain([&cx.key.namespace]).cloned());
+    namespaces.sort_unstable();
+    namespaces.dedup();
+    namespaces
+}
+
+pub fn foreign_claim(cx: &Context, host: &Key) -> Option<Holder> {
+    let consumer = cx.index.host(host)?.consumer.as_deref()?;
+    (!consumer.is_provisioning(&cx.key)).then(|| Holder::Consumer { host: host.clone(), consumer: consumer.clone() })
+}
+
+pub fn lost_claim(cx: &Context, member: &Member) -> Option<Holder> {
+    foreign_claim(cx, &host_of(cx, member)?)
+}
+
+/// Whether a host is known not to exist, as opposed to not having been listed yet.
+pub fn is_deleted(cx: &Context, host: &Key) -> bool {
+    let mut sources = cx.index.sources().filter(|(source, _)| source.kind == OriginKind::BareMetalHost);
+    cx.index.host(host).is_none() && sources.all(|(_, state)| *state == SourceState::Ready)
+}
+
+/// Another Provisioning whose record has this machine.
+pub fn other_cluster(cx: &Context, member: &Member) -> Option<Holder> {
+    let mut holders = cx.claims.holders(member.mac);
+    let (owner, held) = holders.find(|(owner, held)| **owner != cx.key && held.is_same_machine(member))?;
+    Some(or_orphaned(cx, owner, Holder::Cluster { owner: owner.clone(), node: held.name.clone() }))
+}
+
+/// Another Provisioning that has this MAC in a pool, or that may have it and cannot say.
+pub fn other_claim(cx: &Context, mac: Mac) -> Option<Holder> {
+    let pooled = cx.claims.pool_owner(mac).filter(|owner| **owner != cx.key);
+    let presumed = || cx.claims.presumed_owners(mac).find(|owner| **owner != cx.key);
+    let pooled = pooled.map(|owner| or_orphaned(cx, owner, Holder::Pool(owner.clone())));
+    pooled.or_else(|| presumed().map(|owner| or_orphaned(cx, owner, Holder::LostRecord(owner.clone()))))
+}
+
+fn or_orphaned(cx: &Context, owner: &Key, holder: Holder) -> Holder {
+    if cx.claims.is_orphaned(owner) { Holder::OrphanedRecord(owner.clone()) } else { holder }
+}
+
+/// The marks on the machine that this cluster knows by this MAC.
+pub fn marks<'a>(cx: &'a Context, mac: Mac) -> impl Iterator<Item = (&'a Key, &'a ReleasedMachine)> {
+    let is_visible = |tenant: &String| cx.scope.vm_namespaces.as_ref().is_none_or(|all| all.contains(tenant));
+    cx.claims.released(mac).filter(move |(_, machine)| machine.tenant.as_ref().is_none_or(is_visible))
+}
+
+/// A mark that still stands. Where the machine's BareMetalHost exists, its annotation decides, so that a person who
+/// removes the annotation has done enough.
+pub fn standing_mark<'a>(cx: &'a Context, mac: Mac) -> Option<(&'a Key, &'a ReleasedMachine)> {
+    marks(cx, mac).find(|(_, machine)| machine.host.as_ref().is_none_or(|host| cx.index.host(host).is_none()))
+}
+
+/// The sign, if there is one, that a machine which is to join still runs a cluster.
+pub fn former_cluster(cx: &Context, node: &NodeName, mac: Mac) -> Option<FormerCluster> {
+    let node = node.clone();
+    let key = cx.resolution(mac).host.clone();
+    match key.as_ref().and_then(|key| Some((key.clone(), cx.index.host(key)?))) {
+        Some((host, state)) if state.barred == Some(Exclusion::HoldsCluster) => Some(FormerCluster::Annotated { node, host }),
+        // The record lists a host from before its claim until after its release, so this claim is an earlier record's.
+        Some((host, state)) if is_ours(cx, state) && !state.lacks_os && !cx.stored().hosts().any(|own| *own == host) => {
+            Some(FormerCluster::StrayClaim { node, host })
         }
-        None => Ok(()),
+        _ => {
+            let (mark, machine) = standing_mark(cx, mac)?;
+            Some(FormerCluster::Released { node, cluster: machine.cluster.clone(), mark: mark.clone() })
+        }
     }
 }
 
-fn check_distinct(members: &[Member]) -> Stage {
-    let mut seen: HashMap<String, &NodeName> = HashMap::new();
-    for member in members {
-        let machine = member.host.iter().chain(&member.vm).map(|key| format!("are the one machine {key}"));
-        for sameness in machine.take(1).chain([format!("have the one address {}", member.address)]) {
-            if let Some(other) = seen.insert(sameness.clone(), &member.name) {
-                return Err(Reason::AddressConflict.because(format!(
-                    "nodes {other} and {} {sameness}; correct a MAC, or the source that is stale",
-                    member.name
-                )));
-            }
-        }
-    }
-    Ok(())
+/// A member's new address, if it has one.
+///
+/// It has none while the source that reports another address also still reports its own. An address that Metal3's
+/// inspection saw is older than the one the node was installed at, so it does not count either.
+pub fn moved_to(cx: &Context, member: &Member) -> Option<IpAddr> {
+    let resolution = cx.resolution(member.mac);
+    let Outcome::Found { address, origin } = &resolution.outcome else { return None };
+    let source = origin.kind.source();
+    let is_stale = source == Source::BareMetalHost && member.source != source;
+    let keeps_address = resolution.evidence.iter().any(|piece| {
+        let is_as_good = piece.origin == *origin && (source.is_vm() || member.address.is_ipv4() != address.is_ipv4());
+        is_as_good && piece.is_candidate() && piece.sighting.address == Some(member.address)
+    });
+    (*address != member.address && !is_stale && !keeps_address).then_some(*address)
 }

@@ -1,148 +1,107 @@
-//! The last gates before a Job: approval, credentials, names that are free, and its turn.
+//! The last checks before a Job, and the run that it is to be.
 
-use std::time::Duration;
+use serde_json::Value;
 
-use kube::ResourceExt;
-
-use super::{CREDENTIAL_KEYS, Credentials, Decision, Launch, Planner, Stage, steps::Work};
+use super::{
+    Credentials, adopt,
+    context::Context,
+    hold::{Hold, Invalid, Refusal},
+    hosts,
+    proposal::Step,
+    retry, rules, targets,
+};
 use crate::{
-    crd::{Approval, PlanStatus, Reason, keys},
-    domain::*,
-    installers::job,
-    text::list,
+    crd::keys,
+    domain::{Key, Mac, Run, Ssh, Topology, address_map_name, inventory_name, job_name, kubeconfig_name},
+    installers::job::{self, Request},
+    store::{ActiveRun, MAX_CONFIG_MAP_BYTES, Record},
 };
 
-/// What a ConfigMap can hold, less room for its metadata.
-const MAX_CONFIG_BYTES: usize = 1000 * 1024;
+pub struct Launched {
+    pub run: ActiveRun,
+    pub job_spec: Value,
+    /// The hosts of the run's targets. Each claim is checked against the live host, which may just have been taken.
+    pub claims: Vec<Key>,
+    /// The machines whose pinned SSH keys a person has asked us to discard.
+    pub forgotten_keys: Vec<Mac>,
+}
 
-/// How many clusters at the head of the line are told at once when it moves.
-pub const PROMPT_PLACES: usize = 10;
-
-impl Planner<'_> {
-    pub(super) fn start(&mut self, spec: &ClusterSpec, work: Work) -> Stage<Decision> {
-        let Work { steps, mut titles, first, .. } = work;
-        let needs_approval = match spec.approval {
-            Approval::Always => true,
-            Approval::Removals => steps.iter().any(|step| matches!(step, Step::Remove { .. })),
-            Approval::Never => false,
-        };
-        let edit = self.propose(spec, titles.clone(), needs_approval)?;
-        let decision = self.launch(steps[0].clone(), titles.swap_remove(0), first, spec.fingerprint())?;
-        self.record.approved = needs_approval.then_some(edit);
-        Ok(decision)
+pub fn prepare(cx: &Context, record: &Record, Step { operation, mut topology }: Step) -> Result<Launched, Hold> {
+    let title = operation.title(&topology);
+    cx.require_not_suspended(&title)?;
+    rules::require_enabled(cx, topology.settings.installer)?;
+    let targets = targets::of(cx, record, &operation, &topology)?;
+    require_free_names(cx, record, &topology.settings.name)?;
+    require_credentials(cx, &topology.settings.ssh)?;
+    // The pod of a Job that was deleted can outlive it.
+    if let Some(pod) = cx.snapshot.pods.iter().find(|pod| pod.started && !pod.finished) {
+        return Err(Hold::PodRunning { job: pod.job.clone() });
+    }
+    if let Some(position) = cx.snapshot.queue_position {
+        return Err(Hold::Queued { position, title });
     }
 
-    /// Shows the steps in status, and waits if they need an approval that they lack. Returns the name of the edit.
-    pub(super) fn propose(&mut self, spec: &ClusterSpec, steps: Vec<String>, needs_approval: bool) -> Stage<String> {
-        let provisioning = &self.observed.provisioning;
-        // Which of a pool's nodes stay can change with no edit, and is part of what was approved.
-        let edit =
-            short_hash(&(provisioning.uid(), provisioning.metadata.generation, spec.fingerprint(), &self.pool_nodes));
-        let id = short_hash(&(&edit, &steps, self.record.next_run_number()));
-        let is_approved = self.record.approved.as_ref() == Some(&edit) || self.annotation(keys::APPROVE) == Some(&id);
-        let message = format!(
-            "plan {id} would {}. Run `bpa approve {}` to go ahead, or undo the edit",
-            list(&steps, ", then "),
-            self.key.name
-        );
-        self.pending = Some(PlanStatus { id, steps });
-        if needs_approval && !is_approved { Err(Reason::AwaitingApproval.because(message)) } else { Ok(edit) }
+    for member in &mut topology.members {
+        member.host = hosts::host_of(cx, member);
     }
-
-    pub(super) fn launch(
-        &mut self,
-        step: Step,
-        title: String,
-        mut layout: Topology,
-        fingerprint: String,
-    ) -> Stage<Decision> {
-        self.require_not_suspended(&title)?;
-        let contacts = self.contacts(&step, &layout)?;
-        self.require_free_names(&layout.settings.name)?;
-        self.require_credentials(&layout)?;
-        // The pod of a Job that was deleted can outlive it.
-        if let Some(pod) = self.observed.pods.iter().find(|pod| pod.started && !pod.finished) {
-            return Err(Reason::WaitingForJob.because(format!("the pod of Job {} is still running", pod.job)));
-        }
-        if let Some(place) = self.observed.place {
-            self.wait_in_line(place);
-            return Err(Reason::Queued.because(format!(
-                "number {place} in line to {title}, as the operator runs with --max-concurrent-installs"
-            )));
-        }
-        for member in &mut layout.members {
-            member.host = self.host_of(member);
-        }
-        self.forget_host_keys(&layout);
-        let number = self.record.next_run_number();
-        let name = job_name(layout.settings.installer, &layout.settings.name, number);
-        let run = Run { number, job: self.key.sibling(&name), title, started: self.now(), adopted: false };
-        let attempt = Attempt { run, step, layout, contacts, fingerprint, launched: false, failure: None };
-
-        let files = job::files(&attempt, &self.record.host_keys);
-        if files.values().map(String::len).sum::<usize>() > MAX_CONFIG_BYTES {
-            return Err(Reason::InvalidSpec.because("the inventory would not fit a ConfigMap; shorten spec.vars"));
-        }
-        let job_spec = job::spec(&attempt, &self.key.name, self.input.settings, self.input.templates)
-            .map_err(|cause| Reason::Unsupported.because(format!("{cause}; mend the operator's --templates")))?;
-
-        // Each claim is checked against the live host, since someone may have taken it a moment ago.
-        let contacted = attempt.contacts.iter().filter_map(|contact| attempt.layout.member(&contact.name));
-        let hosts = contacted.filter_map(|member| member.host.clone());
-        self.writes.claims.extend(hosts.filter(|host| self.input.index.host(host).is_some()));
-        let decision = Reason::Installing.because(format!("Job {name} is running to {}", attempt.run.title));
-        if !self.record.installed {
-            self.record.layout.settings = attempt.layout.settings.clone();
-        }
-        self.record.attempt = Some(attempt);
-        self.record.awaited.clear();
-        let objects = self.objects();
-        self.writes.launch =
-            Some(Launch { reporter_access: objects.reporter_access(), job: objects.job(&name, job_spec) });
-        Ok(decision)
+    let number = record.next_run_number();
+    let name = job_name(topology.settings.installer, &topology.settings.name, number);
+    let request = Request { operation: &operation, topology: &topology, targets: &targets };
+    let invocation = request.invocation(cx.settings);
+    let files = job::files(request, &invocation, &record.cluster.host_keys);
+    if files.values().map(String::len).sum::<usize>() > MAX_CONFIG_MAP_BYTES {
+        return Err(Invalid::TooLarge { what: "inventory" }.into());
     }
-
-    /// Rewriting every status whenever the line moves would take writes by its square, so the far end lags.
-    fn wait_in_line(&mut self, place: usize) {
-        self.place = Some(place);
-        self.recheck_in(Duration::from_secs(place.max(PROMPT_PLACES) as u64));
+    let job_spec = job::spec(&name, request, &invocation, &cx.key.name, cx.settings, cx.templates).map_err(Refusal::Template)?;
+    let contacted = topology.members.iter().filter(|member| targets.iter().any(|target| target.mac == member.mac));
+    let claims = contacted.filter_map(|member| member.host.clone()).filter(|host| hosts::may_claim_as_member(cx, host)).collect();
+    let forgotten_keys = forgotten_keys(cx, record, &topology);
+    let run = ActiveRun {
+        run: Run { number, job: cx.key.sibling(name), title, started: cx.now(), adopted: false },
+        request: Some(request.hash()),
+        retry: Some(retry::begin(cx, record, &operation)),
+        fingerprint: cx.fingerprint.clone(),
+        launched: false,
+        failure: None,
+        operation,
+        topology,
+        targets,
+    };
+    if record.encode().len() + serde_json::json!(run).to_string().len() > MAX_CONFIG_MAP_BYTES {
+        return Err(Invalid::TooLarge { what: "record" }.into());
     }
+    Ok(Launched { run, job_spec, claims, forgotten_keys })
+}
 
-    /// The request names the run that failed, so it holds for the next run alone.
-    fn forget_host_keys(&mut self, layout: &Topology) {
-        let last_job = self.record.runs().next_back().map(|run| run.job.name.as_str());
-        let request = self.annotation(keys::FORGET_HOST_KEYS).and_then(|text| text.split_once(':'));
-        let Some((_, names)) = request.filter(|(job, _)| Some(*job) == last_job) else { return };
-        for member in layout.members.iter().filter(|member| names.split(',').any(|name| name == member.name.as_str())) {
-            self.record.host_keys.remove(&member.mac);
-        }
+/// The request names the run that failed, so it holds only for the next run of that lane.
+fn forgotten_keys(cx: &Context, record: &Record, topology: &Topology) -> Vec<Mac> {
+    let Some((job, names)) = cx.annotation(keys::FORGET_HOST_KEYS).and_then(|text| text.split_once(':')) else {
+        return Vec::new();
+    };
+    let named = record.history.iter().find(|past| past.run.job.name == job);
+    let is_current = named.is_some_and(|past| record.history_of(past.lane).next_back() == Some(past) && record.lane(past.lane).is_none());
+    let members = topology.members.iter().filter(|member| is_current && names.split(',').any(|name| name == member.name.as_str()));
+    members.map(|member| member.mac).collect()
+}
+
+fn require_free_names(cx: &Context, record: &Record, cluster: &str) -> Result<(), Hold> {
+    let snapshot = cx.snapshot;
+    let address_map = snapshot.address_map.as_ref().filter(|_| !adopt::may_take_address_map(cx, record));
+    let existing = [
+        ("ConfigMap", inventory_name(cluster), snapshot.inventory.as_ref().map(|map| &map.metadata)),
+        ("ConfigMap", address_map_name(cluster), address_map.map(|map| &map.metadata)),
+        ("Secret", kubeconfig_name(cluster), snapshot.kubeconfig.as_ref().map(|secret| &secret.metadata)),
+    ];
+    match existing.into_iter().find(|(_, _, metadata)| metadata.is_some_and(|metadata| !snapshot.owns(metadata))) {
+        Some((kind, name, _)) => Err(Hold::NameTaken { kind: kind.into(), name }),
+        None => Ok(()),
     }
+}
 
-    fn require_free_names(&self, cluster: &str) -> Stage {
-        let observed = self.observed;
-        let address_map = observed.address_map.as_ref().filter(|_| !self.may_take_address_map());
-        let existing = [
-            ("ConfigMap", inventory_name(cluster), observed.inventory.as_ref().map(|map| &map.metadata)),
-            ("ConfigMap", address_map_name(cluster), address_map.map(|map| &map.metadata)),
-            ("Secret", kubeconfig_name(cluster), observed.kubeconfig.as_ref().map(|secret| &secret.metadata)),
-        ];
-        match existing.iter().find(|(_, _, metadata)| metadata.is_some_and(|metadata| !observed.owns(metadata))) {
-            Some((kind, name, _)) => Err(self.name_taken(kind, name)),
-            None => Ok(()),
-        }
-    }
-
-    pub(super) fn require_credentials(&self, layout: &Topology) -> Stage {
-        let (secret, namespace) = (&layout.settings.ssh.secret, &self.key.namespace);
-        Err(Reason::WaitingForSecret.because(match self.observed.credentials {
-            Credentials::Usable => return Ok(()),
-            Credentials::NoSecret => format!(
-                "the SSH Secret {secret} does not exist; create it with `kubectl -n {namespace} create secret generic \
-                 {secret} --from-file=id_rsa=PRIVATE_KEY`"
-            ),
-            Credentials::NoKey => {
-                format!("the SSH Secret {secret} has none of the keys {}; add one", CREDENTIAL_KEYS.join(", "))
-            }
-        }))
+pub fn require_credentials(cx: &Context, ssh: &Ssh) -> Result<(), Hold> {
+    match cx.snapshot.credentials {
+        Credentials::Usable => Ok(()),
+        Credentials::NoSecret => Err(Hold::NoSecret(cx.key.sibling(&ssh.secret))),
+        Credentials::NoKey => Err(Hold::NoCredential(cx.key.sibling(&ssh.secret))),
     }
 }

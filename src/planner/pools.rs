@@ -1,212 +1,272 @@
-//! Keeps each pool at its count: which machines stay, which are chosen or made, and which are let go.
+//! Keeps each pool at its count: which machines stay, which are chosen or made, and which are given up.
 //!
-//! A machine enters the record before anything is done to it, so neither a stale cache nor a restart takes one too
-//! many. Nothing is imaged or made until every host that the cluster needs has been claimed.
+//! A machine enters the record before anything is done to it, so neither a stale cache nor a restart takes one too many.
+//! Nothing is imaged or made until every host that the cluster needs has been claimed.
 
-use std::{cmp::Reverse, collections::HashSet};
+use std::collections::HashSet;
 
-use super::{CreateRequest, Planner, Stage, choice::Demand};
+use super::{
+    CreateRequest,
+    choice::{self, Demand},
+    context::Context,
+    goal::Goal,
+    hold::{Hold, MachineWait},
+    hosts,
+    proposal::MachineRequests,
+    warnings::Warning,
+};
 use crate::{
-    crd::{Approval, Reason},
-    domain::*,
-    text::list,
+    crd::keys,
+    domain::{
+        ClusterSpec, InfrastructureRef, Key, Mac, MachineState, MachineTemplate, NodeName, Pool, PoolMachine, WantedNode, vm_mac,
+    },
+    store::Record,
 };
 
-impl Planner<'_> {
-    /// Fills `pool_nodes`, and succeeds once each of them has a machine that needs nothing more from us.
-    pub(super) fn staff_pools(&mut self, spec: &ClusterSpec) -> Stage {
-        self.record.awaited.clear();
-        let earlier = self.drop_uncertain_choices();
-        let mut kept: Vec<(&Pool, PoolMachine)> = Vec::new();
-        for pool in &spec.pools {
-            kept.extend(self.keepers(pool, spec).into_iter().map(|machine| (pool, machine)));
-        }
-        let wanted: HashSet<NodeName> = kept.iter().map(|(_, machine)| machine.node.clone()).collect();
-        self.let_go_of(|machine| !wanted.contains(&machine.node));
-        self.want(spec, &kept);
+/// Which machine each node of the pools is to be. Nothing in it has been recorded or done.
+#[derive(Default)]
+pub struct Assignment {
+    /// Every node that the pools ask for. One that has no machine because of a shortage has a made-up MAC.
+    pub nodes: Vec<WantedNode>,
+    /// Those of `nodes` that no run can reach yet.
+    pub unready: HashSet<NodeName>,
+    /// The machines that are new to the record.
+    pub chosen: Vec<PoolMachine>,
+    pub shortage: Option<Hold>,
+    pub wants_any_host: bool,
+    pub warnings: Vec<Warning>,
+    /// The record's machines, with the unwanted ones on their way out.
+    recorded: Vec<PoolMachine>,
+    /// The machines of `nodes`, each with how to make it.
+    wanted: Vec<CreateRequest>,
+    waits: Vec<MachineWait>,
+    /// Whether every one of `wanted` is in the cluster, or a run has begun to put it there.
+    is_settled: bool,
+}
 
-        let shortfall = |pool: &Pool| pool.count - kept.iter().filter(|(of, _)| of.name == pool.name).count();
-        let demands =
-            spec.pools.iter().map(|pool| Demand { pool, names: self.free_names(pool, shortfall(pool), spec) });
-        let demands: Vec<Demand> = demands.filter(|demand| !demand.names.is_empty()).collect();
-        if demands.is_empty() && kept.iter().all(|(_, machine)| self.is_held(machine)) {
-            return Ok(());
-        }
-        self.require_not_suspended("get the pools' machines")?;
-        let goal = self.goal_for(spec, &[])?;
-        let named = goal.members.into_iter();
-        let named: Vec<Member> = named.filter(|member| self.record.layout.member(&member.name).is_none()).collect();
-        let chosen = self.choose(&demands, spec, &earlier)?;
-        kept.extend(chosen.iter().cloned());
-        self.want(spec, &kept);
-        if spec.approval == Approval::Always && chosen.iter().any(|(_, machine)| machine.place.is_ours_to_make()) {
-            let titles = chosen.iter().map(|(_, machine)| format!("make {} from {}", machine.node, machine.place));
-            self.propose(spec, titles.collect(), true)?;
-        }
-        if !self.record.installed && self.record.layout.members.is_empty() {
-            self.record.layout.settings = goal.settings;
-        }
-        self.record.pool_machines.extend(chosen.into_iter().map(|(_, machine)| machine));
-        self.writes.claims.extend(named.iter().filter_map(|member| member.host.clone()));
-        self.record.awaited = named;
-        self.advance(&kept)
+/// The order in which a pool's machines are kept when it shrinks. Fields are compared from the top, and `false` goes first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct RetentionOrder {
+    is_marked_to_go_first: bool,
+    is_outside_cluster: bool,
+    /// Shorter first, so that `w-9` comes before `w-10`.
+    name: (usize, NodeName),
+}
+
+pub fn assign(cx: &Context, record: &Record, spec: &ClusterSpec) -> Assignment {
+    let in_cluster: HashSet<Mac> = record.possible_members().map(|member| member.mac).collect();
+    let (mut recorded, unconfirmed) = confirm_choices(cx, record, &in_cluster);
+    let mut assignment = Assignment::default();
+    let mut demands = Vec::new();
+    for pool in &spec.pools {
+        let (kept, warnings) = retained(cx, record, &recorded, pool, spec, &in_cluster);
+        demands.push(Demand { pool, names: free_names(cx, record, &recorded, pool, pool.count - kept.len()) });
+        assignment.warnings.extend(warnings);
+        assignment.wanted.extend(kept.into_iter().map(|machine| CreateRequest { machine, recipe: pool.recipe.clone() }));
     }
-
-    /// Notes the nodes that these machines are to be.
-    fn want(&mut self, spec: &ClusterSpec, machines: &[(&Pool, PoolMachine)]) {
-        let node = |(pool, machine): &(&Pool, PoolMachine)| WantedNode {
-            name: machine.node.clone(),
-            mac: machine.mac,
-            roles: spec.roles_in(pool),
+    if !cx.policy.is_suspended {
+        let is_unwanted = |machine: &PoolMachine| {
+            !in_cluster.contains(&machine.mac) && !assignment.wanted.iter().any(|kept| kept.machine.node == machine.node)
         };
-        self.pool_nodes = machines.iter().map(node).collect();
-        self.pool_nodes.sort_by_key(|node| (!node.roles.is_master(), node.name.as_str().len(), node.name.clone()));
-        for node in &self.pool_nodes {
-            self.resolutions.entry(node.mac).or_insert_with(|| resolve(self.input.index, node.mac, &self.input.scope));
+        recorded = give_up(recorded, is_unwanted);
+    }
+
+    demands.retain(|demand| !demand.names.is_empty());
+    assignment.wants_any_host = demands.iter().any(|demand| matches!(demand.pool.recipe, MachineTemplate::BareMetal(_)));
+    let pool_of = |machine: &PoolMachine| spec.pools.iter().find(|pool| pool.name == machine.pool);
+    match choice::choose(cx, record, &recorded, &demands, spec, &unconfirmed) {
+        Ok(chosen) => {
+            let with_template = |machine: &PoolMachine| Some(CreateRequest { machine: machine.clone(), recipe: pool_of(machine)?.recipe.clone() });
+            assignment.wanted.extend(chosen.iter().filter_map(with_template));
+            assignment.chosen = chosen;
+        }
+        Err(hold) => {
+            assignment.shortage = Some(hold);
+            for (pool, name) in demands.iter().flat_map(|demand| demand.names.iter().map(|name| (demand.pool, name))) {
+                assignment.nodes.push(WantedNode { name: name.clone(), mac: vm_mac(&cx.key, name), roles: spec.roles_in(pool) });
+                assignment.unready.insert(name.clone());
+            }
         }
     }
 
-    /// Whether the machine is in the cluster, or a run may have begun to put it there.
-    fn is_held(&self, machine: &PoolMachine) -> bool {
-        self.record.machines().any(|member| member.mac == machine.mac)
+    let awaits_claims = assignment.awaits_claims();
+    for CreateRequest { machine, .. } in &assignment.wanted {
+        let node = |pool| WantedNode { name: machine.node.clone(), mac: machine.mac, roles: spec.roles_in(pool) };
+        assignment.nodes.extend(pool_of(machine).map(node));
+        assignment.waits.extend(wait_for(cx, machine, awaits_claims).filter(|_| !in_cluster.contains(&machine.mac)));
+    }
+    assignment.unready.extend(assignment.waits.iter().map(|wait| wait.node().clone()));
+    assignment.nodes.sort_by_key(|node| (!node.roles.is_master(), node.name.as_str().len(), node.name.clone()));
+    let is_settled = demands.is_empty() && assignment.wanted.iter().all(|wanted| in_cluster.contains(&wanted.machine.mac));
+    Assignment { recorded, is_settled, ..assignment }
+}
+
+impl Assignment {
+    /// Whether some node still needs its machine chosen, made or joined.
+    pub fn has_work(&self) -> bool {
+        !self.is_settled
     }
 
-    /// A choice stands once every one of its claims is seen. Until then it is made afresh, so that a cluster which
-    /// loses one host holds none. Returns the hosts that were given up, which the new choice prefers.
-    fn drop_uncertain_choices(&mut self) -> HashSet<Key> {
-        let is_uncertain = |machine: &PoolMachine| machine.state == MachineState::Chosen && !self.is_held(machine);
-        let uncertain: Vec<PoolMachine> =
-            self.record.pool_machines.iter().filter(|machine| is_uncertain(machine)).cloned().collect();
-        let is_settled = uncertain.iter().all(|machine| self.is_claimed_and_fit(machine));
-        if !is_settled {
-            self.record.pool_machines.retain(|machine| !uncertain.contains(machine));
-        }
-        for machine in self.record.pool_machines.iter_mut().filter(|machine| machine.state == MachineState::Chosen) {
-            machine.state = if machine.place.is_ours_to_make() { MachineState::Ordered } else { MachineState::Made };
-        }
-        uncertain.iter().filter_map(|machine| machine.place.host().cloned()).collect()
+    pub fn nodes_with_machines(&self) -> Vec<WantedNode> {
+        let has_machine = |node: &&WantedNode| self.wanted.iter().any(|wanted| wanted.machine.node == node.name);
+        self.nodes.iter().filter(has_machine).cloned().collect()
     }
 
-    fn is_claimed_and_fit(&self, machine: &PoolMachine) -> bool {
+    pub fn wait(&self) -> Option<Hold> {
+        (!self.waits.is_empty()).then(|| Hold::Machines(self.waits.clone()))
+    }
+
+    fn awaits_claims(&self) -> bool {
+        self.wanted.iter().any(|wanted| wanted.machine.state == MachineState::Chosen && wanted.machine.place.host().is_some())
+    }
+
+    /// The record once it has let go of what the pools no longer want. It takes nothing new.
+    pub fn give_up_unwanted(&self, mut record: Record) -> Record {
+        set_machines(&mut record, self.recorded.clone());
+        record.reserved.clear();
+        record
+    }
+
+    /// Enters the chosen machines in the record, and asks for what comes next: first all claims, then all machines.
+    pub fn provision(&self, cx: &Context, record: &mut Record, goal: &Goal) -> MachineRequests {
+        if self.is_settled {
+            return MachineRequests::default();
+        }
+        if !record.cluster.installed && record.cluster.topology.members.is_empty() {
+            record.cluster.topology.settings = goal.topology.settings.clone();
+        }
+        let is_named = |name: &NodeName| !self.nodes.iter().any(|node| node.name == *name);
+        let named = goal.topology.members.iter().filter(|member| is_named(&member.name));
+        record.reserved = named.filter(|member| record.cluster.topology.member(&member.name).is_none()).cloned().collect();
+        record.pool_machines.extend(self.chosen.iter().cloned());
+
+        let chosen = || record.pool_machines.iter().filter(|machine| machine.state == MachineState::Chosen);
+        let hosts = record.reserved.iter().filter_map(|member| member.host.as_ref()).filter(|host| hosts::may_claim_as_member(cx, host));
+        let claims = hosts.chain(chosen().filter_map(|machine| machine.place.host())).cloned().collect();
+        if self.awaits_claims() {
+            return MachineRequests { claims, create: Vec::new() };
+        }
+        let mut create = Vec::new();
+        for machine in &mut record.pool_machines {
+            let Some(wanted) = self.wanted.iter().find(|wanted| wanted.machine == *machine) else { continue };
+            if matches!(machine.state, MachineState::Chosen | MachineState::Ordered) {
+                machine.state = MachineState::Ordered;
+                create.push(CreateRequest { machine: machine.clone(), recipe: wanted.recipe.clone() });
+            }
+        }
+        MachineRequests { claims, create }
+    }
+}
+
+/// Replaces the record's machines. One that is to be destroyed loses its pinned SSH keys, as its MAC may be used again.
+pub fn set_machines(record: &mut Record, machines: Vec<PoolMachine>) {
+    for machine in machines.iter().filter(|machine| machine.state == MachineState::Leaving) {
+        record.cluster.host_keys.remove(&machine.mac);
+    }
+    record.pool_machines = machines;
+}
+
+/// Marks the unwanted machines that may exist to be destroyed, and forgets the other unwanted ones.
+pub fn give_up(mut machines: Vec<PoolMachine>, is_unwanted: impl Fn(&PoolMachine) -> bool) -> Vec<PoolMachine> {
+    machines.retain_mut(|machine| {
+        if !is_unwanted(machine) {
+            return true;
+        }
+        let may_exist = machine.place.is_ours_to_make() && machine.state != MachineState::Chosen;
+        machine.state = MachineState::Leaving;
+        may_exist
+    });
+    machines
+}
+
+/// A choice stands once every one of its claims is seen. Until then it is made afresh, so that a cluster which loses one
+/// host holds none. Returns the machines that stand, and the hosts of the rest, which the new choice prefers.
+fn confirm_choices(cx: &Context, record: &Record, in_cluster: &HashSet<Mac>) -> (Vec<PoolMachine>, HashSet<Key>) {
+    let is_unconfirmed = |machine: &PoolMachine| machine.state == MachineState::Chosen && !in_cluster.contains(&machine.mac);
+    let is_claimed_and_fit = |machine: &PoolMachine| {
         let InfrastructureRef::BareMetal { host, imaged_by_us } = &machine.place else { return true };
-        self.input.index.host(host).is_some_and(|host| {
-            host.consumer.as_ref().is_some_and(|consumer| consumer.is_provisioning(&self.key))
-                && super::choice::wrong_state(host, *imaged_by_us).is_none()
-        })
+        cx.index.host(host).is_some_and(|host| hosts::is_ours(cx, host) && choice::wrong_state(host, *imaged_by_us).is_none())
+    };
+    let mut machines = record.pool_machines.clone();
+    if !machines.iter().filter(|machine| is_unconfirmed(machine)).all(is_claimed_and_fit) {
+        let dropped = machines.extract_if(.., |machine| is_unconfirmed(machine));
+        let hosts = dropped.filter_map(|machine| machine.place.host().cloned()).collect();
+        return (machines, hosts);
     }
-
-    /// The pool's machines that stay. On a scale-down the marked go first, then those not yet joined, then the newest.
-    fn keepers(&mut self, pool: &Pool, spec: &ClusterSpec) -> Vec<PoolMachine> {
-        let mut machines = self.record.pool_machines.clone();
-        machines.retain(|machine| machine.pool == pool.name && machine.state != MachineState::Leaving);
-        // Listing a pool's node as dead asks for another in its place.
-        machines.retain(|machine| !spec.ungraceful.contains(&machine.node));
-        machines.retain(|machine| machine.state == MachineState::Made || self.is_to_recipe(machine, pool, spec));
-        machines.retain(|machine| {
-            let loss = machine.place.host().filter(|_| !self.is_joined(machine)).and_then(|host| self.loss_of(host));
-            self.warnings.extend(loss.iter().map(|loss| format!("{loss}, so {} gets another host", machine.node)));
-            loss.is_none()
-        });
-        machines.sort_by_cached_key(|machine| {
-            let host = machine.place.host().and_then(|host| self.input.index.host(host));
-            let is_marked = host.is_some_and(|host| host.goes_first);
-            (is_marked, Reverse(self.is_held(machine)), machine.node.as_str().len(), machine.node.clone())
-        });
-        machines.truncate(pool.count);
-        machines
+    for machine in machines.iter_mut().filter(|machine| machine.state == MachineState::Chosen) {
+        machine.state = if machine.place.is_ours_to_make() { MachineState::Ordered } else { MachineState::Made };
     }
+    (machines, HashSet::new())
+}
 
-    fn is_joined(&self, machine: &PoolMachine) -> bool {
-        self.record.installed && self.record.layout.members.iter().any(|member| member.mac == machine.mac)
-    }
+/// The nodes that a person wants other machines for: the dead, and those that the annotation names.
+fn is_replaced(cx: &Context, node: &NodeName) -> bool {
+    let mut annotated = cx.annotation(keys::REPLACE).into_iter().flat_map(|names| names.split(','));
+    cx.policy.listed_as_dead.contains(node) || annotated.any(|name| name.trim() == node.as_str())
+}
 
-    /// Whether a machine that is not finished can still be finished by the pool as it is now.
-    fn is_to_recipe(&self, machine: &PoolMachine, pool: &Pool, spec: &ClusterSpec) -> bool {
-        match (&machine.place, &pool.recipe) {
-            (InfrastructureRef::BareMetal { imaged_by_us, .. }, MachineTemplate::BareMetal(recipe)) => {
-                *imaged_by_us == recipe.image.is_some()
-            }
-            (place, recipe) => {
-                InfrastructureRef::of_vm(recipe, &self.key, &spec.settings.name, &machine.node).as_ref() == Some(place)
-            }
+/// The pool's machines that stay, and a warning for each host that it has lost.
+fn retained(
+    cx: &Context,
+    record: &Record,
+    recorded: &[PoolMachine],
+    pool: &Pool,
+    spec: &ClusterSpec,
+    in_cluster: &HashSet<Mac>,
+) -> (Vec<PoolMachine>, Vec<Warning>) {
+    let (mut kept, mut warnings) = (Vec::new(), Vec::new());
+    let own = recorded.iter().filter(|machine| machine.pool == pool.name && machine.state != MachineState::Leaving);
+    for machine in own.filter(|machine| !is_replaced(cx, &machine.node)) {
+        let has_joined = record.cluster.installed_members().iter().any(|member| member.mac == machine.mac);
+        let host = machine.place.host().filter(|_| !has_joined);
+        let holder = host.and_then(|host| hosts::foreign_claim(cx, host));
+        if let Some(host) = host.filter(|host| holder.is_some() || hosts::is_deleted(cx, host)) {
+            warnings.push(Warning::PoolHostLost { node: machine.node.clone(), host: host.clone(), holder });
+        } else if machine.state == MachineState::Made || fits_template(cx, machine, pool, spec) {
+            kept.push(machine.clone());
         }
     }
+    kept.sort_by_cached_key(|machine| RetentionOrder {
+        is_marked_to_go_first: machine.place.host().and_then(|host| cx.index.host(host)).is_some_and(|host| host.goes_first),
+        is_outside_cluster: !in_cluster.contains(&machine.mac),
+        name: (machine.node.as_str().len(), machine.node.clone()),
+    });
+    kept.truncate(pool.count);
+    (kept, warnings)
+}
 
-    /// The lowest numbers that no machine has, not even one that is still leaving or is listed as dead.
-    fn free_names(&self, pool: &Pool, count: usize, spec: &ClusterSpec) -> Vec<NodeName> {
-        let held = self.record.pool_machines.iter().map(|machine| &machine.node);
-        let members = self.record.layout.members.iter().filter(|_| self.record.installed).map(|member| &member.name);
-        let taken: HashSet<&NodeName> = held.chain(members).chain(&spec.ungraceful).collect();
-        (0..).map(|number| pool.node_name(number)).filter(|name| !taken.contains(name)).take(count).collect()
-    }
-
-    /// Starts to give up the unwanted machines, but none that is still in the cluster.
-    pub(super) fn let_go_of(&mut self, is_unwanted: impl Fn(&PoolMachine) -> bool) {
-        let mut machines = std::mem::take(&mut self.record.pool_machines);
-        machines.retain_mut(|machine| {
-            if !is_unwanted(machine) || self.is_held(machine) || self.is_suspended() {
-                return true;
-            }
-            let may_exist = machine.place.is_ours_to_make() && machine.state != MachineState::Chosen;
-            machine.state = MachineState::Leaving;
-            self.record.host_keys.remove(&machine.mac);
-            may_exist
-        });
-        self.record.pool_machines = machines;
-    }
-
-    /// Claims, then orders, then waits for each machine to come up.
-    fn advance(&mut self, kept: &[(&Pool, PoolMachine)]) -> Stage {
-        let machines = &mut self.record.pool_machines;
-        let unclaimed =
-            machines.iter().filter(|machine| machine.state == MachineState::Chosen).filter_map(|m| m.place.host());
-        let unclaimed: Vec<Key> = unclaimed.cloned().collect();
-        if unclaimed.is_empty() {
-            machines
-                .iter_mut()
-                .filter(|m| m.state == MachineState::Chosen)
-                .for_each(|m| m.state = MachineState::Ordered);
+/// Whether a machine that is not finished is one that the pool, as it is now, could have asked for.
+fn fits_template(cx: &Context, machine: &PoolMachine, pool: &Pool, spec: &ClusterSpec) -> bool {
+    match (&machine.place, &pool.recipe) {
+        (InfrastructureRef::BareMetal { imaged_by_us, .. }, MachineTemplate::BareMetal(template)) => {
+            *imaged_by_us == template.image.is_some()
         }
-        let mut waits = Vec::new();
-        for (pool, PoolMachine { node, .. }) in kept {
-            let Some(machine) = self.record.pool_machines.iter().find(|machine| machine.node == *node) else {
-                continue;
-            };
-            let host = machine.place.host().and_then(|host| self.input.index.host(host));
-            let place = &machine.place;
-            match machine.state {
-                MachineState::Chosen if place.is_ours_to_make() => {
-                    waits.push(format!("{node} waits until every host is claimed"))
-                }
-                MachineState::Ordered if unclaimed.is_empty() => {
-                    self.writes.orders.push(CreateRequest { machine: machine.clone(), recipe: pool.recipe.clone() });
-                    waits.push(format!("{node} is being made as {place}"));
-                }
-                _ if self.is_held(machine) => {}
-                MachineState::Ordered => waits.push(format!("{node} waits until every host is claimed")),
-                _ => match (host.and_then(|host| host.error.as_ref()), host.filter(|host| host.lacks_os)) {
-                    (Some(error), _) => waits.push(format!("{node}: {place} is in error: {error}")),
-                    (None, Some(host)) if place.is_ours_to_make() => {
-                        waits.push(format!(
-                            "{node}: {place} is \"{}\", and Metal3 has yet to finish its image",
-                            host.state
-                        ));
-                    }
-                    _ if self.resolutions[&machine.mac].evidence.is_empty() => {
-                        waits.push(format!("{node}: {place} has no address yet"))
-                    }
-                    _ => {}
-                },
-            }
+        (place, template) => {
+            InfrastructureRef::of_vm(template, &cx.key, &spec.settings.name, &machine.node).as_ref() == Some(place)
+                && machine.mac == vm_mac(&cx.key, &machine.node)
         }
-        self.writes.claims.extend(unclaimed);
-        if waits.is_empty() { Ok(()) } else { Err(Reason::WaitingForHosts.because(list(waits, ". "))) }
     }
+}
 
-    /// The providerID that each node from a bareMetal pool is to have.
-    pub(super) fn provider_ids(&self) -> impl Iterator<Item = (String, String)> {
-        self.record.pool_machines.iter().filter(|machine| self.is_joined(machine)).filter_map(|machine| {
-            Some((machine.node.to_string(), format!("metal3://{}/{}", machine.place.host()?, machine.node)))
-        })
+/// The lowest numbers that no machine has, not even one that is still leaving or is to be replaced.
+fn free_names(cx: &Context, record: &Record, recorded: &[PoolMachine], pool: &Pool, count: usize) -> Vec<NodeName> {
+    let members = record.cluster.installed_members().iter().map(|member| &member.name);
+    let taken: HashSet<&NodeName> = recorded.iter().map(|machine| &machine.node).chain(members).collect();
+    (0..).map(|number| pool.node_name(number)).filter(|name| !taken.contains(name) && !is_replaced(cx, name)).take(count).collect()
+}
+
+/// What a machine that has not joined still lacks, if anything.
+fn wait_for(cx: &Context, machine: &PoolMachine, awaits_claims: bool) -> Option<MachineWait> {
+    let (node, place) = (machine.node.clone(), machine.place.clone());
+    let host = machine.place.host().and_then(|host| cx.index.host(host));
+    if machine.state != MachineState::Made && machine.place.is_ours_to_make() {
+        return Some(if awaits_claims { MachineWait::Claims { node } } else { MachineWait::Creating { node, machine: place } });
+    }
+    match host {
+        Some(host) if host.error.is_some() => host.error.clone().map(|error| MachineWait::HostError { node, machine: place, error }),
+        Some(host) if host.lacks_os && machine.place.is_ours_to_make() => {
+            Some(MachineWait::Imaging { node, machine: place, state: host.state.clone() })
+        }
+        _ => cx.resolution(machine.mac).evidence.is_empty().then_some(MachineWait::NoAddress { node, machine: place }),
     }
 }

@@ -39,11 +39,12 @@ pub const PAUSED: &str = "baremetalhost.metal3.io/paused";
 
 /// The annotations that keep a host out of pools. Cluster API's provider has spelt its own in two ways.
 const BARS: [(&str, Exclusion); 5] = [
+    // First, since it also holds back a host that a spec names, and only one exclusion is kept.
+    (keys::HOLDS_CLUSTER, Exclusion::HoldsCluster),
     (PAUSED, Exclusion::Paused),
     ("capm3.metal3.io/unhealthy", Exclusion::Unhealthy),
     ("capi.metal3.io/unhealthy", Exclusion::Unhealthy),
     ("baremetalhost.metal3.io/detached", Exclusion::Detached),
-    (keys::HOLDS_CLUSTER, Exclusion::HoldsCluster),
 ];
 
 pub fn host_facts(host: &DynamicObject) -> Facts {
@@ -73,7 +74,7 @@ pub fn host_state(host: &DynamicObject) -> HostState {
         has_image: is_external || !spec["image"].is_null() || !spec["customDeploy"].is_null(),
         is_online: spec["online"] == true,
         error: error.map(|message| clip(message, 300)),
-        barred: deleting.or_else(|| BARS.into_iter().find(|(annotation, _)| has(annotation)).map(|(_, barred)| barred)),
+        barred: BARS.into_iter().find(|(annotation, _)| has(annotation)).map(|(_, barred)| barred).or(deleting),
         goes_first: has(keys::REMOVE_FIRST),
         revision: Revision(host.resource_version()),
     }

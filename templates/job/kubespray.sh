@@ -1,12 +1,12 @@
 # shellcheck shell=sh disable=SC2154
 # Runs playbooks in Kubespray's image, in order, until one fails. Follows prelude.sh.
-# Arguments: STEP JSON RUN..., where JSON is variables for every run, and each RUN is one argument of these words:
+# Arguments: OPERATION VARIABLES RUN..., where VARIABLES go to every run, and each RUN is one argument of these words:
 #   check|change INVENTORY PLAYBOOK [OPTION...]
 [ -f cluster.yml ] || fail "the Kubespray image has no cluster.yml in its working directory, $PWD"
 
 # Our callback plugin writes the step and the outcome, and keeps the results of tasks out of the log.
 export ANSIBLE_CALLBACK_PLUGINS="$BPA_CONFIG" ANSIBLE_STDOUT_CALLBACK=bpa ANSIBLE_CALLBACKS_ENABLED=bpa
-export BPA_OUT BPA_OUTCOME="$work/outcome" BPA_TOUCHED="$work/begun" BPA_STEP="$1"
+export BPA_OUT BPA_OUTCOME="$work/outcome" BPA_TOUCHED="$work/begun"
 export ANSIBLE_CONFIG="$PWD/ansible.cfg" ANSIBLE_LOCAL_TEMP="$work/ansible" ANSIBLE_CACHE_PLUGIN_CONNECTION="$work/facts"
 variables=$2
 shift 2

@@ -2,6 +2,7 @@
 # The start of every installer Job: sets up SSH, and proves that each address is the machine we
 # mean before anything changes it. The installer's own script follows in the same shell, and may
 # use $work, $work/reached (names), $work/left-out (name, reason), step, publish, supervise and fail.
+# It reads request.json, and leaves files in $BPA_OUT, from which the reporter makes result.json.
 #
 # This text is a container's command, in which Kubernetes rewrites a doubled dollar sign and a
 # dollar sign before a bracketed variable name. It has to run on OpenSSH 7.6.
@@ -10,8 +11,9 @@ set -eu
 : "${BPA_CONFIG:=/run/bpa/config}" "${BPA_SSH:=/.ssh}" "${BPA_OUT:=/run/bpa/out}"
 : "${BPA_SSH_USER:=root}" "${BPA_SSH_PORT:=22}" "${BPA_TERMINATION_LOG:=/dev/termination-log}"
 : "${BPA_NAME:=$BPA_CLUSTER}"
-job="$0 ${1-}"
+request="$BPA_CONFIG/request.json"
 work=$(mktemp -d)
+: >"$work/left-out"
 child=
 # This exit status tells the operator that no host was changed.
 untouched=90
@@ -49,23 +51,17 @@ step() {
 }
 
 # fail MESSAGE [STATUS]: ends the run; with no STATUS, as one that changed nothing.
-# The software step reports by node, in JSON.
 fail() {
     printf '%s\n' "$1" >&2
-    printf '%s\n' "$1" | LC_ALL=C tr -c '\n -~' ' ' | if [ "$job" = "kubeadm software" ]; then
-        tr '\\"\n' "/' " | awk '
-            FILENAME == "-" { message = $0; next }
-            NF { names[++count] = $1; room -= length($1) + 6 }
-            END {
-                printf "{\"ok\":[],\"failed\":{"
-                for (i = 1; i <= count; i++)
-                    printf "%s\"%s\":\"%s\"", (i > 1 ? "," : ""), names[i], substr(message, 1, int(room / count))
-                printf "}}"
-            }' room=3900 - "$BPA_CONFIG/hosts"
-    else
-        head -c 1000
-    fi >"$BPA_TERMINATION_LOG"
+    printf '%s\n' "$1" | cat - "$work/left-out" | publish failure
+    printf '%s\n' "$1" | LC_ALL=C tr -c '\n -~' ' ' | head -c 1000 >"$BPA_TERMINATION_LOG"
     exit "${2:-$untouched}"
+}
+
+# requested LIST: prints the strings of a list of the request, which has each on a line of its own.
+# An image may have no JSON parser, and these strings hold no escapes but for quotes and backslashes.
+requested() {
+    sed -n "/^  \"$1\": \\[\$/,/^  ]/p" "$request" | sed -n 's/^    "\(.*\)",\{0,1\}$/\1/p' | sed 's/\\\(.\)/\1/g'
 }
 
 # supervise COMMAND...: a shell runs its traps only while it waits for a background job.
@@ -175,13 +171,13 @@ check_host() {
 # Only hosts that passed get into the SSH configuration, so no other can pass the key check later.
 check_hosts() {
     mkdir "$work/check"
-    awk NF "$BPA_CONFIG/hosts" >"$work/hosts"
+    requested bpa_hosts >"$work/hosts"
     while read -r name address mac need; do
         check_host "$name" "$address" "$mac" "$need" &
     done <"$work/hosts"
     wait
 
-    for file in ssh_config known_hosts reached left-out problems; do : >"$work/$file"; done
+    for file in ssh_config known_hosts reached problems; do : >"$work/$file"; done
     while read -r name address mac need; do
         at="$work/check/$name"
         if [ -e "$at.passed" ]; then
@@ -201,6 +197,19 @@ check_hosts() {
     [ ! -s "$work/problems" ] || fail "$(cat "$work/problems")"
     [ -s "$work/reached" ] || fail "no host answered: $(sed 's/ /: /' "$work/left-out")"
 }
+
+# A Job whose creation was delayed can meet the files of a later plan.
+[ -z "${BPA_REQUEST-}" ] || grep -q "^  \"bpa_request\": \"$BPA_REQUEST\"" "$request" ||
+    fail "this Job was made for another plan than the one in its ConfigMap, so it did nothing"
+
+# The arguments OPERATION @FILE stand for the request: its variables, then its calls of ansible-playbook.
+case ${2-} in
+@*)
+    set -- "$1" "@$request"
+    requested bpa_playbooks >"$work/playbooks"
+    while IFS= read -r call; do set -- "$@" "$call"; done <"$work/playbooks"
+    ;;
+esac
 
 step "Checking hosts"
 load_credentials

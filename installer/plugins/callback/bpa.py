@@ -25,7 +25,7 @@ description: Writes to the files that templates/job/kubeadm.sh names in the envi
 """
 
 MESSAGE_BYTES = 1000
-SOFTWARE_BYTES = 3900
+HOST_BYTES = 300
 SECRETS = re.compile(
     r"-----BEGIN.*?(-----END[^-]*-----|$)"  # PEM
     r"|\b[a-z0-9]{6}\.[a-z0-9]{16}\b"  # bootstrap token
@@ -56,20 +56,11 @@ def explain(result: dict[str, Any]) -> str:
     return f"{message.splitlines()[0]}: {output.splitlines()[-1]}" if output and message else message
 
 
-def software_outcome(ok: list[str], failed: dict[str, str]) -> str:
-    """Shortens the messages until it fits. Then names go, from `ok` first: a node that is not listed is tried again."""
-    length = 400
-    while True:
-        cut = {name: message[:length] for name, message in failed.items()}
-        text = json.dumps({"ok": ok, "failed": cut}, separators=(",", ":"))
-        if len(text) <= SOFTWARE_BYTES:
-            return text
-        if length:
-            length = length * 3 // 4
-        elif ok:
-            ok = ok[:-1]
-        else:
-            failed = dict(list(failed.items())[:-1])
+def left_out() -> dict[str, str]:
+    """The optional hosts that did not pass the prelude's check, each with the reason."""
+    path = os.environ.get("BPA_LEFT_OUT")
+    lines = Path(path).read_text().splitlines() if path else []
+    return {name: presentable(why) for name, _, why in (line.partition(" ") for line in lines)}
 
 
 def publish(path: Path, text: str) -> None:
@@ -124,13 +115,8 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         self.v2_runner_on_failed(result, bool(result._task.ignore_unreachable))
 
     def v2_playbook_on_stats(self, stats: Any) -> None:
-        if os.environ["BPA_STEP"] == "software":
-            left_out = Path(os.environ["BPA_LEFT_OUT"]).read_text().splitlines()
-            failed = {name: presentable(why) for name, _, why in (line.partition(" ") for line in left_out)}
-            failed.update({name: message for name, (_, message) in self.failures.items()})
-            outcome = software_outcome(sorted(set(stats.processed) - set(failed)), failed)
-        else:
-            lines = [f'host {name}, task "{task}": {message}' for name, (task, message) in self.failures.items()]
-            outcome = "\n".join(lines)[:MESSAGE_BYTES]
-        Path(os.environ["BPA_OUTCOME"]).write_text(outcome)
+        hosts = {**dict.fromkeys(stats.processed), **left_out(), **{name: why for name, (_, why) in self.failures.items()}}
+        publish(Path(os.environ["BPA_OUT"], "hosts"), json.dumps({name: why and why[:HOST_BYTES] for name, why in hosts.items()}))
+        lines = [f'host {name}, task "{task}": {message}' for name, (task, message) in self.failures.items()]
+        Path(os.environ["BPA_OUTCOME"]).write_text("\n".join(lines)[:MESSAGE_BYTES])
         self.log("Failed" if self.failures else "Done")

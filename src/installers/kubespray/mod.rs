@@ -3,13 +3,16 @@
 mod rules;
 mod runs;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
-    Installer, InstallerSettings, Need, Privilege, Subnets,
+    Installer, InstallerSettings, Invocation, Privilege, Subnets,
     inventory::{self, Inventory, Variables, variables},
 };
-use crate::domain::{ClusterSettings, ClusterSpec, Indeterminate, Member, NodeName, SshTarget, Step, Topology};
+use crate::{
+    domain::{ClusterSettings, ClusterSpec, Indeterminate, Member, NodeName, SshTarget, Topology},
+    ops::{Capability, Change, Need, Operation},
+};
 
 const RELEASE: &str = "v2.31.0";
 pub const IMAGE: &str = "quay.io/kubespray/kubespray:v2.31.0";
@@ -17,6 +20,15 @@ pub const IMAGE: &str = "quay.io/kubespray/kubespray:v2.31.0";
 pub struct Kubespray;
 
 impl Installer for Kubespray {
+    fn capabilities(&self) -> &'static [Capability] {
+        use Capability::{Add, Install, Packages, Remove, Reset, Roles, Upgrade};
+        &[Install, Add, Remove, Roles, Upgrade, Reset, Packages]
+    }
+
+    fn applies_vars(&self, change: Change) -> bool {
+        [Change::Install, Change::Upgrade].contains(&change)
+    }
+
     fn check(&self, spec: &ClusterSpec) -> Result<Vec<String>, String> {
         rules::check(spec)
     }
@@ -33,33 +45,33 @@ impl Installer for Kubespray {
         }
     }
 
-    fn check_network(&self, layout: &Topology) -> Result<(), String> {
-        rules::check_network(layout, self.subnets(&layout.settings, layout.is_ipv6()))
+    fn check_network(&self, topology: &Topology) -> Result<(), String> {
+        rules::check_network(topology, self.subnets(&topology.settings, topology.is_ipv6()))
     }
 
     /// Kubespray works through the first control plane, and starts a new cluster there if it finds none. So a master
     /// that is not surely alive and in the cluster goes last.
-    fn arrange(&self, step: &Step, layout: &mut Topology, dead: &[NodeName]) {
-        // The step must leave the other dead alone, and they wait for a removal of their own.
-        for member in layout.members.iter_mut().filter(|member| dead.contains(&member.name)) {
+    fn arrange(&self, change: Change, topology: &mut Topology, dead: &[NodeName]) {
+        // The run must leave the other dead nodes alone. Each waits for a removal of its own.
+        for member in topology.members.iter_mut().filter(|member| dead.contains(&member.name)) {
             member.unfinished = Some(Indeterminate::Membership);
         }
-        layout.members.sort_by_key(|member| member.roles.is_master() && !runs::stays(step, member));
+        topology.members.sort_by_key(|member| member.roles.is_master() && !runs::stays(change, member));
     }
 
-    fn need(&self, step: &Step, member: &Member, layout: &Topology) -> Need {
-        let is_first = layout.masters().next().is_some_and(|first| first.name == member.name);
-        let is_needed = match step {
-            Step::Remove { node, ungraceful } if *node == member.name => !ungraceful,
-            Step::Remove { .. } if runs::leaving_master(step, layout).is_some() => member.has_joined(),
-            Step::Remove { .. } | Step::Roles { .. } => is_first,
-            _ => true,
-        };
+    fn need(&self, operation: &Operation, member: &Member, topology: &Topology) -> Need {
+        let is_first = topology.masters().next().is_some_and(|first| first.name == member.name);
+        let is_needed = operation.change().is_some_and(|change| match change {
+            Change::Remove { node, ungraceful } if *node == member.name => !ungraceful,
+            Change::Remove { .. } if runs::leaving_master(change, topology).is_some() => member.has_joined(),
+            Change::Remove { .. } | Change::Roles { .. } => is_first,
+            Change::Install | Change::Add { .. } | Change::Upgrade | Change::Reset => true,
+        });
         if is_needed { Need::Required } else { Need::Untouched }
     }
 
-    fn inventory(&self, layout: &Topology, contacts: &[SshTarget]) -> Inventory {
-        let (settings, is_ipv6) = (&layout.settings, layout.is_ipv6());
+    fn inventory(&self, topology: &Topology, targets: &[SshTarget]) -> Inventory {
+        let (settings, is_ipv6) = (&topology.settings, topology.is_ipv6());
         let family = if is_ipv6 { "_ipv6" } else { "" };
         let balancer = settings.endpoint.as_ref().map(|at| json!({"address": at.host, "port": at.port}));
         let mut cluster = variables([
@@ -76,8 +88,8 @@ impl Installer for Kubespray {
             ("kube_owner", json!((rules::network_plugin(&settings.vars) == "cilium").then_some("root"))),
         ]);
         cluster.retain(|(name, _)| !settings.vars.contains_key(name));
-        inventory::kubespray_layout(layout, contacts, cluster, |member| {
-            let is_off_limits = !contacts.is_empty() && contacts.iter().all(|contact| contact.name != member.name);
+        inventory::kubespray_layout(topology, targets, cluster, |member| {
+            let is_off_limits = !targets.is_empty() && targets.iter().all(|target| target.name != member.name);
             variables([
                 // A fact that Kubespray also reads of hosts it does not visit, as to find a dead one's etcd member.
                 ("main_access_ip", json!(member.address)),
@@ -87,13 +99,13 @@ impl Installer for Kubespray {
         })
     }
 
-    fn files(&self, step: &Step, layout: &Topology, contacts: &[SshTarget]) -> Vec<(&'static str, String)> {
+    fn files(&self, operation: &Operation, topology: &Topology, targets: &[SshTarget]) -> Vec<(&'static str, String)> {
         let mut files = vec![
             (runs::OWN_PLAYBOOK, include_str!("../../../templates/job/kubespray.yml").into()),
             ("bpa.py", include_str!("../../../installer/plugins/callback/bpa.py").into()),
         ];
-        if runs::leaving_master(step, layout).is_some() {
-            files.push((runs::REMAINING_INVENTORY, self.inventory(&runs::remaining(step, layout), contacts).render()));
+        if let Some(change) = operation.change().filter(|&change| runs::leaving_master(change, topology).is_some()) {
+            files.push((runs::REMAINING_INVENTORY, self.inventory(&runs::remaining(change, topology), targets).render()));
         }
         files
     }
@@ -102,14 +114,18 @@ impl Installer for Kubespray {
         include_str!("../../../templates/job/kubespray.sh")
     }
 
-    fn arguments(&self, step: &Step, layout: &Topology, operator: &InstallerSettings) -> Vec<String> {
-        let site = site_variables(operator).into_iter().filter(|(name, _)| !layout.settings.vars.contains_key(name));
-        let runs = runs::of(step, layout).into_iter().map(|run| run.to_string());
-        [step.name().into(), Value::from_iter(site).to_string()].into_iter().chain(runs).collect()
+    fn invocation(&self, operation: &Operation, topology: &Topology, operator: &InstallerSettings) -> Invocation {
+        let site = site_variables(operator).into_iter().filter(|(name, _)| !topology.settings.vars.contains_key(name));
+        let calls = operation.change().into_iter().flat_map(|change| runs::of(change, topology));
+        Invocation::Ansible { variables: site.collect(), playbooks: calls.map(|call| call.to_string()).collect() }
     }
 
     fn privilege(&self) -> Privilege {
         Privilege::Root
+    }
+
+    fn slowness(&self) -> u32 {
+        3
     }
 }
 

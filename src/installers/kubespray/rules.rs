@@ -7,7 +7,7 @@ use crate::{
     domain::{ClusterSpec, Topology, Vars, Version},
     installers::{
         Subnets,
-        kubeadm::{check_modern, check_single_stack},
+        limits::{check_kubespray_layout, check_single_stack},
     },
 };
 
@@ -51,7 +51,7 @@ const IMPOSSIBLE: [(&str, &str); 4] = [
 
 pub fn check(spec: &ClusterSpec) -> Result<Vec<String>, String> {
     let settings = &spec.settings;
-    check_modern(spec)?;
+    check_kubespray_layout(spec)?;
     settings.version.map_or(Ok(()), check_version)?;
     check_vars(&settings.vars)?;
     if spec.nodes.iter().any(|node| node.name.as_str() == "bastion") {
@@ -120,11 +120,11 @@ fn check_vars(vars: &Vars) -> Result<(), String> {
     }
 }
 
-pub fn check_network(layout: &Topology, subnets: Subnets) -> Result<(), String> {
-    let vars = &layout.settings.vars;
+pub fn check_network(topology: &Topology, subnets: Subnets) -> Result<(), String> {
+    let vars = &topology.settings.vars;
     let plugin = network_plugin(vars);
     let has_own_blocks = plugin == "calico" && !is_on(vars, "calico_ipam_host_local");
-    let (name, default) = match (has_own_blocks, layout.is_ipv6()) {
+    let (name, default) = match (has_own_blocks, topology.is_ipv6()) {
         (true, false) => ("calico_pool_blocksize", 26),
         (true, true) => ("calico_pool_blocksize_ipv6", 122),
         (false, false) => ("kube_network_node_prefix", 24),
@@ -137,11 +137,11 @@ pub fn check_network(layout: &Topology, subnets: Subnets) -> Result<(), String> 
     };
     // Calico is not bound by the controller manager's limit on the number of blocks.
     let counted = if has_own_blocks { prefix.min(subnets.pods.prefix_len().saturating_add(16)) } else { prefix };
-    check_single_stack(layout, subnets, counted)?;
+    check_single_stack(topology, subnets, counted)?;
 
     let most_pods = vars.get("kubelet_max_pods").and_then(Value::as_u64).unwrap_or(110);
     let addresses = 2u64.saturating_pow((longest - prefix).into()).saturating_sub(2);
-    if !layout.is_ipv6() && !["calico", "none"].contains(&plugin) && most_pods > addresses {
+    if !topology.is_ipv6() && !["calico", "none"].contains(&plugin) && most_pods > addresses {
         return Err(format!(
             "a node's /{prefix} has {addresses} addresses for {most_pods} pods; lower kubelet_max_pods or {name} in \
              spec.vars"

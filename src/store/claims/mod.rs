@@ -3,6 +3,8 @@
 //! A BareMetalHost carries its own claim, but a machine known from a lease or a VM has nowhere to put one. So the
 //! records are the claims, and this is their index.
 
+mod presumed;
+
 use std::{
     collections::{BTreeSet, HashMap},
     sync::Arc,
@@ -10,9 +12,16 @@ use std::{
 
 use ipnet::IpNet;
 
-use super::{Key, Mac, Member, MultiMap, Record};
-use crate::{crd::InstallerKind, installers::installer};
+pub use self::presumed::Freed;
+use self::presumed::Presumed;
+use super::Record;
+use crate::{
+    crd::InstallerKind,
+    domain::{Key, Mac, Member, MultiMap},
+    installers::installer,
+};
 
+/// What one record holds.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Claims {
     pub cluster: String,
@@ -29,27 +38,27 @@ impl Claims {
     pub fn macs(&self) -> impl Iterator<Item = Mac> {
         self.machines.iter().map(|machine| machine.mac).chain(self.pooled.iter().copied())
     }
-}
 
-impl From<&Record> for Claims {
-    fn from(record: &Record) -> Self {
+    pub(crate) fn of(record: &Record) -> Self {
         let mut machines: Vec<Member> = record.machines().cloned().collect();
         machines.sort_by_key(|machine| machine.mac);
         machines.dedup_by_key(|machine| machine.mac);
         machines.shrink_to_fit();
         let pooled = record.pool_machines.iter().map(|machine| machine.mac).collect();
-        let settings = &record.layout.settings;
-        let used = installer(settings.installer).subnets(settings, record.layout.is_ipv6());
+        let settings = &record.cluster.topology.settings;
+        let used = installer(settings.installer).subnets(settings, record.cluster.topology.is_ipv6());
         let subnets = vec![record.picked_subnet.unwrap_or(used.pods), used.services];
-        let is_running = record.attempt.as_ref().is_some_and(|attempt| attempt.failure.is_none());
-        Self { cluster: record.cluster().into(), installer: settings.installer, machines, pooled, subnets, is_running }
+        let is_running = record.live_run().is_some();
+        Self { cluster: record.cluster_name().into(), installer: settings.installer, machines, pooled, subnets, is_running }
     }
 }
 
-/// How a holding is known. Both count, so a watch that lags can never free what a plan has just taken.
+/// How claims are known. Both count, so a watch that lags can never free what a plan has just taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Basis {
+    /// Confirmed by the watch on the records.
     Stored,
+    /// Assumed from our own last plan, whose record may still be on its way.
     Planned,
 }
 
@@ -57,34 +66,35 @@ type Entry = (Key, Basis);
 
 #[derive(Debug, Default)]
 pub struct ClaimIndex {
-    /// The two bases nearly always agree, and then share one.
-    holdings: HashMap<Entry, Arc<Claims>>,
+    /// The two bases nearly always agree, and then share one allocation.
+    claims: HashMap<Entry, Arc<Claims>>,
     by_mac: MultiMap<Mac, Arc<Entry>>,
     by_cluster: MultiMap<String, Arc<Entry>>,
     running: BTreeSet<Entry>,
+    presumed: Presumed,
 }
 
 impl ClaimIndex {
-    /// Returns the holding that this replaced, if it was different: others may be waiting for what it had.
-    pub fn set(&mut self, owner: &Key, basis: Basis, holding: Option<Claims>) -> Option<Claims> {
+    /// Returns the claims that these replace, if they differ, since others may be waiting for what was freed.
+    pub fn set(&mut self, owner: &Key, basis: Basis, held: Option<Claims>) -> Option<Claims> {
         let entry = (owner.clone(), basis);
-        if self.holdings.get(&entry).map(Arc::as_ref) == holding.as_ref() {
+        if self.claims.get(&entry).map(Arc::as_ref) == held.as_ref() {
             return None;
         }
-        let old = self.holdings.remove(&entry);
+        let old = self.claims.remove(&entry);
         self.running.remove(&entry);
         let shared = Arc::new(entry.clone());
         if let Some(old) = &old {
             self.by_cluster.remove(&old.cluster, &shared);
             old.macs().for_each(|mac| self.by_mac.remove(&mac, &shared));
         }
-        if let Some(holding) = holding {
-            self.by_cluster.insert(holding.cluster.clone(), shared.clone());
-            holding.macs().for_each(|mac| self.by_mac.insert(mac, shared.clone()));
-            self.running.extend(holding.is_running.then(|| entry.clone()));
-            let both = [Basis::Stored, Basis::Planned].map(|basis| self.holdings.get(&(owner.clone(), basis)));
-            let same = both.into_iter().flatten().find(|other| ***other == holding).cloned();
-            self.holdings.insert(entry, same.unwrap_or_else(|| Arc::new(holding)));
+        if let Some(held) = held {
+            self.by_cluster.insert(held.cluster.clone(), shared.clone());
+            held.macs().for_each(|mac| self.by_mac.insert(mac, shared.clone()));
+            self.running.extend(held.is_running.then(|| entry.clone()));
+            let both = [Basis::Stored, Basis::Planned].map(|basis| self.claims.get(&(owner.clone(), basis)));
+            let same = both.into_iter().flatten().find(|other| ***other == held).cloned();
+            self.claims.insert(entry, same.unwrap_or_else(|| Arc::new(held)));
         }
         old.map(Arc::unwrap_or_clone)
     }
@@ -96,14 +106,14 @@ impl ClaimIndex {
 
     pub fn pool_owner(&self, mac: Mac) -> Option<&Key> {
         let is_pooled =
-            |entry: &&Arc<Entry>| self.holdings.get(&***entry).is_some_and(|holding| holding.pooled.contains(&mac));
+            |entry: &&Arc<Entry>| self.claims.get(&***entry).is_some_and(|held| held.pooled.contains(&mac));
         self.by_mac.get(&mac).iter().find(is_pooled).map(|entry| &entry.0)
     }
 
     /// Everyone who holds a machine with this MAC. May repeat one.
     pub fn holders(&self, mac: Mac) -> impl Iterator<Item = (&Key, &Member)> {
         self.by_mac.get(&mac).iter().flat_map(move |entry| {
-            let machines = self.holdings.get(&**entry).into_iter().flat_map(|holding| &holding.machines);
+            let machines = self.claims.get(&**entry).into_iter().flat_map(|held| &held.machines);
             machines.filter(move |machine| machine.mac == mac).map(|machine| (&entry.0, machine))
         })
     }
@@ -115,12 +125,12 @@ impl ClaimIndex {
 
     /// What everyone else holds. May repeat one.
     pub fn others(&self, owner: &Key) -> impl Iterator<Item = &Claims> {
-        self.holdings.iter().filter(move |((other, _), _)| other != owner).map(|(_, holding)| &**holding)
+        self.claims.iter().filter(move |((other, _), _)| other != owner).map(|(_, held)| &**held)
     }
 
     /// Everyone, in any namespace, who has a cluster of this name. May repeat one.
     pub fn with_cluster_name(&self, cluster: &str) -> impl Iterator<Item = (&Key, InstallerKind)> {
         let entries = self.by_cluster.get(cluster).iter();
-        entries.filter_map(|entry| Some((&entry.0, self.holdings.get(&**entry)?.installer)))
+        entries.filter_map(|entry| Some((&entry.0, self.claims.get(&**entry)?.installer)))
     }
 }

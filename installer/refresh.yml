@@ -1,0 +1,15 @@
+---
+- name: Check the hosts
+  ansible.builtin.import_playbook: preflight.yml
+  vars:
+    bpa_step: refresh
+
+- name: Reading the kubeconfig
+  hosts: bpa_leader
+  vars:
+    bpa_read_only: true
+  tasks:
+    - name: Publish the kubeconfig
+      ansible.builtin.import_role:
+        name: cluster
+        tasks_from: kubeconfig

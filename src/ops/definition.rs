@@ -1,0 +1,186 @@
+//! What every operation has to say about itself.
+
+use std::time::Duration;
+
+use kube::api::DynamicObject;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::domain::{ClusterState, Failure, HostResults, Member, NodeName, SshTarget, Topology};
+
+pub trait Definition: 'static {
+    fn traits(&self) -> Traits;
+
+    /// What it does, as words that can follow "would" or "failed to".
+    fn title(&self, topology: &Topology) -> String;
+
+    /// How much it needs this member to answer, when our own playbooks carry it out.
+    fn need(&self, member: &Member) -> Need;
+
+    /// The variables of its playbook, as a JSON object.
+    fn variables(&self) -> Value {
+        json!({})
+    }
+
+    /// Updates the record after its Job has succeeded.
+    fn on_success(&self, cluster: &mut ClusterState, ending: &Ending);
+
+    /// Notes in the record whatever its failed Job may have left half-done.
+    fn on_failure(&self, cluster: &mut ClusterState, ending: &Ending);
+
+    /// The operation, if it is due. Those that follow from the spec's nodes and version come from the planner's diff.
+    fn propose(_: &Situation) -> Option<Self>
+    where
+        Self: Sized,
+    {
+        None
+    }
+
+    /// Whether a Job that has not been able to start is still worth waiting for.
+    fn is_still_wanted(&self, _: &Situation) -> bool {
+        true
+    }
+
+    /// What it does to the members or the version. Other projects' installers have playbooks for these alone.
+    fn change(&self) -> Option<Change<'_>> {
+        None
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Traits {
+    /// The Job's label, and the playbook `installer/NAME.yml`.
+    pub name: &'static str,
+    pub needs: Capability,
+    pub risk: Risk,
+    pub lane: Lane,
+    pub deadline: Deadline,
+}
+
+/// Something that an installer may be able to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Capability {
+    Install,
+    Add,
+    Remove,
+    Roles,
+    Upgrade,
+    Reset,
+    /// Its hosts take our playbook for operating-system packages.
+    Packages,
+    /// It sets hosts up as our playbooks expect, so that any of them can run there.
+    OwnPlaybooks,
+    /// It can set kubelets to an external cloud provider, and make each Node name its VM.
+    CloudProvider,
+}
+
+/// The worst that an operation can do, which decides whether it waits for approval. Mildest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Risk {
+    /// It changes no host, so it can be tried again after any failure.
+    ReadOnly,
+    /// It changes hosts, but interrupts no workload.
+    Routine,
+    Disruptive,
+    Destructive,
+    LosesData,
+}
+
+/// Each lane has a run, a history, a failure and a retry of its own, so that trouble in one does not stop the other.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Lane {
+    /// Makes the cluster what the spec asks for. `Ready` reports on this lane alone.
+    #[default]
+    Change,
+    /// Looks after the cluster as it is. Nothing here waits for approval.
+    Maintenance,
+}
+
+/// When a Job counts as hung. A slow link or a long drain must never meet it.
+#[derive(Clone, Copy, Debug)]
+pub struct Deadline {
+    pub hours: u64,
+    pub minutes_per_host: u64,
+}
+
+impl Deadline {
+    pub fn for_hosts(self, hosts: usize) -> Duration {
+        Duration::from_mins(self.hours * 60 + self.minutes_per_host * hosts as u64)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    Required,
+    /// The run goes on without it.
+    Optional,
+    /// The run must not contact it.
+    Untouched,
+}
+
+impl Need {
+    /// For a run that talks to the cluster's API: any live control plane will do, and workers learn of it from there.
+    pub(crate) fn any_control_plane(member: &Member) -> Self {
+        if member.roles.is_master() && member.has_joined() { Self::Optional } else { Self::Untouched }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Change<'a> {
+    Install,
+    Add { nodes: &'a [NodeName] },
+    Remove { node: &'a NodeName, ungraceful: bool },
+    Roles { nodes: &'a [NodeName] },
+    Upgrade,
+    Reset,
+}
+
+impl Change<'_> {
+    /// Turns the topology that a run has in its inventory into the one that its success leaves.
+    pub fn complete(self, topology: &mut Topology) {
+        match self {
+            Self::Remove { node, .. } => topology.members.retain(|member| member.name != *node),
+            Self::Add { nodes } | Self::Roles { nodes } => {
+                let changed = topology.members.iter_mut().filter(|member| nodes.contains(&member.name));
+                changed.for_each(|member| member.unfinished = None);
+            }
+            Self::Install | Self::Upgrade | Self::Reset => {}
+        }
+    }
+}
+
+/// What an operation may look at to decide whether it is due.
+pub struct Situation<'a> {
+    pub cluster: &'a ClusterState,
+    /// The Software resources that name the cluster.
+    pub software: &'a [DynamicObject],
+    pub has_kubeconfig: bool,
+    /// The failed Jobs that may run again now, because their back-off is over or a person has asked.
+    pub retriable_jobs: Vec<&'a str>,
+    /// The operations, by name, whose last run failed and may not run again yet.
+    pub backing_off: Vec<&'a str>,
+}
+
+/// A run whose Job is over.
+pub struct Ending<'a> {
+    pub job: &'a str,
+    /// The cluster as the run's inventory had it: with the nodes that join, and with the one that leaves.
+    pub topology: &'a Topology,
+    pub targets: &'a [SshTarget],
+    pub failure: Option<&'a Failure>,
+    pub hosts: &'a HostResults,
+}
+
+impl Ending<'_> {
+    pub fn may_have_changed_hosts(&self) -> bool {
+        self.failure.is_none_or(|failure| failure.may_have_changed_hosts)
+    }
+
+    /// The topology that the success of this change leaves.
+    pub fn topology_after(&self, change: Option<Change>) -> Topology {
+        let mut topology = self.topology.clone();
+        change.into_iter().for_each(|change| change.complete(&mut topology));
+        topology
+    }
+}

@@ -1,0 +1,81 @@
+//! Decides whether a plan waits for a person, and names it so that a person can approve exactly that plan.
+//!
+//! The id depends on what the plan does to which machines. It does not depend on the resource's UID or generation, on
+//! addresses or on maintenance runs, so the id that `bpa plan` prints for a file still holds once the file is applied.
+
+use serde_json::Value;
+
+use super::{
+    context::Context,
+    hold::{FormerCluster, Hold, WayOut},
+};
+use crate::{
+    crd::{Approval, PlanStatus, keys},
+    domain::{WantedNode, short_hash},
+    ops::{Lane, Risk},
+    store::Record,
+};
+
+pub struct Request<'a> {
+    /// The steps in words.
+    pub steps: Vec<String>,
+    /// The steps as data, with all that decides their outcome.
+    pub content: Value,
+    pub risk: Risk,
+    pub former_clusters: Vec<FormerCluster>,
+    /// Which of a pool's nodes stay can change with no edit, so it is part of what is approved.
+    pub pool_nodes: &'a [WantedNode],
+}
+
+pub struct Review {
+    pub plan: PlanStatus,
+    /// The record with the approval noted, or why the plan waits.
+    pub verdict: Result<Record, Hold>,
+}
+
+pub fn review(cx: &Context, record: &Record, request: Request) -> Review {
+    let Request { steps, content, risk, former_clusters, pool_nodes } = request;
+    let is_inherited = cx.has_inherited(record);
+    // Whatever the policy, a person decides about a cluster that this resource did not make.
+    let loses_data = is_inherited || !former_clusters.is_empty();
+    let risk = if loses_data { Risk::LosesData } else { risk };
+
+    // An approval holds for every step of one edit. One given without knowing of a loss of data does not cover that loss.
+    let metadata = &cx.snapshot.provisioning.metadata;
+    let edit = short_hash(&(&metadata.uid, metadata.generation, &cx.fingerprint, pool_nodes));
+    let edit_with_loss = short_hash(&(&edit, "loses data"));
+    let is_granted = record.approved.as_ref().is_some_and(|grant| *grant == edit_with_loss || *grant == edit && !loses_data);
+
+    // The last approval and the last change set this plan apart from an earlier one that looked the same.
+    let epoch = (&record.last_approval, record.last_success(Lane::Change).map(|past| past.run.number));
+    let id = record.last_approval.clone().filter(|_| is_granted);
+    let id = id.unwrap_or_else(|| short_hash(&(&cx.key, content, epoch, loses_data)));
+
+    let verdict = if is_granted {
+        Ok(record.clone())
+    } else if cx.annotation(keys::APPROVE) == Some(&id) {
+        // Lifting `suspend` is an edit, which would void the approval, so it is not used up before then.
+        cx.require_not_suspended(steps.first().map_or("go on", String::as_str)).map(|()| {
+            let mut record = record.clone();
+            record.approved = Some(if loses_data { edit_with_loss } else { edit });
+            record.last_approval = Some(id.clone());
+            record.heir = cx.resource_id().filter(|_| is_inherited).or(record.heir);
+            record
+        })
+    } else if needs_approval(cx.policy.approval, risk) {
+        let way_out = if cx.is_deleting() { WayOut::Orphan } else { WayOut::UndoEdit };
+        let (name, id, steps) = (cx.key.name.clone(), id.clone(), steps.clone());
+        Err(Hold::AwaitingApproval { name, id, steps, former: former_clusters, is_inherited, way_out })
+    } else {
+        Ok(record.clone())
+    };
+    Review { plan: PlanStatus { id, steps }, verdict }
+}
+
+fn needs_approval(policy: Approval, risk: Risk) -> bool {
+    risk >= match policy {
+        Approval::Always => Risk::Disruptive,
+        Approval::Removals => Risk::Destructive,
+        Approval::Never => Risk::LosesData,
+    }
+}

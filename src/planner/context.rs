@@ -1,0 +1,115 @@
+//! What every stage of the planner reads, and none changes.
+
+use std::{borrow::Cow, collections::HashMap, sync::LazyLock};
+
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use kube::ResourceExt;
+
+use super::{Input, Snapshot, hold::Hold};
+use crate::{
+    crd::keys,
+    domain::{ClusterSpec, HostIndex, Key, Mac, Policy, Resolution, Scope, cluster_name, resolve, short_hash},
+    installers::InstallerSettings,
+    store::{ActiveRun, ClaimIndex, Record},
+    templates::Templates,
+};
+
+pub struct Context<'a> {
+    pub snapshot: &'a Snapshot,
+    pub index: &'a HostIndex,
+    pub claims: &'a ClaimIndex,
+    pub scope: Scope,
+    pub settings: &'a InstallerSettings,
+    pub templates: &'a Templates,
+    /// The Provisioning.
+    pub key: Key,
+    pub spec: Result<ClusterSpec, String>,
+    pub policy: Policy,
+    /// Empty while the spec is invalid.
+    pub fingerprint: String,
+    /// For each MAC that the spec or the stored record names.
+    pub resolutions: HashMap<Mac, Resolution>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(Input { snapshot, index, claims, mut scope, settings, templates }: Input<'a>) -> Self {
+        let (spec, stored) = (ClusterSpec::parse(&snapshot.provisioning), snapshot.record.decoded());
+        let recorded = stored.map(|record| &record.cluster.topology.settings);
+        let cluster = spec.as_ref().ok().map(|spec| &spec.settings).or(recorded);
+        scope.virtlet_only = cluster.is_some_and(|cluster| cluster.virtlet_only);
+        let named = spec.iter().flat_map(|spec| &spec.nodes).map(|node| node.mac);
+        let members = stored.into_iter().flat_map(Record::machines).map(|member| member.mac);
+        let pooled = stored.into_iter().flat_map(|record| &record.pool_machines).map(|machine| machine.mac);
+        let mut resolutions = HashMap::new();
+        for mac in named.chain(members).chain(pooled) {
+            resolutions.entry(mac).or_insert_with(|| resolve(index, mac, &scope));
+        }
+        Self {
+            key: Key::of(&snapshot.provisioning),
+            policy: Policy::read(&snapshot.provisioning),
+            fingerprint: spec.as_ref().map(ClusterSpec::fingerprint).unwrap_or_default(),
+            snapshot,
+            index,
+            claims,
+            scope,
+            settings,
+            templates,
+            spec,
+            resolutions,
+        }
+    }
+
+    /// The record as it was read, or a blank one.
+    pub fn stored(&self) -> &'a Record {
+        static BLANK: LazyLock<Record> = LazyLock::new(Record::default);
+        self.snapshot.record.decoded().unwrap_or(&BLANK)
+    }
+
+    pub fn resolution(&self, mac: Mac) -> Cow<'_, Resolution> {
+        self.resolutions.get(&mac).map_or_else(|| Cow::Owned(resolve(self.index, mac, &self.scope)), Cow::Borrowed)
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.snapshot.provisioning.metadata.deletion_timestamp.is_some()
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&'a str> {
+        self.snapshot.provisioning.annotations().get(key).map(String::as_str)
+    }
+
+    /// Whether we have marked this resource as installed. Unlike its record and its status, the mark is part of any copy.
+    pub fn was_installed(&self) -> bool {
+        self.annotation(keys::INSTALLED).is_some()
+    }
+
+    /// Tells this resource from an earlier one of its name. A resource that is only a file has none.
+    pub fn resource_id(&self) -> Option<String> {
+        self.snapshot.provisioning.metadata.uid.as_ref().map(short_hash)
+    }
+
+    /// Whether the record was left behind by an earlier Provisioning of this name, and nothing says that this one means
+    /// the same cluster. A restored or moved resource has another UID too, but bears the mark of an installed one.
+    pub fn has_inherited(&self, record: &Record) -> bool {
+        let owner = record.heir.as_ref().or(record.cluster.topology.settings.id.as_ref());
+        !self.was_installed() && owner.zip(self.resource_id()).is_some_and(|(owner, own)| *owner != own)
+    }
+
+    /// The cluster's name. Once there is a record, an edit of the label does not change it.
+    pub fn cluster_name(&self, record: &Record) -> String {
+        if record.is_blank() { cluster_name(&self.snapshot.provisioning) } else { record.cluster_name().into() }
+    }
+
+    /// Whether the spec asks for other work than it did when this run was planned.
+    pub fn is_edited_since(&self, run: &ActiveRun) -> bool {
+        run.fingerprint != self.fingerprint
+    }
+
+    /// `action` is what would be done otherwise.
+    pub fn require_not_suspended(&self, action: &str) -> Result<(), Hold> {
+        if self.policy.is_suspended { Err(Hold::Suspended { action: action.into() }) } else { Ok(()) }
+    }
+
+    pub fn now(&self) -> Time {
+        Time(Timestamp::from_second(self.scope.now).unwrap_or_default())
+    }
+}

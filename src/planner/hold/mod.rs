@@ -1,0 +1,206 @@
+//! Why a plan does not go ahead. Stages return these values, and the words appear only when status is rendered.
+//!
+//! Each message names the cause and the next step. `docs/troubleshooting.md` explains the reasons.
+
+mod machines;
+mod refusal;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+pub use machines::{Flaw, FormerCluster, Holder, MachineWait, NodeCause, NodeHold, Shortage, SourceTrouble};
+pub use refusal::{AdoptionDoubt, CloudProviderRefusal, Invalid, Refusal};
+use thiserror::Error;
+
+use super::CREDENTIAL_KEYS;
+use crate::{
+    crd::{Reason, keys},
+    domain::{InfrastructureRef, Key, NodeName, kubeconfig_name, record_name},
+    text::{clip, list},
+};
+
+#[derive(Clone, Debug, PartialEq, Error)]
+pub enum Hold {
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Adoption(#[from] AdoptionDoubt),
+
+    #[error(
+        "the cluster is being handed from one manager to another, and neither acts on it; if `bpa move {name}` has \
+         stopped, run it again"
+    )]
+    Moving { name: String },
+    #[error("the CRD is being deleted, so the cluster and its record are kept")]
+    Uninstalling,
+    #[error("spec.suspend is true; set it to false to {action}")]
+    Suspended { action: String },
+
+    #[error(
+        "the record in ConfigMap {} cannot be read: {cause}; restore it, or run the release that wrote it",
+        record_name(.name)
+    )]
+    RecordUnreadable { name: String, cause: String },
+    #[error(
+        "this cluster was installed, but its record, ConfigMap {}, is missing; restore it. To give the cluster up \
+         instead, delete this resource",
+        record_name(.name)
+    )]
+    RecordMissing { name: String },
+    #[error(
+        "the hosts cannot be reset without the record, ConfigMap {}; restore it, or set spec.deletionPolicy to Release",
+        record_name(.name)
+    )]
+    ResetWithoutRecord { name: String },
+
+    #[error("{kind} {name} exists and is not this Provisioning's; delete it, or use another name")]
+    NameTaken { kind: String, name: String },
+    #[error("Provisioning {owner} holds the cluster name {name}; give this one another `cluster` label")]
+    ClusterNameTaken { owner: Key, name: String },
+    #[error("removing the objects of the former cluster name")]
+    Renaming,
+
+    /// Never empty, and all of one reason.
+    #[error("{}", list(.0, ". "))]
+    Nodes(Vec<NodeHold>),
+    #[error("nodes {first} and {second} are the one machine {machine}; correct a MAC, or the source that is stale")]
+    SameMachine { first: NodeName, second: NodeName, machine: Key },
+    #[error("nodes {first} and {second} have the one address {address}; correct a MAC, or the source that is stale")]
+    SameAddress { first: NodeName, second: NodeName, address: std::net::IpAddr },
+    #[error("pool {pool}: {trouble}")]
+    HostSource { pool: String, trouble: SourceTrouble },
+    #[error(transparent)]
+    Shortage(#[from] Shortage),
+    #[error("{}", list(.0, ". "))]
+    Machines(Vec<MachineWait>),
+    #[error(
+        "{node} is listed in spec.ungracefulRemovals, but its Node is Ready, and its pods would be deleted while they \
+         run. Take it off the list and name it in the annotation {}, which drains it first, or power it off",
+        keys::REPLACE
+    )]
+    NotDead { node: NodeName },
+
+    #[error("{}plan {id} would {}. Run `bpa approve {name}` to go ahead, or {way_out}", cautions(.former, *.is_inherited), list(.steps, ", then "))]
+    AwaitingApproval {
+        name: String,
+        id: String,
+        steps: Vec<String>,
+        former: Vec<FormerCluster>,
+        is_inherited: bool,
+        way_out: WayOut,
+    },
+    #[error(
+        "the SSH Secret {} does not exist; create it with `kubectl -n {} create secret generic {} \
+         --from-file=id_rsa=PRIVATE_KEY`",
+        .0.name, .0.namespace, .0.name
+    )]
+    NoSecret(Key),
+    #[error("the SSH Secret {} has none of the keys {}; add one", .0.name, CREDENTIAL_KEYS.join(", "))]
+    NoCredential(Key),
+    #[error("number {position} in line to {title}, as the operator runs with --max-concurrent-installs")]
+    Queued { position: usize, title: String },
+
+    #[error("waiting for Job {0} to be deleted")]
+    JobBeingDeleted(Key),
+    #[error("waiting for Job {job} to stop")]
+    JobStopping { job: String },
+    #[error("the pod of Job {job} is still running")]
+    PodRunning { job: String },
+    #[error(
+        "Job {job} cannot start: {cause}. It starts once that is mended; to replace it, correct the spec or run `bpa \
+         retry {name}`"
+    )]
+    JobStuck { name: String, job: String, cause: String },
+    #[error(
+        "Job {} failed to {title}: {message}. See `kubectl -n {} logs job/{}`, then correct the spec or run `bpa retry \
+         {name}`{}{}",
+        .job.name, .job.namespace, .job.name,
+        .leaving.as_ref().map(|node| format!("; if {node} is dead, list it in spec.ungracefulRemovals")).unwrap_or_default(),
+        .retry_at.as_ref().map(|at| format!(". It changed nothing, so it is tried again at {}, or when the SSH Secret changes", at.0)).unwrap_or_default()
+    )]
+    RunFailed { name: String, job: Key, title: String, message: String, leaving: Option<NodeName>, retry_at: Option<Time> },
+
+    #[error("recording the change")]
+    Recording,
+    #[error("giving up {}; to leave machines as they are, set spec.deletionPolicy to Orphan", list(.0, ", "))]
+    Destroying(Vec<InfrastructureRef>),
+
+    #[error(
+        "the cloud provider needs the kubeconfig in Secret {}; see the condition KubeconfigAvailable",
+        kubeconfig_name(.cluster)
+    )]
+    CloudProviderLacksKubeconfig { cluster: String },
+    #[error(
+        "the cluster is installed, but its new Nodes take no workloads until Deployment {deployment} has a ready pod; {}",
+        .refusal.as_ref().map_or_else(
+            || format!("if that lasts, see `kubectl logs deployment/{deployment}` and its pod's Events"),
+            |cause| clip(cause, 500)
+        )
+    )]
+    CloudProviderUnavailable { deployment: String, refusal: Option<String> },
+    #[error("the cluster is installed, but the bpa plugin's operator does not run in it: {}", clip(.cause, 1000))]
+    ChildOperatorDown { cause: String },
+}
+
+/// What a person can do instead of approving.
+#[derive(Clone, Copy, Debug, PartialEq, Error)]
+pub enum WayOut {
+    #[error("undo the edit")]
+    UndoEdit,
+    #[error("set spec.deletionPolicy to Orphan")]
+    Orphan,
+}
+
+fn cautions(former: &[FormerCluster], is_inherited: bool) -> String {
+    let inherited = "an earlier Provisioning of this name left its record behind, and this spec would change that cluster";
+    let cautions = is_inherited.then(|| inherited.to_owned()).into_iter().chain(former.iter().map(ToString::to_string));
+    match list(cautions, "; ") {
+        none if none.is_empty() => none,
+        some => format!("{some}. So nothing starts unasked: "),
+    }
+}
+
+impl Hold {
+    /// Of several nodes' troubles, those of the kind that most needs a person.
+    pub fn worst_of(mut nodes: Vec<NodeHold>) -> Option<Self> {
+        let order = [Reason::AddressConflict, Reason::HostClaimed, Reason::WaitingForHosts];
+        let worst = order.into_iter().find(|&reason| nodes.iter().any(|node| node.cause.reason() == reason))?;
+        nodes.retain(|node| node.cause.reason() == worst);
+        Some(Self::Nodes(nodes))
+    }
+
+    pub fn reason(&self) -> Reason {
+        match self {
+            Self::Invalid(_) => Reason::InvalidSpec,
+            Self::Refused(_) => Reason::Unsupported,
+            Self::Adoption(_) => Reason::AdoptionBlocked,
+            Self::Moving { .. } => Reason::Moving,
+            Self::Uninstalling | Self::Destroying(_) => Reason::Deleting,
+            Self::Suspended { .. } => Reason::Suspended,
+            Self::RecordUnreadable { .. } | Self::RecordMissing { .. } | Self::ResetWithoutRecord { .. } => Reason::RecordUnavailable,
+            Self::NameTaken { .. } | Self::ClusterNameTaken { .. } => Reason::NameConflict,
+            Self::Nodes(nodes) => nodes.first().map_or(Reason::WaitingForHosts, |node| node.cause.reason()),
+            Self::SameMachine { .. } | Self::SameAddress { .. } => Reason::AddressConflict,
+            Self::HostSource { .. } | Self::Shortage(_) | Self::Machines(_) | Self::NotDead { .. } => Reason::WaitingForHosts,
+            Self::AwaitingApproval { .. } => Reason::AwaitingApproval,
+            Self::NoSecret(_) | Self::NoCredential(_) => Reason::WaitingForSecret,
+            Self::Queued { .. } => Reason::Queued,
+            Self::Renaming | Self::Recording | Self::JobBeingDeleted(_) | Self::JobStopping { .. } | Self::PodRunning { .. } => Reason::WaitingForJob,
+            Self::JobStuck { .. } => Reason::InstallStuck,
+            Self::RunFailed { .. } => Reason::InstallFailed,
+            Self::CloudProviderLacksKubeconfig { .. } | Self::CloudProviderUnavailable { .. } => Reason::WaitingForCloudProvider,
+            Self::ChildOperatorDown { .. } => Reason::WaitingForOperator,
+        }
+    }
+
+    pub fn is_lost_record(&self) -> bool {
+        self.reason() == Reason::RecordUnavailable || matches!(self, Self::Adoption(AdoptionDoubt::RecordLost { .. }))
+    }
+
+    /// Whether, during a deletion, it is the reset that this holds up, so that doing without one is a way out.
+    pub fn can_block_reset(&self) -> bool {
+        use Reason::{AwaitingApproval, Deleting, Moving, RecordUnavailable, Suspended, WaitingForJob};
+        !matches!(self, Self::Refused(Refusal::Unsafe(_)))
+            && ![AwaitingApproval, Deleting, Moving, RecordUnavailable, Suspended, WaitingForJob].contains(&self.reason())
+    }
+}

@@ -1,0 +1,215 @@
+//! The change lane's proposal: what it takes to give the cluster the nodes and the version that the spec asks for.
+//!
+//! The whole edit is judged before anything is proposed for it, with placeholders for machines that do not exist yet. So
+//! an edit that is refused, or that awaits approval under `Always`, claims, makes and destroys nothing.
+
+use serde_json::json;
+
+use super::{
+    adopt,
+    approval::{self, Request, Review},
+    context::Context,
+    deletion,
+    diff::{self, Work},
+    goal::{self, Goal},
+    hold::{Hold, Invalid, NodeCause, NodeHold},
+    hosts,
+    lanes::{self, Cleared},
+    pools::{self, Assignment},
+    proposal::{Conclusion, Next, Proposal},
+    rules, runs, schedule, subnets,
+    warnings::Warning,
+};
+use crate::{
+    crd::Approval,
+    domain::{ClusterSpec, Health, Member},
+    ops::{Change, Lane, Risk, located},
+    store::Record,
+};
+
+pub fn propose(cx: &Context, record: Record) -> Proposal {
+    let spec = match &cx.spec {
+        Ok(spec) => spec,
+        Err(cause) => return Proposal::new(record, Invalid::Field(cause.clone())),
+    };
+    // An edit is judged against what the run before it leaves, so that run comes first.
+    let record = match lanes::clear_change(cx, record) {
+        Cleared { record, busy: Some(conclusion) } => return Proposal::new(record, conclusion),
+        Cleared { record, busy: None } => record,
+    };
+    for_idle_lane(cx, &record, spec).unwrap_or_else(|hold| Proposal::new(record, hold))
+}
+
+/// An error leaves the record as it was given.
+fn for_idle_lane(cx: &Context, record: &Record, spec: &ClusterSpec) -> Result<Proposal, Hold> {
+    rules::check(cx, record, spec)?;
+    if !record.is_blank() && record.cluster_name() != spec.settings.name {
+        // Only a cluster that was never installed gets here. Its objects bear the old name.
+        return deletion::start_again(cx, record);
+    }
+    rules::require_cluster_name(cx, record, spec)?;
+    if record.is_blank()
+        && let Some(adopted) = adopt::find(cx, spec)?
+    {
+        return Ok(propose(cx, runs::absorb(cx, adopted).record));
+    }
+
+    let pools = pools::assign(cx, record, spec);
+    let mut goal = goal::build(cx, record, spec, &pools.nodes, &pools.unready)?;
+    let picked_subnet = subnets::pick(cx, record, spec, &goal)?;
+    goal.topology.settings.pod_subnet = picked_subnet.or(goal.topology.settings.pod_subnet);
+    goal.warnings.extend(subnets::check_nested(cx, record, spec, &goal)?);
+    let is_subnet_known = !spec.picks_subnet || record.cluster.installed || picked_subnet.is_some();
+    let check_network = |topology: &_| if is_subnet_known { subnets::check(topology) } else { Ok(()) };
+    let mut work = diff::derive(&record.cluster, &goal.topology, &cx.policy.listed_as_dead, check_network)?;
+    if work.first.is_none() && work.abandoned.is_empty() {
+        work = other_change(cx, record)?.unwrap_or(work);
+    }
+    require_dead(cx, record, &work)?;
+
+    let mut record = record.clone();
+    if !record.cluster.installed {
+        record.picked_subnet = picked_subnet;
+    }
+    let shown = goal.is_complete().then(|| if work.first.is_some() { work.end.clone() } else { record.cluster.topology.clone() });
+    let (pool_nodes, wants_any_host) = (pools.nodes_with_machines(), pools.wants_any_host);
+    let warnings = [goal.warnings.clone(), pools.warnings.clone()].concat();
+    let mut proposal = match work.first.is_some() || !work.abandoned.is_empty() {
+        true => carry_out(cx, record, spec, &pools, goal, work),
+        false => rest(cx, pools.give_up_unwanted(record)),
+    };
+    proposal.notes.warnings.extend(warnings);
+    proposal.notes.goal = shown;
+    proposal.notes.pool_nodes = pool_nodes;
+    proposal.notes.wants_any_host = wants_any_host;
+    Ok(proposal)
+}
+
+/// The first operation of this lane that says it is due, once the members and the version are as the spec asks.
+fn other_change(cx: &Context, record: &Record) -> Result<Option<Work>, Hold> {
+    let Some(operation) = schedule::due(cx, record, Lane::Change).into_iter().next() else { return Ok(None) };
+    let step = schedule::as_it_is(cx, record, operation);
+    rules::require_capability(&step.operation, &step.topology)?;
+    let operations = vec![(step.operation.clone(), step.operation.title(&step.topology))];
+    Ok(Some(Work { abandoned: Vec::new(), operations, end: step.topology.clone(), first: Some(step) }))
+}
+
+/// Listing a pool's node as dead is also how one asks for another machine, so it is easily done to one that lives.
+fn require_dead(cx: &Context, record: &Record, work: &Work) -> Result<(), Hold> {
+    let Some(Health::Nodes(nodes)) = &cx.snapshot.health else { return Ok(()) };
+    for (operation, _) in &work.operations {
+        if let Some(Change::Remove { node, ungraceful: true }) = operation.change()
+            && record.pool_machines.iter().any(|machine| machine.node == *node && machine.place.host().is_none_or(|host| hosts::foreign_claim(cx, host).is_none()))
+            && nodes.get(node.as_str()).is_some_and(|health| health.ready)
+        {
+            return Err(Hold::NotDead { node: node.clone() });
+        }
+    }
+    Ok(())
+}
+
+/// Proposes the next part of some work: its machines, then its first step, each once nothing holds it back.
+fn carry_out(cx: &Context, record: Record, spec: &ClusterSpec, pools: &Assignment, goal: Goal, work: Work) -> Proposal {
+    // A machine that nobody can name yet is no reason to keep a dead node in etcd, so that removal goes ahead.
+    let removes_dead = removes_dead_first(&goal, &work);
+    let is_named = |hold: &&NodeHold| spec.nodes.iter().any(|node| node.name == hold.node);
+    let missing = Hold::worst_of(goal.unresolved.iter().filter(is_named).cloned().collect()).or(pools.shortage.clone());
+    if pools.has_work() && let Err(hold) = cx.require_not_suspended("get the pools' machines") {
+        return Proposal::new(record, hold);
+    }
+    if let Some(hold) = missing.clone().filter(|_| !removes_dead) {
+        return Proposal::new(if cx.has_inherited(&record) { record } else { pools.give_up_unwanted(record) }, hold);
+    }
+
+    let Review { plan, verdict } = approval::review(cx, &record, request(cx, spec, pools, &goal, &work));
+    // Under `Removals`, machines are made while the removal that they make room for awaits approval.
+    let is_only_removal_held = cx.policy.approval != Approval::Always && goal.former_clusters.is_empty() && !cx.has_inherited(&record);
+    let (record, unapproved) = match verdict {
+        Ok(record) => (record, None),
+        Err(hold) if is_only_removal_held => (record, Some(hold)),
+        Err(hold) => return Proposal::new(record, hold).with_plan(plan),
+    };
+    let mut record = pools.give_up_unwanted(record);
+    let machines = match missing {
+        None => pools.provision(cx, &mut record, &goal),
+        Some(_) => Default::default(),
+    };
+    let unready = pools.wait().or(Hold::worst_of(goal.unresolved)).filter(|_| !removes_dead);
+    let next = match (unready.or(unapproved), work.first) {
+        (Some(hold), _) => Next::Conclude(hold.into()),
+        (None, Some(step)) if work.abandoned.is_empty() => Next::Run(Box::new(step)),
+        (None, _) => Next::Conclude(abandon(cx, &mut record, &work.abandoned).into()),
+    };
+    Proposal { record, next, machines, notes: Default::default() }.with_plan(plan)
+}
+
+fn removes_dead_first(goal: &Goal, work: &Work) -> bool {
+    // If the name that is listed as dead has an unknown MAC in the spec, that may be a typing error and no death.
+    let is_sure = |node| goal.topology.member(node).is_none_or(|successor| !successor.is_placeholder());
+    match (work.abandoned.first(), work.first.as_ref().and_then(|step| step.operation.change())) {
+        (Some(_), _) => work.abandoned.iter().all(|member| is_sure(&member.name)),
+        (None, Some(Change::Remove { node, ungraceful: true })) => is_sure(node),
+        (None, _) => false,
+    }
+}
+
+fn request<'a>(cx: &Context, spec: &ClusterSpec, pools: &'a Assignment, goal: &Goal, work: &Work) -> Request<'a> {
+    let to_make = pools.chosen.iter().filter(|machine| machine.place.is_ours_to_make());
+    let made = to_make.map(|machine| format!("make {} from {}", machine.node, machine.place));
+    let abandoned = (!work.abandoned.is_empty()).then(|| format!("give up {} without contacting it", located(&work.abandoned)));
+    let titles = work.operations.iter().map(|(_, title)| title.clone());
+    let operations = Vec::from_iter(work.operations.iter().map(|(operation, _)| operation));
+    let risks = operations.iter().map(|operation| operation.traits().risk);
+
+    let identity = |member: &Member| json!([member.name, member.mac, member.roles]);
+    let (before, after) = (cx.stored().cluster.installed_members().iter(), goal.topology.members.iter());
+    let overwritten = after.clone().flat_map(|member| hosts::marks(cx, member.mac)).map(|(_, mark)| &mark.cluster_id);
+    Request {
+        steps: made.chain(abandoned).chain(titles).collect(),
+        content: json!([
+            operations,
+            Vec::from_iter(before.map(identity)),
+            Vec::from_iter(after.map(identity)),
+            spec.settings,
+            Vec::from_iter(overwritten),
+        ]),
+        risk: risks.chain((!work.abandoned.is_empty()).then_some(Risk::Destructive)).max().unwrap_or(Risk::Disruptive),
+        former_clusters: goal.former_clusters.clone(),
+        pool_nodes: &pools.nodes,
+    }
+}
+
+fn abandon(cx: &Context, record: &mut Record, members: &[Member]) -> Hold {
+    if let Err(hold) = cx.require_not_suspended("give up the dead nodes") {
+        return hold;
+    }
+    members.iter().for_each(|member| record.cluster.remove_member(&member.name));
+    let is_abandoned = |mac| members.iter().any(|member| member.mac == mac);
+    record.pool_machines.retain(|machine| machine.place.is_ours_to_make() || !is_abandoned(machine.mac));
+    Hold::Recording
+}
+
+/// The cluster is as the spec asks. Hosts that are free are claimed, as after an adoption or a restore.
+fn rest(cx: &Context, mut record: Record) -> Proposal {
+    record.approved = None;
+    // A spec that describes the inherited cluster exactly means that cluster.
+    record.heir = cx.resource_id().filter(|_| cx.has_inherited(&record)).or(record.heir);
+    let (mut claims, mut lost, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
+    for member in &mut record.cluster.topology.members {
+        let (node, mac) = (member.name.clone(), member.mac);
+        warnings.extend(cx.policy.listed_as_dead.contains(&node).then(|| Warning::ListedButMember(node.clone())));
+        let Some(key) = hosts::host_of(cx, member) else { continue };
+        if let Some(holder) = hosts::foreign_claim(cx, &key) {
+            lost.push(NodeHold { node, mac, cause: NodeCause::LostClaim(holder) });
+        } else if hosts::is_deleted(cx, &key) {
+            warnings.push(Warning::HostDeleted { node, host: key });
+        } else if let Some(host) = cx.index.host(&key).filter(|_| !cx.policy.is_suspended) {
+            claims.extend((host.consumer.is_none() && !host.lacks_os).then(|| key.clone()));
+            member.host = Some(key);
+        }
+    }
+    let mut proposal = Proposal::new(record, Hold::worst_of(lost).map_or(Conclusion::Installed, Conclusion::Held));
+    proposal.machines.claims = claims;
+    proposal.notes.warnings = warnings;
+    proposal
+}

@@ -1,0 +1,60 @@
+//! When a failed run is tried again.
+//!
+//! A run that may have changed a host waits for a person. One that is known to have changed nothing is tried again with
+//! back-off, and at once when the SSH Secret changes.
+
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use super::{Credentials, context::Context};
+use crate::{
+    crd::keys,
+    domain::{Failure, FailureCause, Run},
+    ops::Operation,
+    store::{ActiveRun, Record, Retry},
+};
+
+/// The first delay and the longest. Each further failure in a row doubles the delay.
+const BACK_OFF: (Duration, Duration) = (Duration::from_secs(20), Duration::from_mins(15));
+/// A run offers a host its login twice. Hosts lock an account after as few as three refusals, and commonly forget them
+/// after 15 to 30 minutes.
+const BACK_OFF_AFTER_REFUSED_LOGIN: (Duration, Duration) = (Duration::from_hours(1), Duration::from_hours(24));
+
+/// What a new run of this operation starts with.
+pub fn begin(cx: &Context, record: &Record, operation: &Operation) -> Retry {
+    let traits = operation.traits();
+    let last = record.history_of(traits.lane).rfind(|past| past.operation.as_deref() == Some(traits.name));
+    let failures = last.and_then(|past| past.retry.as_ref()).map_or(0, |retry| retry.failures.saturating_add(1));
+    Retry { failures, credentials: cx.snapshot.credentials_stamp.clone(), at: None }
+}
+
+/// Records a run's failure, and when to try again if that is safe.
+pub fn fail(active: &mut ActiveRun, failure: Failure, cause: FailureCause) {
+    if let Some(retry) = active.retry.as_mut().filter(|_| !failure.may_have_changed_hosts) {
+        let (first, longest) = match cause {
+            FailureCause::LoginRefused => BACK_OFF_AFTER_REFUSED_LOGIN,
+            FailureCause::Other => BACK_OFF,
+        };
+        let delay = first.saturating_mul(2_u32.saturating_pow(retry.failures)).min(longest);
+        retry.at = failure.at.0.checked_add(delay).ok().map(Time);
+    }
+    active.failure = Some(failure);
+}
+
+/// The run's retry, if one is planned.
+pub fn planned(active: &ActiveRun) -> Option<&Retry> {
+    let changed_nothing = active.failure.as_ref().is_some_and(|failure| !failure.may_have_changed_hosts);
+    active.retry.as_ref().filter(|retry| changed_nothing && retry.at.is_some())
+}
+
+/// Whether a person has asked for this run again.
+pub fn is_requested(cx: &Context, run: &Run) -> bool {
+    cx.annotation(keys::RETRY) == Some(&run.job.name)
+}
+
+pub fn is_due(cx: &Context, retry: &Retry) -> bool {
+    let snapshot = cx.snapshot;
+    let has_new_login = snapshot.credentials == Credentials::Usable && snapshot.credentials_stamp != retry.credentials;
+    retry.at.as_ref().is_some_and(|at| has_new_login || at.0.as_second() <= cx.scope.now)
+}

@@ -1,0 +1,120 @@
+//! Chooses the one Job that may run: the change lane's if it has one, and otherwise the most urgent maintenance.
+
+use super::{
+    context::Context,
+    hold::Hold,
+    lanes::{self, Progress},
+    launch::{self, Launched},
+    proposal::{Conclusion, Next, Outcome, Proposal, Step},
+    retry, rules,
+    warnings::Warning,
+};
+use crate::{
+    domain::Topology,
+    ops::{self, Lane, Operation, Situation},
+    store::{PastRun, Record},
+};
+
+pub fn pick(cx: &Context, Proposal { record, next, machines, notes }: Proposal) -> Outcome {
+    let record = give_way(cx, record, matches!(next, Next::Run(_)));
+    let waiting = |record, conclusion| Outcome { record, conclusion, launch: None, machines, notes };
+    let outcome = match (next, &record.maintenance) {
+        (Next::Conclude(conclusion), _) => waiting(record, conclusion),
+        (Next::Run(_), Some(active)) => {
+            let conclusion = match active.failure {
+                Some(_) => Hold::JobStopping { job: active.run.job.name.clone() }.into(),
+                None => lanes::running(active, true),
+            };
+            waiting(record, conclusion)
+        }
+        (Next::Run(step), None) => match launch::prepare(cx, &record, *step) {
+            Ok(launched) => {
+                let conclusion = lanes::running(&launched.run, false);
+                return start(waiting(record, conclusion), launched);
+            }
+            Err(hold) => waiting(record, hold.into()),
+        },
+    };
+    maintain(cx, outcome)
+}
+
+fn start(mut outcome: Outcome, Launched { run, job_spec, claims, forgotten_keys }: Launched) -> Outcome {
+    let record = &mut outcome.record;
+    if !record.cluster.installed {
+        record.cluster.topology.settings = run.topology.settings.clone();
+    }
+    record.cluster.host_keys.retain(|mac, _| !forgotten_keys.contains(mac));
+    record.reserved.retain(|reserved| run.topology.member(&reserved.name).is_none());
+    let lane = run.lane();
+    *record.lane_mut(lane) = Some(run);
+    outcome.machines.claims.extend(claims);
+    Outcome { launch: Some(job_spec), ..outcome }
+}
+
+/// Stops a maintenance Job that cannot start, once it is in the way of a change or no longer what is wanted.
+fn give_way(cx: &Context, record: Record, change_waits: bool) -> Record {
+    let Some(active) = record.maintenance.as_ref().filter(|_| !cx.policy.is_suspended) else { return record };
+    let Progress::Stuck(cause) = lanes::progress(cx, &record, active) else { return record };
+    let is_superseded = cx.is_edited_since(active)
+        || retry::is_requested(cx, &active.run)
+        || !active.operation.is_still_wanted(&situation(cx, &record));
+    match change_waits || is_superseded {
+        true => lanes::stop(cx, record, Lane::Maintenance, lanes::stopped_before_start(&cause)),
+        false => record,
+    }
+}
+
+/// Starts the first maintenance that can start. One that cannot is a warning, and holds up no other.
+fn maintain(cx: &Context, mut outcome: Outcome) -> Outcome {
+    let record = &outcome.record;
+    if let Some(active) = &record.maintenance
+        && let Progress::Stuck(cause) = lanes::progress(cx, record, active)
+    {
+        outcome.notes.warnings.push(Warning::MaintenanceStuck { job: active.run.job.name.clone(), cause });
+    }
+    let is_idle = record.active_runs().all(|active| matches!(lanes::progress(cx, record, active), Progress::Failed(_)));
+    // A plan that is about to go on must not be overtaken.
+    let is_passing = outcome.conclusion == Conclusion::Held(Hold::Recording);
+    if !is_idle || is_passing || !record.cluster.installed || cx.is_deleting() || cx.has_inherited(record) {
+        return outcome;
+    }
+    for operation in due(cx, record, Lane::Maintenance) {
+        let name = operation.traits().name;
+        let step = rules::require_capability(&operation, &record.cluster.topology).map(|()| as_it_is(cx, record, operation));
+        match step.map_err(Hold::from).and_then(|step| launch::prepare(cx, record, step)) {
+            Ok(launched) => return start(outcome, launched),
+            Err(hold) => outcome.notes.warnings.push(Warning::MaintenanceWaits { operation: name, hold: Box::new(hold) }),
+        }
+    }
+    outcome
+}
+
+/// The operations of this lane that say they are due, the most urgent first.
+pub fn due(cx: &Context, record: &Record, lane: Lane) -> Vec<Operation> {
+    ops::due(&situation(cx, record)).filter(|operation| operation.traits().lane == lane).collect()
+}
+
+/// An operation on the cluster as the record has it, with the spec's login, which may be newer.
+pub fn as_it_is(cx: &Context, record: &Record, operation: Operation) -> Step {
+    let mut topology: Topology = record.cluster.topology.clone();
+    if let Ok(spec) = &cx.spec {
+        topology.settings.ssh = spec.settings.ssh.clone();
+    }
+    Step { operation, topology }
+}
+
+fn situation<'a>(cx: &Context<'a>, record: &'a Record) -> Situation<'a> {
+    let may_retry = |past: &&PastRun| {
+        retry::is_requested(cx, &past.run) || past.retry.as_ref().is_some_and(|retry| retry::is_due(cx, retry))
+    };
+    let history = || record.history_of(Lane::Maintenance);
+    let is_last_of_its_kind = |past: &&PastRun| history().rfind(|other| other.operation == past.operation) == Some(past);
+    let (retriable, waiting): (Vec<_>, Vec<_>) = history().filter(|past| past.error.is_some()).partition(may_retry);
+    Situation {
+        cluster: &record.cluster,
+        software: &cx.snapshot.software,
+        has_kubeconfig: cx.snapshot.has_kubeconfig(),
+        retriable_jobs: retriable.into_iter().map(|past| past.run.job.name.as_str()).collect(),
+        backing_off: waiting.into_iter().filter(is_last_of_its_kind).filter_map(|past| past.operation.as_deref()).collect(),
+    }
+}

@@ -1,0 +1,92 @@
+//! What deserves a look but stops nothing.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use thiserror::Error;
+
+use super::{
+    context::Context,
+    hold::{Hold, Holder},
+    hosts,
+    proposal::Outcome,
+    subnets::ParentRanges,
+};
+use crate::{
+    crd::InstallerKind,
+    domain::{Key, NodeName, Source, not_synced_reason, record_name},
+    installers::installer,
+    store::Record,
+};
+
+#[derive(Clone, Debug, PartialEq, Error)]
+pub enum Warning {
+    /// In the installer's words.
+    #[error("{0}")]
+    Installer(String),
+    #[error(
+        "spec.vars has changed since the install. The change starts no run, and reaches only the nodes that a later run \
+         sets up"
+    )]
+    VarsNotApplied,
+    #[error(
+        "the record, ConfigMap {}, was left behind by an earlier Provisioning of this name. If its cluster is gone and \
+         this is to be a new one, delete that ConfigMap and this resource, then apply the resource again",
+        record_name(.0)
+    )]
+    Inherited(String),
+    #[error("{node} stays a worker too, as {installer} cannot take that role away")]
+    StaysWorker { node: NodeName, installer: InstallerKind },
+    #[error("the service subnet {services} overlaps {parent}, which the VMs then cannot reach")]
+    ServicesOverlapParent { services: IpNet, parent: ParentRanges },
+    #[error("{0} is a member but listed in spec.ungracefulRemovals, so no removal or reset would wipe it")]
+    ListedButMember(NodeName),
+    #[error("node {node}: BareMetalHost {host} has been deleted")]
+    HostDeleted { node: NodeName, host: Key },
+    #[error(
+        "{}, so {node} gets another host",
+        .holder.as_ref().map_or_else(|| format!("BareMetalHost {host} has been deleted"), ToString::to_string)
+    )]
+    PoolHostLost { node: NodeName, host: Key, holder: Option<Holder> },
+    #[error("node {node} was installed at {address}, but now {evidence}")]
+    AddressChanged { node: NodeName, address: IpAddr, evidence: String },
+    #[error("node {node}: {chosen}; {other}")]
+    SourcesDisagree { node: NodeName, chosen: String, other: String },
+    #[error("Job {job} cannot start: {cause}")]
+    MaintenanceStuck { job: String, cause: String },
+    #[error("the {operation} run waits: {hold}")]
+    MaintenanceWaits { operation: &'static str, hold: Box<Hold> },
+}
+
+pub fn collect(cx: &Context, outcome: &Outcome) -> Vec<Warning> {
+    let record = &outcome.record;
+    let mut warnings = Vec::from_iter(cx.has_inherited(record).then(|| Warning::Inherited(cx.key.name.clone())));
+    if let Some(spec) = cx.spec.as_ref().ok().filter(|_| !cx.is_deleting()) {
+        warnings.extend(installer(spec.settings.installer).check(spec).into_iter().flatten().map(Warning::Installer));
+        let has_other_vars = record.cluster.installed && record.cluster.topology.settings.vars != spec.settings.vars;
+        warnings.extend(has_other_vars.then_some(Warning::VarsNotApplied));
+    }
+    warnings.extend(outcome.notes.warnings.iter().cloned());
+    warnings.extend(about_addresses(cx, record));
+    warnings
+}
+
+/// An address that changes or vanishes is reported, and never acted on.
+fn about_addresses(cx: &Context, record: &Record) -> Vec<Warning> {
+    let changed = record.cluster.installed_members().iter().filter_map(|member| {
+        let resolution = cx.resolution(member.mac);
+        let is_silent = resolution.address().is_some() || not_synced_reason(cx.index, &resolution, &cx.scope).is_some();
+        (hosts::moved_to(cx, member).is_some() || !is_silent).then(|| Warning::AddressChanged {
+            node: member.name.clone(),
+            address: member.address,
+            evidence: resolution.explain(cx.index, &cx.scope),
+        })
+    });
+    let disputed = cx.spec.iter().flat_map(|spec| &spec.nodes).filter_map(|node| {
+        let resolution = cx.resolution(node.mac);
+        let other = resolution.disagreement().filter(|other| other.origin.kind.source() == Source::BareMetalHost)?;
+        let chosen = resolution.explain(cx.index, &cx.scope);
+        Some(Warning::SourcesDisagree { node: node.name.clone(), chosen, other: other.to_string() })
+    });
+    changed.chain(disputed).collect()
+}
