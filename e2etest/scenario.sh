@@ -38,6 +38,26 @@ bpa() { quietly "$BPA" "$@"; }
 
 delete_provisioning() { quietly kubectl delete provisioning "$NAME" --ignore-not-found --timeout="${VERIFY_TIMEOUT}s"; }
 
+# approve NODE: the plan that removes it.
+approve() {
+  await_reason "$NAME" AwaitingApproval
+  expect "$1 stays until the plan is approved" guest "$NAME" get node "$1"
+  bpa approve "$NAME"
+}
+
+# expect_nodes NAMES: the cluster has just these.
+expect_nodes() { expect "the nodes are $1" equals "$1" guest "$NAME" get nodes -o 'jsonpath={.items[*].metadata.name}'; }
+
+expect_none_cordoned() {
+  expect "no node is left cordoned" equals "" guest "$NAME" get nodes --field-selector spec.unschedulable=true -o name
+}
+
+is_reset() {
+  on_host "$1" sh -c '[ ! -e /etc/kubernetes/kubelet.conf ] && [ ! -e /var/lib/etcd/member ] && ! systemctl -q is-active kubelet'
+}
+
+kubelet_pid() { on_host "$1" systemctl show --value --property=MainPID kubelet; }
+
 # never_leaks WHAT REGEX: it is in no log, Event, ConfigMap, Job or status.
 never_leaks() {
   local job

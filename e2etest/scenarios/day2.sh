@@ -62,27 +62,15 @@ check_workload() {
 # settled NODES: the edit is carried out, and the cluster has just these nodes.
 settled() {
   verify
-  expect "the nodes are $1" equals "$1" guest "$NAME" get nodes -o 'jsonpath={.items[*].metadata.name}'
+  expect_nodes "$1"
   await 300 "both replicas" equals 2 guest "$NAME" get deployment shop -o 'jsonpath={.status.readyReplicas}'
   check_workload
-}
-
-approve() {
-  await_reason "$NAME" AwaitingApproval
-  expect "$1 stays until the plan is approved" guest "$NAME" get node "$1"
-  bpa approve "$NAME"
 }
 
 etcd_members() {
   guest "$NAME" -n kube-system exec "etcd-$1" -- etcdctl --cacert=/etc/kubernetes/pki/etcd/ca.crt \
     --cert=/etc/kubernetes/pki/etcd/server.crt --key=/etc/kubernetes/pki/etcd/server.key member list | grep -c started
 }
-
-is_reset() {
-  on_host "$1" sh -c '[ ! -e /etc/kubernetes/kubelet.conf ] && [ ! -e /var/lib/etcd/member ] && ! systemctl -q is-active kubelet'
-}
-
-kubelet_pid() { on_host "$1" systemctl show --value --property=MainPID kubelet; }
 
 # packages N: which of the Software resource's packages that host has.
 packages() { on_host "$1" sh -c 'cd /usr/bin; ls hello tree 2>/dev/null; true'; }
@@ -128,7 +116,7 @@ expect "every kubelet is upgraded" matches "^(v$KUBERNETES ?){5}$" \
   guest "$NAME" get nodes -o 'jsonpath={.items[*].status.nodeInfo.kubeletVersion}'
 expect "every API server is upgraded" matches "^([^ ]+:v$KUBERNETES ?){3}$" \
   guest "$NAME" -n kube-system get pods -l component=kube-apiserver -o 'jsonpath={.items[*].spec.containers[0].image}'
-expect "no node is left cordoned" equals "" guest "$NAME" get nodes --field-selector spec.unschedulable=true -o name
+expect_none_cordoned
 
 say "Removing a live worker, and letting master-3 take work"
 edit "{workers: $(nodes worker-2=54 master-3=52)}"

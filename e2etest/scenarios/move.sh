@@ -7,8 +7,7 @@ use_provisioning compute
 
 operator_reads_leases no
 install_compute 80
-kubelet_pid() { on_host 80 systemctl show --value --property=MainPID kubelet; }
-before=$(kubelet_pid)
+before=$(kubelet_pid 80)
 
 expect "the move is refused while the target lacks Metal3" matches 'lacks the CRD baremetalhosts' \
   bash -c "! '$BPA' move compute --to-kubeconfig '$SCRATCH/compute.conf' 2>&1"
@@ -26,6 +25,6 @@ share_images 80 81 &
 WORKER_MAC=$(host_mac 81) follow "Grow it without the jump host"
 in_compute verify_cluster compute
 expect "the second run added the worker" matches '^install on .* add .*node-2' in_compute field compute '{.status.runs[*].step}'
-expect "the first node was not reinstalled" equals "$before" kubelet_pid
+expect "the first node was not reinstalled" equals "$before" kubelet_pid 80
 thaw_manager
 await_operator
