@@ -12,7 +12,8 @@ before=$(kubelet_pid 80)
 expect "the move is refused while the target lacks Metal3" matches 'lacks the CRD baremetalhosts' \
   bash -c "! '$BPA' move compute --to-kubeconfig '$SCRATCH/compute.conf' 2>&1"
 in_compute quietly kubectl apply --server-side -f "${BPA_TEST_CRDS:-$REPO/scripts/crds}"
-in_compute quietly kubectl wait --for=condition=Established crd --all
+# `kubectl wait` fails at once on a CRD that has no status yet.
+await 120 "the CRDs to be established" in_compute kubectl wait --for=condition=Established crd --all
 follow "Move the cluster into itself"
 expect "the first manager has let go" equals "" kubectl get provisionings,baremetalhosts,jobs -o name
 expect "the tree ends at the cluster itself" matches 'manages itself' in_compute "$BPA" tree
