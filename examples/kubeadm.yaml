@@ -13,5 +13,3 @@ spec:
   PodSubnet: 10.244.0.0/16
   serviceSubnet: 10.96.0.0/12
   ssh: {secretName: ssh-key-secret, user: admin, port: 22}
-  # Deleting this resource wipes Kubernetes from the hosts. The default, Release, leaves it running.
-  deletionPolicy: Reset
