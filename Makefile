@@ -10,7 +10,7 @@ FEATURES = $(eval FEATURES := $(if $(shell scripts/libvirt-headers.sh && echo fo
 # The API tests spend most of their time waiting.
 export RUST_TEST_THREADS ?= 8
 
-.PHONY: build debug demo test test-oldest lint manifests check-manifests check-package lab e2e bench fuzz
+.PHONY: build debug demo test test-oldest lint manifests check-manifests check-api check-package lab e2e bench fuzz
 
 build:
 	@scripts/libvirt-headers.sh || { echo "To build without libvirt: cargo build --release --locked" >&2; exit 1; }
@@ -52,6 +52,10 @@ check-manifests: debug
 	$(BPA) manifests --crds | diff -u deploy/base/crds.yaml -
 	$(BPA) manifests --no-crds | diff -u deploy/base/operator.yaml -
 	$(BPA) manifests --reference | diff -u docs/reference.md -
+
+check-api:
+	scripts/tools.sh api
+	scripts/check-api.sh
 
 check-package:
 	scripts/check-package.sh

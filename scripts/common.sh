@@ -15,7 +15,7 @@ crate_version() { sed -n '/^version = /{s/.*"\(.*\)"/\1/p;q}' "$root/Cargo.toml"
 require() {
   local program
   for program; do
-    command -v "$program" >/dev/null || die "$program is missing: install it, or run scripts/tools.sh test lint"
+    command -v "$program" >/dev/null || die "$program is missing: install it, or run scripts/tools.sh test lint api"
   done
 }
 

@@ -9,6 +9,8 @@ readonly KUBERNETES=1.34.3 KUBERNETES_PREVIOUS=1.33.4
 readonly ETCD=3.5.21 COREDNS=1.12.1
 readonly ANSIBLE_CORE=2.20.3 ANSIBLE_LINT=26.3.0 RUFF=0.16.9 MYPY=2.3.0 SHELLCHECK=0.11.0 OPENSSH=10.5p1
 readonly HELM=4.2.0 CARGO_DENY=0.19.0 ACTIONLINT=1.7.12
+# It reads only some versions of rustdoc's JSON, so a new Rust may need a new pin.
+readonly CARGO_SEMVER_CHECKS=0.51.0
 readonly KUBERNETES_PROGRAMS=(kubectl kubeadm kubelet kube-apiserver kube-controller-manager kube-scheduler kube-proxy)
 # PROGRAM:PACKAGE. None of these packages starts a service.
 readonly LAB_PACKAGES=(mmdebstrap:mmdebstrap runc:runc buildah:buildah dnsmasq:dnsmasq-base ip:iproute2 jq:jq curl:curl
@@ -176,6 +178,14 @@ get_cargo_deny() {
       link "$dir/bin" cargo-deny; }
 }
 
+# Built without optimisation, which would cost far more time than it saves on one crate.
+get_cargo_semver_checks() {
+  local dir=$tools/cargo-semver-checks-$CARGO_SEMVER_CHECKS
+  on_path "$1" "$CARGO_SEMVER_CHECKS" --version ||
+    { once "$dir" cargo install --locked --root "$dir" "$1@$CARGO_SEMVER_CHECKS" \
+      --config=profile.release.{opt-level=0,lto=false,codegen-units=16} && link "$dir/bin" "$1"; }
+}
+
 get_actionlint() {
   local url=https://github.com/rhysd/actionlint/releases/download/v$ACTIONLINT/actionlint_$ACTIONLINT
   local dir=$tools/actionlint-$ACTIONLINT
@@ -241,6 +251,8 @@ group_lint() {
   need helm helm
 }
 
+group_api() { need cargo_semver_checks cargo-semver-checks; }
+
 group_lab() {
   local version
   install_lab_packages
@@ -254,7 +266,7 @@ group_lab() {
 }
 
 usage() {
-  echo "usage: $0 GROUP...           fetch test, oldest, lint or lab into $tools" >&2
+  echo "usage: $0 GROUP...           fetch test, oldest, lint, api or lab into $tools" >&2
   echo "       $0 --debian-mirror    print the Debian mirror in use (BPA_DEBIAN_MIRROR, else apt's)" >&2
   echo "       $0 --lab-packages     print what the lab group may install with apt" >&2
   exit 2
@@ -275,6 +287,7 @@ exec 9>"$tools/.lock"
 flock 9
 # A new pin must not be hidden by a link to the old version.
 pins="$KUBERNETES $ANSIBLE_CORE $ANSIBLE_LINT $RUFF $MYPY $ETCD $COREDNS $SHELLCHECK $OPENSSH $HELM $CARGO_DENY $ACTIONLINT"
+pins+=" $CARGO_SEMVER_CHECKS"
 if [[ $(cat "$tools/.pins" 2>/dev/null) != "$pins" ]]; then
   find "$bin" -type l -delete
   echo "$pins" >"$tools/.pins"

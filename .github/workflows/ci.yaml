@@ -19,6 +19,8 @@ jobs:
       options: --privileged --cgroupns host --init
     steps:
       - uses: actions/checkout@v4
+        # The API check takes its baseline from the history.
+        with: {fetch-depth: 0}
       - uses: mamba-org/setup-micromamba@v2
         with: {init-shell: none}
       - run: git config --global --add safe.directory "$PWD" && rustup component add clippy rustfmt && apt-get update
