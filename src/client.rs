@@ -18,7 +18,7 @@ use tower::{
     util::BoxService,
 };
 
-use crate::{crd::keys, domain::Key, lazy::Lazy};
+use crate::{crd::keys, domain::Key, raw_object::RawObject};
 
 /// For the start of each answer, since kube sets no limit and a watch may then be silent for minutes.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(30);
@@ -56,14 +56,14 @@ impl CallError {
     }
 }
 
-pub type Call<T> = Result<T, CallError>;
+pub type ApiResult<T> = Result<T, CallError>;
 
 pub fn kind<K: Resource<DynamicType = ()>>() -> ApiResource {
     ApiResource::erase::<K>(&())
 }
 
 /// The N of the server's Kubernetes 1.N.
-pub async fn server_minor(client: &Client) -> Call<u32> {
+pub async fn server_minor(client: &Client) -> ApiResult<u32> {
     let failure =
         |source| CallError { action: "read", object: "the server's version".into(), source: Box::new(source) };
     let version = client.apiserver_version().await.map_err(failure)?;
@@ -72,7 +72,7 @@ pub async fn server_minor(client: &Client) -> Call<u32> {
 }
 
 /// Whether the server has this kind, which a missing object or namespace does not tell.
-pub async fn serves(client: &Client, resource: &ApiResource) -> Call<bool> {
+pub async fn serves(client: &Client, resource: &ApiResource) -> ApiResult<bool> {
     let failure = |source| CallError {
         action: "ask for the kinds of",
         object: resource.api_version.clone(),
@@ -95,7 +95,7 @@ pub fn typed<K: DeserializeOwned>(object: DynamicObject) -> Option<K> {
 
 /// One kind of object in one namespace, or in all of them if that is empty.
 pub struct Objects {
-    api: Api<Lazy>,
+    api: Api<RawObject>,
     resource: ApiResource,
     namespace: String,
 }
@@ -124,18 +124,18 @@ impl Objects {
     }
 
     /// `None` too when the kind itself is not served.
-    pub async fn get(&self, name: &str) -> Call<Option<DynamicObject>> {
-        Ok(self.get_lazily(name).await?.map(Lazy::parse))
+    pub async fn get(&self, name: &str) -> ApiResult<Option<DynamicObject>> {
+        Ok(self.get_raw(name).await?.map(RawObject::parse))
     }
 
-    pub async fn get_lazily(&self, name: &str) -> Call<Option<Lazy>> {
+    pub async fn get_raw(&self, name: &str) -> ApiResult<Option<RawObject>> {
         or_none(self.api.get(name).await.map_err(self.failure("read", name)))
     }
 
     /// Empty when the kind is not served.
-    pub async fn list(&self, labels: &str) -> Call<Vec<DynamicObject>> {
+    pub async fn list(&self, labels: &str) -> ApiResult<Vec<DynamicObject>> {
         let list = self.api.list(&ListParams::default().labels(labels)).await.map_err(self.failure("list", ""));
-        Ok(or_none(list)?.into_iter().flatten().map(Lazy::parse).collect())
+        Ok(or_none(list)?.into_iter().flatten().map(RawObject::parse).collect())
     }
 
     /// For the calls whose body kube wants to be of the answer's type.
@@ -143,14 +143,14 @@ impl Objects {
         &self,
         object: &DynamicObject,
         request: impl FnOnce(Request, Vec<u8>) -> Result<http::Request<Vec<u8>>, request::Error>,
-    ) -> kube::Result<Lazy> {
+    ) -> kube::Result<RawObject> {
         let body = serde_json::to_vec(object).map_err(kube::Error::SerdeError)?;
         let request = request(Request::new(self.api.resource_url()), body).map_err(kube::Error::BuildRequest)?;
         self.api.clone().into_client().request(request).await
     }
 
     /// Replaces an object that has a resourceVersion, if it is unchanged. Creates any other.
-    pub async fn put(&self, object: &DynamicObject) -> Call<Lazy> {
+    pub async fn put(&self, object: &DynamicObject) -> ApiResult<RawObject> {
         let name = object.metadata.name.as_ref().or(object.metadata.generate_name.as_ref()).map_or("", String::as_str);
         match object.metadata.resource_version {
             Some(_) => self
@@ -162,32 +162,32 @@ impl Objects {
     }
 
     /// Asks what would be stored if the object were created, and creates nothing.
-    pub async fn rehearse(&self, object: &DynamicObject) -> Call<Lazy> {
+    pub async fn dry_run(&self, object: &DynamicObject) -> ApiResult<RawObject> {
         let name = object.metadata.name.as_deref().unwrap_or_default();
         let params = PostParams { dry_run: true, ..post() };
         self.send(object, |to, body| to.create(&params, body)).await.map_err(self.failure("create", name))
     }
 
-    pub async fn merge(&self, name: &str, patch: Value) -> Call<Lazy> {
+    pub async fn merge(&self, name: &str, patch: Value) -> ApiResult<RawObject> {
         let params = PatchParams { field_manager: Some(keys::OPERATOR.into()), ..PatchParams::default() };
         self.api.patch(name, &params, &Patch::Merge(patch)).await.map_err(self.failure("patch", name))
     }
 
     /// Server-side apply: sets these fields, whoever set them before, and leaves the rest.
-    pub async fn apply(&self, object: &DynamicObject) -> Call<Lazy> {
+    pub async fn apply(&self, object: &DynamicObject) -> ApiResult<RawObject> {
         let (name, params) =
             (object.metadata.name.as_deref().unwrap_or_default(), PatchParams::apply(keys::OPERATOR).force());
         self.api.patch(name, &params, &Patch::Apply(object)).await.map_err(self.failure("apply", name))
     }
 
     /// A merge patch that applies only to the very version that was read.
-    pub async fn merge_unchanged(&self, read: &ObjectMeta, mut patch: Value) -> Call<Lazy> {
+    pub async fn merge_unchanged(&self, read: &ObjectMeta, mut patch: Value) -> ApiResult<RawObject> {
         patch["metadata"]["resourceVersion"] = json!(read.resource_version);
         self.merge(read.name.as_deref().unwrap_or_default(), patch).await
     }
 
     /// Applies only to the very version that was read.
-    pub async fn put_status(&self, read: &ObjectMeta, status: &impl Serialize) -> Call<Lazy> {
+    pub async fn put_status(&self, read: &ObjectMeta, status: &impl Serialize) -> ApiResult<RawObject> {
         let name = read.name.as_deref().unwrap_or_default();
         // The server takes nothing else from this body.
         let mut body = DynamicObject::new(name, &self.resource).data(json!({"status": status}));
@@ -197,7 +197,7 @@ impl Objects {
     }
 
     /// Deletes the very version that was read.
-    pub async fn delete_unchanged(&self, read: &ObjectMeta) -> Call<()> {
+    pub async fn delete_unchanged(&self, read: &ObjectMeta) -> ApiResult<()> {
         let name = read.name.as_deref().unwrap_or_default();
         let unchanged = Preconditions { uid: read.uid.clone(), resource_version: read.resource_version.clone() };
         let params = DeleteParams::background().preconditions(unchanged);
@@ -210,8 +210,8 @@ impl Objects {
         name: &str,
         params: DeleteParams,
         may_delete: impl FnOnce(&ObjectMeta) -> bool,
-    ) -> Call<()> {
-        let Some(object) = self.get_lazily(name).await?.filter(|object| may_delete(&object.metadata)) else {
+    ) -> ApiResult<()> {
+        let Some(object) = self.get_raw(name).await?.filter(|object| may_delete(&object.metadata)) else {
             return Ok(());
         };
         let params = params.preconditions(Preconditions { uid: object.metadata.uid, resource_version: None });
@@ -224,9 +224,12 @@ fn post() -> PostParams {
 }
 
 /// Reads "not found" as nothing.
-pub fn or_none<T>(result: Call<T>) -> Call<Option<T>> {
+pub fn or_none<T>(result: ApiResult<T>) -> ApiResult<Option<T>> {
     match result {
         Err(error) if error.code() == Some(404) => Ok(None),
         other => other.map(Some),
     }
 }
+
+#[deprecated = "renamed to `ApiResult`"]
+pub type Call<T> = ApiResult<T>;

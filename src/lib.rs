@@ -13,11 +13,11 @@ pub mod handover;
 pub mod input;
 mod installers;
 mod jitter;
-pub mod lazy;
 pub mod leases;
 pub mod machines;
 pub mod manifests;
 mod planner;
+mod raw_object;
 mod released;
 mod shutdown;
 pub mod sources;
@@ -27,4 +27,4 @@ mod views;
 pub mod watch;
 mod yaml;
 
-pub use released::{api, installer, model, plan};
+pub use released::{api, installer, lazy, model, plan};

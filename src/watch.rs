@@ -22,7 +22,7 @@ use crate::{
     domain::{Key, SourceState},
     error::describe,
     jitter::jittered,
-    lazy::Lazy,
+    raw_object::RawObject,
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -182,7 +182,7 @@ pub trait Watched:
 {
 }
 
-impl Watched for Lazy {}
+impl Watched for RawObject {}
 impl Watched for Metadata {}
 
 /// Why a watch stopped.

@@ -9,7 +9,7 @@ use std::{
 
 use bpa_operator::{
     api::resource,
-    lazy::Lazy,
+    lazy::RawObject,
     model::Key,
     watch::{Change, Watch},
 };
@@ -153,7 +153,7 @@ impl Api {
 pub struct Arrivals(Arc<watch::Sender<HashMap<Key, Instant>>>);
 
 impl Arrivals {
-    pub fn follow(api: &Api, kind: Kind, is_wanted: fn(&Lazy) -> bool) -> Self {
+    pub fn follow(api: &Api, kind: Kind, is_wanted: fn(&RawObject) -> bool) -> Self {
         let times = Arc::new(watch::Sender::new(HashMap::new()));
         let sink = times.clone();
         tokio::spawn(Watch::new(kind.resource(), "").follow(api.0.clone(), move |change| match change {

@@ -176,7 +176,10 @@ async fn burst(bench: &Bench, baseline: &Baseline, operator: &Operator, table: &
     table.row("operator CPU a cluster, ms", String::new(), each(operator.cpu() - cpu), 15.0);
 }
 
-/// Half of the hosts that change are claimed.
+/// Checks that changes to unused fields of hosts, half of which are claimed, cost nothing.
+///
+/// A cluster's resync comes at least five minutes after its last reconcile. The burst has just reconciled every cluster
+/// that exists, so none is due during this check.
 async fn rest(bench: &Bench, operator: &Operator, table: &mut Table) {
     let (requests, reconciles) = (bench.plane.requests().len(), operator.metric("bpa_reconciles_total"));
     let patch = json!({"status": {"lastUpdated": "2030-01-01T00:00:00Z"}}).to_string();

@@ -95,9 +95,9 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Answer> 
         ..Scope::default()
     };
     let mut answer = Answer::Yes;
-    for (feed, state) in world.index.sources() {
+    for (instance, state) in world.index.sources() {
         if let SourceState::Failing(cause) = state {
-            say(format_args!("warning: {feed} is failing: {cause}"));
+            say(format_args!("warning: {instance} is failing: {cause}"));
             answer = Answer::No;
         }
     }
@@ -122,7 +122,7 @@ impl Host {
         let chosen = resolution.evidence.iter().find(|piece| piece.verdict == Verdict::Chosen);
         let shown = chosen.or(resolution.evidence.first());
         let metal = resolution.host.as_ref().and_then(|key| world.index.host(key));
-        let holder = world.ledger.holders(mac).next().map(|(owner, _)| format!("Provisioning {owner}"));
+        let holder = world.claim_index.holders(mac).next().map(|(owner, _)| format!("Provisioning {owner}"));
         let explanation = resolution.explain(&world.index, scope);
         Self {
             mac,

@@ -59,8 +59,8 @@ pub async fn run(Args { name, output, list, host }: Args, connection: &Connectio
         ));
     };
     let (layout, status) = (&record.layout, crd::read_status(&provisioning));
-    let contacts = Vec::from_iter(layout.members.iter().map(|member| contact(member, &status)));
-    let inventory = installer(layout.settings.installer).inventory(layout, &contacts);
+    let targets = Vec::from_iter(layout.members.iter().map(|member| ssh_target(member, &status)));
+    let inventory = installer(layout.settings.installer).inventory(layout, &targets);
     let text = match (host, output) {
         (Some(host), _) => match inventory.hosts.iter().find(|(known, _)| *known == host) {
             Some((_, variables)) => format!("{:#}\n", object(variables)),
@@ -75,7 +75,7 @@ pub async fn run(Args { name, output, list, host }: Args, connection: &Connectio
 }
 
 /// The address that a node has left may be another machine's by now.
-fn contact(member: &Member, status: &ProvisioningStatus) -> SshTarget {
+fn ssh_target(member: &Member, status: &ProvisioningStatus) -> SshTarget {
     let node = status.nodes.iter().find(|node| node.name == member.name.as_str());
     let moved_to = node.and_then(|node| node.observed_address.as_ref()?.parse().ok());
     if let Some(address) = moved_to {

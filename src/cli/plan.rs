@@ -79,17 +79,17 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Answer> 
         let key = Key::of(&written);
         let observed = Observed { parent: parent.clone(), ..observe(&world, written).await? };
         let scope = args.sources.scope(&key.namespace, Timestamp::now().as_second());
-        let (index, ledger) = (&world.index, &world.ledger);
+        let (index, claim_index) = (&world.index, &world.claim_index);
         let plan = planner::plan(Input {
             observed: &observed,
             index,
-            ledger,
+            ledger: claim_index,
             scope,
             settings: &settings,
             templates: &templates,
         });
         // The first cluster to want a machine keeps it, as it would when applied.
-        world.ledger.set(&key, Basis::Planned, plan.writes.outcome.as_ref().map(Claims::from));
+        world.claim_index.set(&key, Basis::Planned, plan.writes.outcome.as_ref().map(Claims::from));
         let installed = observed.record.decoded().filter(|record| record.installed).map(|record| &record.layout);
         let before = installed.map(|layout| installer(layout.settings.installer).inventory(layout, &[]).render());
         planned.push(Planned { key, plan, before });
@@ -103,7 +103,7 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Answer> 
     Ok(if planned.iter().all(Planned::goes_ahead) { Answer::Yes } else { Answer::No })
 }
 
-/// In the order written. As with `kubectl apply`, a later copy of one replaces the earlier.
+/// The files' Provisionings in the order written. As with `kubectl apply`, a later copy replaces an earlier one.
 fn provisionings(objects: &[DynamicObject]) -> anyhow::Result<Vec<DynamicObject>> {
     let mut found: Vec<DynamicObject> = Vec::new();
     for object in objects.iter().filter(|object| is_kind(object, &kind::<Provisioning>())) {
@@ -153,7 +153,7 @@ impl Planned {
         self.plan.status.plan.as_ref().map_or(&[], |plan| &plan.steps)
     }
 
-    /// Status speaks of a Job that has started, and here none has.
+    /// The plan's own message says that a Job has started, so this rewords it as what would happen.
     fn message(&self) -> String {
         match (&self.plan.writes.launch, self.steps().first()) {
             (Some(launch), Some(step)) => format!("Job {} would {step}", launch.job.body.name_any()),

@@ -34,7 +34,7 @@ use crate::{
 
 const POLL: Duration = Duration::from_millis(500);
 const CALL_DEADLINE: Duration = Duration::from_secs(8);
-/// Within the pod's 30 s of grace.
+/// This must be shorter than the pod's termination grace period of 30 s.
 const LAST_REPORT_DEADLINE: Duration = Duration::from_secs(25);
 /// Keeps the report within what an object's annotations may hold.
 const MAX_FILE_BYTES: u64 = 200 * 1024;
@@ -70,7 +70,8 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Answer> 
         tokio::select! {
             () = &mut stop => break,
             () = &mut installer_end => {
-                // Unlike a sidecar's, our exit status counts, and must not fail an install that succeeded.
+                // Without sidecar support we run as an ordinary container, whose exit status decides the Job's. A lost
+                // report must not fail an install that succeeded.
                 let _ = timeout(LAST_REPORT_DEADLINE, reporter.catch_up()).await;
                 return Ok(Answer::Yes);
             }
@@ -81,7 +82,8 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Answer> 
     last.map(|()| Answer::Yes).map_err(|_| anyhow!("the last report could not be published"))
 }
 
-/// Returns once the pipe exists and has no writer. In a pod with a real sidecar it never exists.
+/// Returns once the installer has exited, which closes its end of this named pipe. Where the reporter is a native
+/// sidecar, the pipe is never made and SIGTERM comes instead.
 async fn await_end(lifeline: &Path) {
     loop {
         let pipe = pipe::OpenOptions::new().open_receiver(lifeline).and_then(pipe::Receiver::into_nonblocking_fd);
@@ -99,7 +101,7 @@ struct Reporter {
 }
 
 impl Reporter {
-    /// Returns once the Secret has what the folder has.
+    /// Patches the Secret, retrying until it matches the folder.
     async fn catch_up(&mut self) {
         loop {
             let patch = self.patch();
@@ -134,7 +136,7 @@ impl Reporter {
     }
 }
 
-/// Plain files only: a link would be followed in this container, where it could lead to the token.
+/// Reads only a regular file. A symbolic link would be resolved in this container, where it could lead to the token.
 fn read(path: &Path) -> Option<Vec<u8>> {
     let named = fs::symlink_metadata(path).ok().filter(fs::Metadata::is_file)?;
     let file = File::open(path).ok()?;

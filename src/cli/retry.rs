@@ -32,7 +32,7 @@ pub async fn run(Args { name, forgotten, software }: Args, connection: &Connecti
     let reason = status.ready().map_or("not yet known", |ready| &ready.reason);
     let can_retry =
         [Reason::InstallFailed, Reason::InstallStuck].iter().any(|retriable| retriable.to_string() == reason);
-    // A failed Software run leaves the cluster Ready, and may have met a new host key all the same.
+    // A Software run that failed on a changed host key leaves the cluster Ready, so --forget-host-key works then too.
     let Some(run) = status.runs.last().filter(|run| can_retry || !forgotten.is_empty() && run.message.is_some()) else {
         return Answer::no(format!("{name} has no failed or stuck Job to retry; its state is {reason}"));
     };

@@ -18,12 +18,12 @@ use crate::{
 };
 
 pub struct World {
-    /// `None` offline.
+    /// This is `None` with `--offline`.
     pub client: Option<Client>,
-    /// From the `-f` files, each with a namespace.
+    /// The objects in the `-f` files. Those that name no namespace have been given the default one.
     pub objects: Vec<DynamicObject>,
     pub index: HostIndex,
-    pub ledger: ClaimIndex,
+    pub claim_index: ClaimIndex,
 }
 
 impl World {
@@ -57,17 +57,17 @@ impl World {
                 objects.iter().filter(is_record).cloned().collect()
             }
         };
-        let mut ledger = ClaimIndex::default();
+        let mut claim_index = ClaimIndex::default();
         for stored in records {
             if let Some(owner) = owner(&stored.metadata) {
-                ledger.set(
+                claim_index.set(
                     &owner,
                     Basis::Stored,
                     StoredRecord::read(typed(stored), &owner).decoded().map(Claims::from),
                 );
             }
         }
-        Ok(Self { client, objects, index, ledger })
+        Ok(Self { client, objects, index, claim_index })
     }
 
     pub fn reader(&self) -> Reader<'_> {

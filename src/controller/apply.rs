@@ -14,22 +14,23 @@ use serde_json::json;
 
 use super::{Context, claims, driver::Error, machines};
 use crate::{
-    client::{Call, Objects},
+    client::{ApiResult, Objects},
     crd::{Provisioning, keys},
     domain::{Key, RECORD_KEY, Record, Run, record_name},
-    lazy::Lazy,
     planner::{Deletion, Observed, RecordWrite, StoredRecord, Writes, is_legacy_job, objects::Object, owner},
+    raw_object::RawObject,
 };
 
 #[derive(Default)]
 pub struct Applied {
-    /// What keeps a machine from being made or destroyed.
-    pub hindrance: Option<String>,
-    /// The `resourceVersion` that each write made.
+    /// Why a pool's machine could not be made or destroyed, for the status message.
+    pub provider_error: Option<String>,
+    /// The `resourceVersion` that each write produced, by which its watch event is recognised as our own.
     pub versions: Vec<String>,
 }
 
-/// `provisioning` is kept at its newest version, for the status write that follows.
+/// Carries out the writes. It updates `provisioning` after each patch, since the status write that follows must name
+/// the newest `resourceVersion`.
 pub async fn apply(
     context: &Context,
     observed: &Observed,
@@ -42,7 +43,7 @@ pub async fn apply(
     if writes.outcome.is_some() {
         writer.add_finalizer(provisioning).await?;
     } else if writes.let_go && matches!(writes.record, RecordWrite::Delete) {
-        // From here on, a missing record is our own doing.
+        // The annotation goes first. Otherwise, after a crash, the deleted record would look like a lost one.
         writer.patch_metadata(provisioning, json!({"annotations": {keys::INSTALLED: null}})).await?;
     }
     tokio::try_join!(
@@ -52,12 +53,13 @@ pub async fn apply(
     )?;
     let mut stored = writer.write_record(&writes.record).await?;
     if let Some(run) = &writes.stop_job {
-        // In the foreground, the Job stays until its pod is gone, and so holds up the next one.
+        // Foreground deletion keeps the Job until its pod is gone, so the next Job cannot overlap with it.
         writer.delete_job(run, DeleteParams::foreground()).await?;
     }
-    let free_at = |host| context.hub.index().host(host).filter(|host| host.consumer.is_none())?.revision.0.clone();
+    let free_at =
+        |host| context.shared_index.index().host(host).filter(|host| host.consumer.is_none())?.revision.0.clone();
     let claims = try_join_all(writes.claims.iter().map(|host| claims::claim(client, key, host, free_at(host))));
-    // A binding is refused while its Role does not exist.
+    // The API server refuses a binding to a Role that does not exist yet, so the Role is created first.
     let [role, account, binding] =
         writes.launch.as_ref().map_or([None; 3], |launch| launch.reporter_access.each_ref().map(Some));
     let (claimed, ()) = tokio::try_join!(claims, writer.create_if_missing(role))?;
@@ -80,18 +82,18 @@ pub async fn apply(
         writer.mark_installed(provisioning, &record).await?;
     }
     let planned = record.pool_machines.clone();
-    let hindrance = machines::attend(context, key, writes, &mut record).await;
+    let provider_error = machines::reconcile(context, key, writes, &mut record).await;
     if record.pool_machines != planned {
         writer.amend_record(&mut stored, &record).await?;
     }
     for object in &writes.cloud_provider {
         writer.put(object).await?;
     }
-    Ok(Applied { hindrance, versions: writer.versions.into_inner() })
+    Ok(Applied { provider_error, versions: writer.versions.into_inner() })
 }
 
-/// Lets the record's ConfigMap be deleted.
-pub async fn unprotect_record(client: &Client, owner: &Key, record: &StoredRecord) -> Call<()> {
+/// Removes our finalizer from the record's ConfigMap, so that it can be deleted.
+pub async fn unprotect_record(client: &Client, owner: &Key, record: &StoredRecord) -> ApiResult<()> {
     let StoredRecord::Present(stored) = record else { return Ok(()) };
     if let Some(others) = without_finalizer(&stored.1) {
         let patch = json!({"metadata": {"finalizers": others}});
@@ -100,7 +102,7 @@ pub async fn unprotect_record(client: &Client, owner: &Key, record: &StoredRecor
     Ok(())
 }
 
-/// The other finalizers, if the object has ours.
+/// Returns the object's finalizers without ours, or `None` if it does not have ours.
 fn without_finalizer(metadata: &ObjectMeta) -> Option<Vec<String>> {
     let all = metadata.finalizers.as_ref().filter(|all| all.iter().any(|finalizer| finalizer == keys::FINALIZER))?;
     Some(all.iter().filter(|finalizer| *finalizer != keys::FINALIZER).cloned().collect())
@@ -114,12 +116,12 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn noted(&self, written: Lazy) -> Lazy {
+    fn noted(&self, written: RawObject) -> RawObject {
         self.versions.lock().extend(written.resource_version());
         written
     }
 
-    async fn put(&self, object: &Object) -> Call<Lazy> {
+    async fn put(&self, object: &Object) -> ApiResult<RawObject> {
         Ok(self.noted(Objects::new(self.client, &object.resource, &self.key.namespace).put(&object.body).await?))
     }
 
@@ -137,8 +139,8 @@ impl Writer<'_> {
         }
     }
 
-    /// Returns the metadata of the record's ConfigMap as it then is.
-    async fn write_record(&self, write: &RecordWrite) -> Call<ObjectMeta> {
+    /// Returns the metadata of the record's ConfigMap after the write, for `amend_record`.
+    async fn write_record(&self, write: &RecordWrite) -> ApiResult<ObjectMeta> {
         match (write, &self.observed.record) {
             (RecordWrite::Put(object), _) => Ok(self.put(object).await?.metadata),
             (RecordWrite::Keep, StoredRecord::Present(stored)) => Ok(stored.1.clone()),
@@ -153,15 +155,15 @@ impl Writer<'_> {
         }
     }
 
-    /// Notes in the record what this pass has gone on to do.
-    async fn amend_record(&self, stored: &mut ObjectMeta, record: &Record) -> Call<()> {
+    /// Writes the record again, to note what this reconcile has done since it first wrote it.
+    async fn amend_record(&self, stored: &mut ObjectMeta, record: &Record) -> ApiResult<()> {
         let maps = Objects::of::<ConfigMap>(self.client, &self.key.namespace);
         *stored =
             self.noted(maps.merge_unchanged(stored, json!({"data": {RECORD_KEY: record.encode()}})).await?).metadata;
         Ok(())
     }
 
-    async fn delete_job(&self, run: &Run, params: DeleteParams) -> Call<()> {
+    async fn delete_job(&self, run: &Run, params: DeleteParams) -> ApiResult<()> {
         let cluster = self.observed.record.decoded().map_or("", Record::cluster);
         let jobs = Objects::of::<Job>(self.client, &run.job.namespace);
         jobs.delete_if(&run.job.name, params, |job| {
@@ -170,21 +172,21 @@ impl Writer<'_> {
         .await
     }
 
-    async fn delete(&self, Deletion { resource, name, even_if_unowned }: &Deletion) -> Call<()> {
+    async fn delete(&self, Deletion { resource, name, even_if_unowned }: &Deletion) -> ApiResult<()> {
         let may_delete = |object: &_| self.observed.owns(object) || *even_if_unowned && owner(object).is_none();
         Objects::new(self.client, resource, &self.key.namespace)
             .delete_if(name, DeleteParams::default(), may_delete)
             .await
     }
 
-    async fn patch_metadata(&self, provisioning: &mut DynamicObject, metadata: serde_json::Value) -> Call<()> {
+    async fn patch_metadata(&self, provisioning: &mut DynamicObject, metadata: serde_json::Value) -> ApiResult<()> {
         let provisionings = Objects::of::<Provisioning>(self.client, &self.key.namespace);
         let patched = provisionings.merge_unchanged(&provisioning.metadata, json!({"metadata": metadata})).await?;
         provisioning.metadata = self.noted(patched).metadata;
         Ok(())
     }
 
-    async fn add_finalizer(&self, provisioning: &mut DynamicObject) -> Call<()> {
+    async fn add_finalizer(&self, provisioning: &mut DynamicObject) -> ApiResult<()> {
         if without_finalizer(&provisioning.metadata).is_some() || provisioning.metadata.deletion_timestamp.is_some() {
             return Ok(());
         }
@@ -192,14 +194,14 @@ impl Writer<'_> {
         self.patch_metadata(provisioning, json!({"finalizers": finalizers})).await
     }
 
-    async fn remove_finalizer(&self, provisioning: &mut DynamicObject) -> Call<()> {
+    async fn remove_finalizer(&self, provisioning: &mut DynamicObject) -> ApiResult<()> {
         match without_finalizer(&provisioning.metadata) {
             Some(others) => self.patch_metadata(provisioning, json!({"finalizers": others})).await,
             None => Ok(()),
         }
     }
 
-    async fn mark_installed(&self, provisioning: &mut DynamicObject, record: &Record) -> Call<()> {
+    async fn mark_installed(&self, provisioning: &mut DynamicObject, record: &Record) -> ApiResult<()> {
         if provisioning.annotations().contains_key(keys::INSTALLED) {
             return Ok(());
         }

@@ -25,7 +25,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::health::connect;
 use crate::{
-    client::{Call, Objects, kind, server_minor, typed},
+    client::{ApiResult, Objects, kind, server_minor, typed},
     crd::{Provisioning, items, keys},
     domain::{ChildState, Kubeconfig, Ssh},
     error::describe,
@@ -106,7 +106,7 @@ impl Keeper<'_> {
     }
 
     /// A cluster that was moved into itself is left alone, or the operator would undo its own upgrade.
-    async fn is_own_cluster(&self, child: &Client) -> Call<bool> {
+    async fn is_own_cluster(&self, child: &Client) -> ApiResult<bool> {
         let (key, uid) = &self.wanted.owner;
         let namesake = Objects::of::<Provisioning>(child, &key.namespace).get(&key.name).await?;
         Ok(namesake.is_some_and(|namesake| namesake.metadata.uid == *uid))
@@ -131,7 +131,7 @@ impl Keeper<'_> {
         Ok(deployment)
     }
 
-    async fn copy_pull_secrets(&self, child: &Client) -> Call<()> {
+    async fn copy_pull_secrets(&self, child: &Client) -> ApiResult<()> {
         for name in &self.wanted.options.pull_secrets {
             let secret = Objects::of::<Secret>(&self.parent, &self.wanted.owner.0.namespace).get(name).await?;
             let Some(secret) = secret else { continue };
@@ -168,7 +168,7 @@ fn new_key() -> anyhow::Result<(String, String)> {
     Ok((key.to_openssh(LineEnding::LF)?.to_string(), key.public_key().to_openssh()? + "\n"))
 }
 
-async fn public_key(child: &Client) -> Call<Option<String>> {
+async fn public_key(child: &Client) -> ApiResult<Option<String>> {
     let secret = Objects::of::<Secret>(child, KEY_NAMESPACE).get(&Ssh::default().secret).await?;
     let bytes = secret.and_then(typed::<Secret>).and_then(|secret| secret.data?.remove("id_rsa.pub"));
     // Parsed, so that nothing but a public key can reach status.
@@ -183,7 +183,7 @@ fn is_rolled_out(deployment: &DynamicObject) -> bool {
         && count("availableReplicas") > 0
 }
 
-async fn why_unavailable(child: &Client, deployment: &DynamicObject) -> Call<String> {
+async fn why_unavailable(child: &Client, deployment: &DynamicObject) -> ApiResult<String> {
     let pods = Objects::of::<Pod>(child, manifests::NAMESPACE);
     let pods = pods.list(&manifests::pod_selector()).await?;
     let conditions = items(&deployment.data["status"]["conditions"]);

@@ -1,21 +1,23 @@
 //! Claims and releases BareMetalHosts through `spec.consumerRef`.
 //!
-//! Only narrow patches, guarded by the version that was read: writing back a whole spec could drop an image,
-//! and Metal3 would wipe the machine.
+//! Every write is a narrow patch, guarded by the version that was read. Writing back a whole spec could drop an image,
+//! and Metal3 would then wipe the machine.
 
 use kube::{Client, Resource, api::ObjectMeta};
 use serde_json::json;
 
 use super::driver::Error;
 use crate::{
-    client::{Call, Objects},
+    client::{ApiResult, Objects},
     crd::{Provisioning, keys},
     domain::Key,
     planner::Release,
     views::baremetalhost::{consumer, host_resource},
 };
 
-/// `free_at` is a version in which the watch saw the host unclaimed. Returns the version that the claim made.
+/// Claims a host, and returns its new `resourceVersion` unless it was ours already.
+///
+/// `free_at` is a version at which the watch saw the host unclaimed. Patching that version first usually saves a read.
 pub async fn claim(client: &Client, owner: &Key, host: &Key, free_at: Option<String>) -> Result<Option<String>, Error> {
     let hosts = Objects::new(client, &host_resource(), &host.namespace);
     let reference = json!({
@@ -43,8 +45,8 @@ pub async fn claim(client: &Client, owner: &Key, host: &Key, free_at: Option<Str
     }
 }
 
-/// A host that someone else has claimed is left exactly as it is.
-pub async fn release(client: &Client, owner: &Key, Release { host, still_holds }: &Release) -> Call<()> {
+/// Releases a host if it is ours. One that someone else has claimed is left exactly as it is.
+pub async fn release(client: &Client, owner: &Key, Release { host, still_holds }: &Release) -> ApiResult<()> {
     let hosts = Objects::new(client, &host_resource(), &host.namespace);
     let live = hosts.get(&host.name).await?;
     let Some(live) = live.filter(|live| consumer(live).is_some_and(|consumer| consumer.is_provisioning(owner))) else {

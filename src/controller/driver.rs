@@ -21,7 +21,7 @@ use tracing::Instrument;
 
 use super::{
     Context,
-    agenda::{Agenda, Echo, Outlook},
+    expectations::{Expectations, ReconcileResult, SelfEvent, Verdict},
 };
 use crate::{client::CallError, domain::Key, error::describe, jitter::jittered};
 
@@ -46,7 +46,7 @@ pub enum Error {
 
 impl Error {
     /// Whether the plan was merely out of date, or the API server asked for patience.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match self {
             Self::Call(error) => error.is_conflict() || error.code() == Some(429),
             Self::HostTaken(_) => true,
@@ -55,68 +55,72 @@ impl Error {
     }
 }
 
-pub type Reconciled = Result<Outlook, Error>;
+pub type Reconciled = Result<ReconcileResult, Error>;
 
 /// Asks for reconciles.
-pub struct Waker {
+pub struct Enqueuer {
     resource: ApiResource,
     /// The scheduler drops a request for an object that is not in its store. Reconciles read objects live, so the
     /// store holds names alone.
     names: Mutex<Writer<DynamicObject>>,
     requests: UnboundedSender<ObjectRef<DynamicObject>>,
-    agenda: Arc<Mutex<Agenda>>,
+    expectations: Arc<Mutex<Expectations>>,
 }
 
 pub struct Queue {
     resource: ApiResource,
     names: Store<DynamicObject>,
     requests: UnboundedReceiver<ObjectRef<DynamicObject>>,
-    agenda: Arc<Mutex<Agenda>>,
+    expectations: Arc<Mutex<Expectations>>,
 }
 
-pub fn queue(resource: ApiResource) -> (Waker, Queue) {
+pub fn queue(resource: ApiResource) -> (Enqueuer, Queue) {
     let mut writer = Writer::new(resource.clone());
     writer.apply_watcher_event(&Event::InitDone);
     let (sender, receiver) = unbounded_channel();
-    let agenda = Arc::<Mutex<Agenda>>::default();
-    let queue =
-        Queue { resource: resource.clone(), names: writer.as_reader(), requests: receiver, agenda: agenda.clone() };
-    (Waker { resource, names: Mutex::new(writer), requests: sender, agenda }, queue)
+    let expectations = Arc::<Mutex<Expectations>>::default();
+    let queue = Queue {
+        resource: resource.clone(),
+        names: writer.as_reader(),
+        requests: receiver,
+        expectations: expectations.clone(),
+    };
+    (Enqueuer { resource, names: Mutex::new(writer), requests: sender, expectations }, queue)
 }
 
-impl Waker {
+impl Enqueuer {
     fn name_only(&self, key: &Key) -> DynamicObject {
         DynamicObject::new(&key.name, &self.resource).within(&key.namespace)
     }
 
     /// Makes an object one that can be woken.
-    pub fn add(&self, key: &Key) {
+    pub fn register(&self, key: &Key) {
         self.names.lock().apply_watcher_event(&Event::Apply(self.name_only(key)));
     }
 
-    pub fn remove(&self, key: &Key) {
+    pub fn unregister(&self, key: &Key) {
         let mut names = self.names.lock();
         names.apply_watcher_event(&Event::Delete(self.name_only(key)));
-        self.agenda.lock().forget(key);
+        self.expectations.lock().forget(key);
     }
 
-    pub fn wake(&self, key: &Key) {
-        self.wake_for(key, None);
+    pub fn enqueue(&self, key: &Key) {
+        self.enqueue_unless_expected(key, None);
     }
 
     /// Wakes the object unless its last pass foresaw this.
-    pub fn wake_for(&self, key: &Key, echo: Option<Echo>) {
+    pub fn enqueue_unless_expected(&self, key: &Key, event: Option<SelfEvent>) {
         let object = ObjectRef::new_with(&key.name, self.resource.clone()).within(&key.namespace);
         let names = self.names.lock();
         if names.as_reader().get(&object).is_some() {
-            self.agenda.lock().note(key, echo);
+            self.expectations.lock().record_trigger(key, event);
             // The receiver goes only when the process is stopping.
             let _ = self.requests.send(object);
         }
     }
 
-    pub fn backlog(&self) -> usize {
-        self.agenda.lock().backlog()
+    pub fn queue_depth(&self) -> usize {
+        self.expectations.lock().queue_depth()
     }
 }
 
@@ -125,11 +129,12 @@ impl Queue {
     where
         Work: Future<Output = Reconciled> + Send + 'static,
     {
-        let Self { resource, names, mut requests, agenda } = self;
-        let driver = Arc::new(Driver { context, kind: resource.kind.clone(), agenda, failures: Mutex::default() });
+        let Self { resource, names, mut requests, expectations } = self;
+        let driver =
+            Arc::new(Driver { context, kind: resource.kind.clone(), expectations, failures: Mutex::default() });
         let attempt = move |object: Arc<DynamicObject>, driver: Arc<Driver>| async move {
             let again = driver.attempt(Key::of(&*object), reconcile).await;
-            Ok::<_, Infallible>(again.map_or_else(Action::await_change, Action::requeue))
+            Ok::<_, Infallible>(Action::requeue(again))
         };
         Controller::for_stream_with(stream::pending(), names, resource)
             .reconcile_on(stream::poll_fn(move |task| requests.poll_recv(task)))
@@ -143,40 +148,38 @@ impl Queue {
 struct Driver {
     context: Arc<Context>,
     kind: String,
-    agenda: Arc<Mutex<Agenda>>,
+    expectations: Arc<Mutex<Expectations>>,
     /// In a row.
     failures: Mutex<HashMap<Key, u32>>,
 }
 
 impl Driver {
     /// Returns when to come back with no event.
-    async fn attempt<Work>(&self, key: Key, reconcile: fn(Arc<Context>, Key) -> Work) -> Option<Duration>
+    async fn attempt<Work>(&self, key: Key, reconcile: fn(Arc<Context>, Key) -> Work) -> Duration
     where
         Work: Future<Output = Reconciled>,
     {
         let began = Instant::now();
-        if let Some(recheck) = self.agenda.lock().excuse(&key, began) {
-            return recheck;
+        if let Verdict::Skip { requeue_after } = self.expectations.lock().should_skip(&key, began) {
+            return requeue_after;
         }
         let span = tracing::info_span!(parent: None, "reconcile", kind = self.kind, object = %key);
         let work = timeout(DEADLINE, reconcile(self.context.clone(), key.clone())).instrument(span.clone());
         let outcome = work.await.unwrap_or(Err(Error::Deadline));
         let _entered = span.enter();
         let (result, again) = match outcome {
-            Ok(outlook) => {
+            Ok(result) => {
                 tracing::debug!("done");
                 self.failures.lock().remove(&key);
-                let recheck = outlook.recheck;
-                self.agenda.lock().rest(key, outlook, Instant::now());
-                ("success", recheck)
+                ("success", self.expectations.lock().record_result(key, result, Instant::now()))
             }
-            Err(error) if error.is_passing() => {
+            Err(error) if error.is_transient() => {
                 tracing::debug!("planning again: {}", describe(&error));
-                ("retry", Some(self.back_off(key)))
+                ("retry", self.back_off(key))
             }
             Err(error) => {
                 tracing::warn!("{}", describe(&error));
-                ("error", Some(self.back_off(key)))
+                ("error", self.back_off(key))
             }
         };
         self.context.metrics.count_reconcile(&self.kind, result, began.elapsed());

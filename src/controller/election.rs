@@ -11,9 +11,9 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-use super::tenure::Tenure;
+use super::leadership::Leadership;
 use crate::{
-    client::{Call, Objects, kind},
+    client::{ApiResult, Objects, kind},
     crd::keys,
     error::describe,
     watch::{Metadata, Watch},
@@ -39,7 +39,7 @@ pub struct Election {
     client: Client,
     settings: ElectionSettings,
     identity: String,
-    tenure: Arc<Tenure>,
+    leadership: Arc<Leadership>,
     /// The Lease as we last wrote it, and when we must have stopped unless it is renewed.
     held: Option<(DynamicObject, Instant)>,
 }
@@ -49,10 +49,10 @@ fn holder(lease: &DynamicObject) -> Option<&str> {
 }
 
 impl Election {
-    pub fn new(client: Client, settings: ElectionSettings, pod: Option<&str>, tenure: Arc<Tenure>) -> Self {
+    pub fn new(client: Client, settings: ElectionSettings, pod: Option<&str>, leadership: Arc<Leadership>) -> Self {
         // Random, since a restarted container has its pod's name and none of its predecessor's rights.
         let identity = format!("{}_{:016x}", pod.unwrap_or("bpa"), fastrand::u64(..));
-        Self { client, settings, identity, tenure, held: None }
+        Self { client, settings, identity, leadership, held: None }
     }
 
     fn leases(&self) -> Objects {
@@ -64,9 +64,9 @@ impl Election {
     }
 
     /// Returns once this replica leads. `tell` gets what keeps it from standing, and `None` once nothing does.
-    pub async fn win(&mut self, tell: impl Fn(Option<String>)) {
+    pub async fn acquire(&mut self, tell: impl Fn(Option<String>)) {
         if self.settings.no_leader_election {
-            return self.tenure.extend(None);
+            return self.leadership.extend(None);
         }
         let changed = Notify::new();
         let watch = Watch::new(kind::<Lease>(), self.client.default_namespace());
@@ -74,7 +74,7 @@ impl Election {
         let mut watching = pin!(watch.follow::<Metadata>(self.client.clone(), |_| changed.notify_one()));
         let (mut seen, mut trouble) = (None, None);
         loop {
-            let tried = timeout(self.duration(), self.try_to_win(&mut seen)).await;
+            let tried = timeout(self.duration(), self.try_acquire(&mut seen)).await;
             let (cause, pause) = match tried {
                 Ok(Ok(None)) => break,
                 Ok(Ok(Some(rest_of_lease))) => (None, rest_of_lease),
@@ -97,13 +97,13 @@ impl Election {
     }
 
     /// Returns how long another's lease has left, if we have not won. `seen` is its version, and when that first showed.
-    async fn try_to_win(&mut self, seen: &mut Option<(Option<String>, Instant)>) -> Call<Option<Duration>> {
+    async fn try_acquire(&mut self, seen: &mut Option<(Option<String>, Instant)>) -> ApiResult<Option<Duration>> {
         let lease = self.leases().get(&self.settings.lease_name).await?;
-        let rival = lease.as_ref().and_then(holder).filter(|holder| *holder != self.identity);
+        let leader = lease.as_ref().and_then(holder).filter(|holder| *holder != self.identity);
         // A leader whose Lease is deleted does not know it yet.
-        if rival.is_some() || lease.is_none() && seen.is_some() {
+        if leader.is_some() || lease.is_none() && seen.is_some() {
             if seen.is_none() {
-                tracing::info!("standing by while {} leads", rival.unwrap_or_default());
+                tracing::info!("standing by while {} leads", leader.unwrap_or_default());
             }
             let version = lease.as_ref().and_then(ResourceExt::resource_version);
             let since =
@@ -118,9 +118,9 @@ impl Election {
         self.write(lease, None).await.map(|()| None)
     }
 
-    async fn write(&mut self, read: Option<DynamicObject>, summary: Option<String>) -> Call<()> {
+    async fn write(&mut self, read: Option<DynamicObject>, summary: Option<String>) -> ApiResult<()> {
         // From before the write, and short of the whole lease, which leaves time for what is still on its way.
-        let end = Instant::now() + self.duration() * 2 / 3;
+        let deadline = Instant::now() + self.duration() * 2 / 3;
         let mut lease =
             read.unwrap_or_else(|| DynamicObject::new(&self.settings.lease_name, &kind::<Lease>()).data(json!({})));
         let (is_takeover, now) = (holder(&lease) != Some(&self.identity), json!(MicroTime(Timestamp::now())));
@@ -134,20 +134,20 @@ impl Election {
         spec["renewTime"] = now;
         lease.labels_mut().insert(keys::MANAGED_BY.into(), keys::OPERATOR.into());
         lease.annotations_mut().insert(keys::SUMMARY.into(), summary.unwrap_or_default());
-        self.held = Some((self.leases().put(&lease).await?.parse(), end));
-        self.tenure.extend(Some(end));
+        self.held = Some((self.leases().put(&lease).await?.parse(), deadline));
+        self.leadership.extend(Some(deadline));
         Ok(())
     }
 
     /// Returns only once the lead is lost, with the reason. Each renewal publishes `summary`.
-    pub async fn keep(&mut self, summary: impl Fn() -> String) -> anyhow::Error {
+    pub async fn renew(&mut self, summary: impl Fn() -> String) -> anyhow::Error {
         let mut pause = self.duration() / 15;
-        while let Some((_, end)) = self.held {
+        while let Some((_, deadline)) = self.held {
             let renewal = async {
                 sleep(pause).await;
-                timeout(self.duration() / 5, self.renew(summary())).await
+                timeout(self.duration() / 5, self.renew_once(summary())).await
             };
-            pause = match timeout_at(end, renewal).await {
+            pause = match timeout_at(deadline, renewal).await {
                 Ok(Ok(Ok(true))) => self.duration() / 5,
                 Ok(Ok(Ok(false))) => return anyhow!("another replica has taken the Lease"),
                 Ok(Ok(Err(error))) => {
@@ -162,8 +162,8 @@ impl Election {
     }
 
     /// Returns whether the Lease is still ours.
-    async fn renew(&mut self, summary: String) -> Call<bool> {
-        let Some((known, _)) = self.held.clone().filter(|_| self.tenure.holds()) else { return Ok(false) };
+    async fn renew_once(&mut self, summary: String) -> ApiResult<bool> {
+        let Some((known, _)) = self.held.clone().filter(|_| self.leadership.is_held()) else { return Ok(false) };
         match self.write(Some(known), Some(summary.clone())).await {
             // A renewal whose answer was lost, someone's edit, or a deletion.
             Err(error) if matches!(error.code(), Some(404 | 409)) => {}
@@ -176,11 +176,11 @@ impl Election {
     }
 
     /// Lets the next replica lead at once.
-    pub async fn resign(&self) -> anyhow::Result<()> {
+    pub async fn release(&self) -> anyhow::Result<()> {
         if self.settings.no_leader_election {
             return Ok(());
         }
-        let release = async {
+        let clear_holder = async {
             let live = self.leases().get(&self.settings.lease_name).await?;
             match live.filter(|live| holder(live) == Some(&self.identity)) {
                 Some(ours) => self
@@ -191,7 +191,9 @@ impl Election {
                 None => Ok(()),
             }
         };
-        let Ok(released) = timeout(self.duration() / 3, release).await else { bail!("the API server did not answer") };
+        let Ok(released) = timeout(self.duration() / 3, clear_holder).await else {
+            bail!("the API server did not answer")
+        };
         Ok(released?)
     }
 }

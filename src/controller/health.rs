@@ -26,8 +26,8 @@ use crate::{
     domain::{ChildState, Health, Key, Kubeconfig, NodeHealth, SourceState},
     error::describe,
     jitter::jittered,
-    lazy::Lazy,
     planner::WorkloadWatch,
+    raw_object::RawObject,
     watch::{Change, Ended, Watch},
 };
 
@@ -43,7 +43,7 @@ pub struct Monitors {
 }
 
 struct Monitor {
-    follow: WorkloadWatch,
+    workload: WorkloadWatch,
     health: Arc<Mutex<Option<Health>>>,
     child: Arc<Mutex<Option<ChildState>>>,
     task: AbortHandle,
@@ -74,28 +74,28 @@ impl Monitors {
         let (state, shared, key) = (self.state.clone(), latest.clone(), key.clone());
         let publish = move |news: T| {
             if shared.lock().replace(news.clone()) != Some(news) {
-                state.clusters.wake(&key);
+                state.clusters.enqueue(&key);
             }
         };
         (latest, publish)
     }
 
     /// Starts, replaces or stops a cluster's monitor.
-    pub fn set(&self, key: &Key, follow: Option<WorkloadWatch>) {
+    pub fn set(&self, key: &Key, workload: Option<WorkloadWatch>) {
         let mut running = self.running.lock();
-        if running.get(key).map(|monitor| &monitor.follow) == follow.as_ref() {
+        if running.get(key).map(|monitor| &monitor.workload) == workload.as_ref() {
             return;
         }
         running.remove(key);
-        let Some(follow) = follow else { return };
+        let Some(workload) = workload else { return };
         let ((health, publish_health), (child, publish_child)) = (self.mailbox(key), self.mailbox(key));
-        let (parent, followed) = (self.client.clone(), follow.clone());
+        let (parent, watched) = (self.client.clone(), workload.clone());
         let task = tokio::spawn(async move {
-            let keep = |wanted| child::keep(parent, &followed.kubeconfig, wanted, publish_child);
-            let operator = OptionFuture::from(followed.operator.as_ref().map(keep));
-            tokio::join!(monitor(&followed, publish_health), operator);
+            let keep = |wanted| child::keep(parent, &watched.kubeconfig, wanted, publish_child);
+            let operator = OptionFuture::from(watched.operator.as_ref().map(keep));
+            tokio::join!(monitor(&watched, publish_health), operator);
         });
-        running.insert(key.clone(), Monitor { follow, health, child, task: task.abort_handle() });
+        running.insert(key.clone(), Monitor { workload, health, child, task: task.abort_handle() });
     }
 }
 
@@ -126,7 +126,7 @@ async fn follow_nodes(
     let (mut nodes, mut is_listed) = (BTreeMap::new(), false);
     // Dropped with this watch, whose successor lists the Nodes again.
     let mut patches = JoinSet::new();
-    let mut on_change = |change: Change<Lazy>| {
+    let mut on_change = |change: Change<RawObject>| {
         match change {
             Change::Put(node) => {
                 let (name, health) = (node.name_any(), node_health(&node.parse()));
@@ -180,7 +180,7 @@ async fn survivor(kubeconfig: &Kubeconfig, servers: &[String]) -> Option<String>
 }
 
 async fn answers(kubeconfig: &Kubeconfig) -> Result<(), ()> {
-    let nodes = Watch::new(kind::<Node>(), "").api::<Lazy>(&connect(kubeconfig).await.map_err(drop)?);
+    let nodes = Watch::new(kind::<Node>(), "").api::<RawObject>(&connect(kubeconfig).await.map_err(drop)?);
     timeout(ANSWER_DEADLINE, nodes.list(&ListParams::default().limit(1))).await.map_err(drop)?.map(drop).map_err(drop)
 }
 

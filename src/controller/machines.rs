@@ -1,24 +1,24 @@
-//! Carries out a plan's orders for machines, and notes in the record which are done.
+//! Makes and destroys the pool machines that a plan asks for, and notes in the record which are done.
 
 use futures::future::{join_all, try_join_all};
 
 use super::Context;
 use crate::{
     domain::{ClusterSettings, Key, MachineState, Record},
-    machines::{self, Hindrance, Workshop},
-    planner::{CreateRequest, Writes},
+    machines::{self, ProviderContext, ProviderError},
+    planner::Writes,
     text::list,
 };
 
-/// Returns what is in the way of the rest, if anything.
-pub async fn attend(context: &Context, owner: &Key, writes: &Writes, record: &mut Record) -> Option<String> {
-    // A hypervisor is not behind the client that refuses a former leader's writes.
-    if !context.tenure.holds() {
+/// Returns a message about the machines that could not be made or destroyed, if there are any.
+pub async fn reconcile(context: &Context, owner: &Key, writes: &Writes, record: &mut Record) -> Option<String> {
+    // Calls to a hypervisor do not pass through the fencing layer, so leadership is checked here.
+    if !context.leadership.is_held() {
         return None;
     }
-    // New machines must admit the login that the next run will use.
+    // New machines must accept the login that the next run will use.
     let ssh = writes.login.as_ref().unwrap_or(&record.layout.settings.ssh).clone();
-    let workshop = &Workshop {
+    let provider_context = &ProviderContext {
         client: &context.client,
         templates: &context.templates,
         hypervisors: &context.settings.sources.hypervisors,
@@ -26,29 +26,29 @@ pub async fn attend(context: &Context, owner: &Key, writes: &Writes, record: &mu
         cluster: &ClusterSettings { ssh, ..record.layout.settings.clone() },
         nodes: &writes.pool_nodes,
     };
-    let destroyed = join_all(writes.destroy.iter().map(|machine| machines::destroy(workshop, machine))).await;
+    let destroyed = join_all(writes.destroy.iter().map(|machine| machines::destroy(provider_context, machine))).await;
     // All are checked before any is made, so that a missing volume or Secret leaves nothing half-made.
     let checks =
-        writes.orders.iter().map(|CreateRequest { machine, recipe }| machines::check(workshop, machine, recipe));
+        writes.orders.iter().map(|request| machines::check(provider_context, &request.machine, &request.recipe));
     let made = match try_join_all(checks).await {
         Ok(_) => {
             join_all(
-                writes.orders.iter().map(|CreateRequest { machine, recipe }| machines::make(workshop, machine, recipe)),
+                writes.orders.iter().map(|request| machines::make(provider_context, &request.machine, &request.recipe)),
             )
             .await
         }
-        Err(hindrance) => vec![Err(hindrance)],
+        Err(error) => vec![Err(error)],
     };
 
     for (gone, _) in writes.destroy.iter().zip(&destroyed).filter(|(_, result)| result.is_ok()) {
         record.pool_machines.retain(|machine| machine != gone);
     }
-    for (order, _) in writes.orders.iter().zip(&made).filter(|(_, result)| result.is_ok()) {
-        let same = record.pool_machines.iter_mut().filter(|machine| **machine == order.machine);
+    for (request, _) in writes.orders.iter().zip(&made).filter(|(_, result)| result.is_ok()) {
+        let same = record.pool_machines.iter_mut().filter(|machine| **machine == request.machine);
         same.for_each(|machine| machine.state = MachineState::Made);
     }
-    let mut hindrances =
-        Vec::from_iter(made.into_iter().chain(destroyed).filter_map(Result::err).map(|Hindrance(text)| text));
-    hindrances.dedup();
-    (!hindrances.is_empty()).then(|| list(hindrances, ". "))
+    let mut errors =
+        Vec::from_iter(made.into_iter().chain(destroyed).filter_map(Result::err).map(|ProviderError(text)| text));
+    errors.dedup();
+    (!errors.is_empty()).then(|| list(errors, ". "))
 }

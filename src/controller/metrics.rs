@@ -72,7 +72,7 @@ pub fn render(context: &Context) -> String {
 }
 
 /// Read from the state at each scrape, so that they cannot drift from it.
-fn gauges(Context { state, hub, tenure, .. }: &Context) -> Registry {
+fn gauges(Context { state, shared_index, leadership, .. }: &Context) -> Registry {
     let mut registry = Registry::with_prefix("bpa");
     let mut add = |name: &str, help: &str, values: Vec<(Labels, usize)>| {
         let family = Family::<Labels, Gauge>::default();
@@ -82,31 +82,36 @@ fn gauges(Context { state, hub, tenure, .. }: &Context) -> Registry {
         registry.register(name, help, family);
     };
     let plain = |value: usize| vec![(Labels::new(), value)];
-    add("leader", "Whether this replica leads", plain(tenure.holds().into()));
-    add("runs_active", "Jobs that are under way", plain(state.active_runs(&state.ledger.lock()).len()));
-    add("runs_queued", "Jobs that wait for --max-concurrent-installs", plain(state.line.lock().waiting().len()));
-    add("known_macs", "MACs that some source knows", plain(hub.index().macs().count()));
+    add("leader", "Whether this replica leads", plain(leadership.is_held().into()));
+    add("runs_active", "Jobs that are under way", plain(state.active_runs(&state.claim_index.lock()).len()));
+    add(
+        "runs_queued",
+        "Jobs that wait for --max-concurrent-installs",
+        plain(state.admission_queue.lock().waiting().len()),
+    );
+    add("known_macs", "MACs that some source knows", plain(shared_index.index().macs().count()));
 
-    let backlog = [("Provisioning", &state.clusters), ("Software", &state.software)];
-    let backlog = backlog.map(|(kind, waker)| (vec![("kind", kind.into())], waker.backlog()));
-    add("reconcile_queue_depth", "Resources that wait for a pass", backlog.into());
+    let queue_depth = [("Provisioning", &state.clusters), ("Software", &state.software)];
+    let queue_depth = queue_depth.map(|(kind, enqueuer)| (vec![("kind", kind.into())], enqueuer.queue_depth()));
+    add("reconcile_queue_depth", "Resources that wait for a pass", queue_depth.into());
 
     let count = |phase: &Phase| state.phases.lock().values().filter(|its| *its == phase).count();
     let phases = Phase::value_variants().iter().map(|phase| (vec![("phase", format!("{phase:?}"))], count(phase)));
     add("clusters", "Provisionings by phase", phases.collect());
 
-    let mut feeds = BTreeMap::<Labels, usize>::new();
-    for (feed, current) in hub.index().sources() {
+    let mut instances = BTreeMap::<Labels, usize>::new();
+    for (instance, current) in shared_index.index().sources() {
         for (name, holds) in [
             ("absent", *current == SourceState::Absent),
             ("syncing", *current == SourceState::Syncing),
             ("ready", *current == SourceState::Ready),
             ("failing", matches!(current, SourceState::Failing(_))),
         ] {
-            *feeds.entry(vec![("source", feed.kind.source().to_string()), ("state", name.into())]).or_default() +=
-                usize::from(holds);
+            *instances
+                .entry(vec![("source", instance.kind.source().to_string()), ("state", name.into())])
+                .or_default() += usize::from(holds);
         }
     }
-    add("source_feeds", "Watches, lease paths and libvirt connections by state", feeds.into_iter().collect());
+    add("source_feeds", "Watches, lease paths and libvirt connections by state", instances.into_iter().collect());
     registry
 }

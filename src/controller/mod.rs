@@ -1,24 +1,24 @@
 //! The running operator: watches in, plans carried out. All of its decisions are the planner's.
 
-mod agenda;
+mod admission_queue;
 mod apply;
 mod child;
 mod claims;
 mod driver;
 mod election;
 mod events;
+mod expectations;
 pub mod health;
-mod line;
+mod leadership;
 mod machines;
 mod metrics;
 pub mod observe;
 pub mod parent;
 mod probes;
+mod provisioning_index;
 mod reconcile;
 mod state;
 pub mod summary;
-mod tenure;
-mod wake;
 mod watches;
 
 use std::{net::SocketAddr, num::NonZeroUsize, pin::pin, sync::Arc, time::Duration};
@@ -27,13 +27,13 @@ use anyhow::{Context as _, bail};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Client, Config};
 use tokio::{net::TcpListener, task::JoinSet, time::Instant};
-use tower::{layer::layer_fn, limit::ConcurrencyLimitLayer};
+use tower::limit::ConcurrencyLimitLayer;
 
 use self::{
     election::{Election, ElectionSettings},
+    leadership::{FencingLayer, Leadership},
     metrics::Metrics,
     state::State,
-    tenure::{Guarded, Tenure},
 };
 use crate::{
     client::{self, Objects, kind, server_minor},
@@ -41,7 +41,7 @@ use crate::{
     error::describe,
     installers::InstallerSettings,
     shutdown,
-    sources::{self, Hub, SourceSettings},
+    sources::{self, SharedIndex, SourceSettings},
     templates::Templates,
 };
 
@@ -99,11 +99,11 @@ struct Context {
     client: Client,
     settings: Settings,
     templates: Templates,
-    hub: Hub,
+    shared_index: SharedIndex,
     state: Arc<State>,
     monitors: health::Monitors,
     metrics: Metrics,
-    tenure: Arc<Tenure>,
+    leadership: Arc<Leadership>,
 }
 
 /// Runs until SIGTERM or SIGINT, or until the lead is lost, which is an error.
@@ -111,10 +111,10 @@ pub async fn run(mut config: Config, settings: Settings) -> anyhow::Result<()> {
     let mut stop = pin!(shutdown::signal()?);
     // kube would repeat a write for minutes, below the layer that knows whether we still lead.
     config.default_retry = false;
-    let tenure = Arc::<Tenure>::default();
-    let unguarded = client::builder(config.clone())?.build();
+    let leadership = Arc::<Leadership>::default();
+    let unfenced = client::builder(config.clone())?.build();
     let client = client::builder(config)?
-        .with_layer(&layer_fn(|inner| Guarded { inner, tenure: tenure.clone() }))
+        .with_layer(&FencingLayer(leadership.clone()))
         .with_layer(&ConcurrencyLimitLayer::new(CALLS_AT_ONCE))
         .build();
 
@@ -127,28 +127,37 @@ pub async fn run(mut config: Config, settings: Settings) -> anyhow::Result<()> {
         settings = with_defaults(settings, &client) => settings?,
     };
     let mut election =
-        Election::new(unguarded, settings.election.clone(), settings.pod_name.as_deref(), tenure.clone());
+        Election::new(unfenced, settings.election.clone(), settings.pod_name.as_deref(), leadership.clone());
 
     let (clusters, cluster_queue) = driver::queue(kind::<Provisioning>());
     let (software, software_queue) = driver::queue(kind::<Software>());
     let state = Arc::new(State::new(clusters, software));
-    let (hub, monitors) = (watches::hub(&state), health::Monitors::new(client.clone(), state.clone()));
-    let context =
-        Arc::new(Context { client, settings, templates, hub, state, monitors, metrics: Metrics::new(), tenure });
-    let Context { client, settings, hub, state, tenure, .. } = &*context;
+    let (shared_index, monitors) =
+        (watches::shared_index(&state), health::Monitors::new(client.clone(), state.clone()));
+    let context = Arc::new(Context {
+        client,
+        settings,
+        templates,
+        shared_index,
+        state,
+        monitors,
+        metrics: Metrics::new(),
+        leadership,
+    });
+    let Context { client, settings, shared_index, state, leadership, .. } = &*context;
 
     let mut tasks = JoinSet::new();
-    state.set_unloaded(ELECTION, Some("starting".into()));
+    state.set_unsynced(ELECTION, Some("starting".into()));
     tasks.spawn(probes::serve(listener, context.clone()));
     // A standby lists nothing, so that a new leader starts from every write of the old one.
     tokio::select! {
-        () = &mut stop => return resign(&election).await,
-        () = election.win(|trouble| state.set_unloaded(ELECTION, trouble)) => {}
+        () = &mut stop => return release(&election).await,
+        () = election.acquire(|trouble| state.set_unsynced(ELECTION, trouble)) => {}
     }
-    sources::follow(client, &settings.sources, &settings.namespaces, hub, &mut tasks);
+    sources::follow(client, &settings.sources, &settings.namespaces, shared_index, &mut tasks);
     watches::start(&context, &mut tasks);
     parent::follow(client, state, &mut tasks);
-    state.set_unloaded(ELECTION, None);
+    state.set_unsynced(ELECTION, None);
 
     let controllers = async {
         await_first_lists(&context).await;
@@ -162,16 +171,16 @@ pub async fn run(mut config: Config, settings: Settings) -> anyhow::Result<()> {
     // A reconcile that is cut short is no worse than a crash, which the record is built to survive.
     tokio::select! {
         () = stop => {}
-        lost = election.keep(|| summary::of(&context)) => return Err(lost),
+        lost = election.renew(|| summary::of(&context)) => return Err(lost),
         _ = &mut controllers => bail!("the controllers stopped"),
         ended = tasks.join_next() => bail!("a background task stopped: {ended:?}"),
     }
     // A write that may yet land must have the rest of the lease to do so.
-    if tenure.end(WRITE_PATIENCE).await { resign(&election).await } else { Ok(()) }
+    if leadership.end(WRITE_PATIENCE).await { release(&election).await } else { Ok(()) }
 }
 
-async fn resign(election: &Election) -> anyhow::Result<()> {
-    if let Err(error) = election.resign().await {
+async fn release(election: &Election) -> anyhow::Result<()> {
+    if let Err(error) = election.release().await {
         tracing::warn!("the Lease is left to run out: {}", describe(error.as_ref()));
     }
     Ok(())
@@ -193,7 +202,8 @@ async fn with_defaults(mut settings: Settings, client: &Client) -> anyhow::Resul
 /// No plan may be made before every record is known, or a host could be given to two clusters.
 async fn await_first_lists(context: &Context) {
     let deadline = Instant::now() + SOURCE_PATIENCE;
-    while context.state.unloaded().is_some() || watches::is_loading(&context.hub) && Instant::now() < deadline {
+    while context.state.unsynced().is_some() || watches::is_syncing(&context.shared_index) && Instant::now() < deadline
+    {
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
 }

@@ -17,7 +17,7 @@ use kube::{
 use serde::de::DeserializeOwned;
 
 use crate::{
-    client::{Call, Objects, kind, typed},
+    client::{ApiResult, Objects, kind, typed},
     crd::{Provisioning, is_kind},
     domain::{Key, address_map_name, cloud_provider_name, inventory_name, kubeconfig_name, record_name},
     planner::{
@@ -34,19 +34,19 @@ pub enum Reader<'a> {
 }
 
 impl Reader<'_> {
-    async fn get<K: Resource<DynamicType = ()> + DeserializeOwned>(self, key: Option<Key>) -> Call<Option<K>> {
+    async fn get<K: Resource<DynamicType = ()> + DeserializeOwned>(self, key: Option<Key>) -> ApiResult<Option<K>> {
         let Some(key) = key else { return Ok(None) };
         Ok(self.get_untyped(&kind::<K>(), &key).await?.and_then(typed))
     }
 
-    /// Without its spec, which is most of it and which no plan reads.
-    async fn job(self, key: Key) -> Call<Option<Job>> {
+    /// Reads a Job without parsing its spec, which is most of the object and which no plan uses.
+    async fn job(self, key: Key) -> ApiResult<Option<Job>> {
         let Self::Cluster(client) = self else { return self.get(Some(key)).await };
-        let job = Objects::of::<Job>(client, &key.namespace).get_lazily(&key.name).await?;
+        let job = Objects::of::<Job>(client, &key.namespace).get_raw(&key.name).await?;
         Ok(job.and_then(|job| typed(job.without("spec").parse())))
     }
 
-    async fn get_untyped(self, resource: &ApiResource, key: &Key) -> Call<Option<DynamicObject>> {
+    async fn get_untyped(self, resource: &ApiResource, key: &Key) -> ApiResult<Option<DynamicObject>> {
         match self {
             Self::Cluster(client) => Objects::new(client, resource, &key.namespace).get(&key.name).await,
             Self::Files(objects) => {
@@ -55,7 +55,7 @@ impl Reader<'_> {
         }
     }
 
-    async fn cloud_provider(self, provisioning: &DynamicObject, record: &StoredRecord) -> Call<Found> {
+    async fn cloud_provider(self, provisioning: &DynamicObject, record: &StoredRecord) -> ApiResult<Found> {
         let Some(record) = record.decoded().filter(|record| record.layout.settings.cloud_provider.is_some()) else {
             return Ok(Found::default());
         };
@@ -75,7 +75,7 @@ impl Reader<'_> {
         })
     }
 
-    async fn is_uninstalling(self, provisioning: &DynamicObject) -> Call<bool> {
+    async fn is_uninstalling(self, provisioning: &DynamicObject) -> ApiResult<bool> {
         if provisioning.metadata.deletion_timestamp.is_none() {
             return Ok(false);
         }
@@ -84,12 +84,12 @@ impl Reader<'_> {
         Ok(crd.is_some_and(|crd| crd.metadata.deletion_timestamp.is_some()))
     }
 
-    pub async fn record(self, provisioning: &Key) -> Call<StoredRecord> {
+    pub async fn record(self, provisioning: &Key) -> ApiResult<StoredRecord> {
         let stored = self.get::<ConfigMap>(Some(provisioning.sibling(record_name(&provisioning.name)))).await?;
         Ok(StoredRecord::read(stored, provisioning))
     }
 
-    pub async fn observe(self, provisioning: DynamicObject, record: StoredRecord) -> Call<Observed> {
+    pub async fn observe(self, provisioning: DynamicObject, record: StoredRecord) -> ApiResult<Observed> {
         let key = Key::of(&provisioning);
         let Lookups { cluster, ssh_secret, jobs } = Lookups::new(&provisioning, record.decoded());
         let named = |name: fn(&str) -> String| cluster.as_deref().map(|cluster| key.sibling(name(cluster)));
@@ -97,7 +97,8 @@ impl Reader<'_> {
             let jobs = try_join_all(jobs.into_iter().map(|job| self.job(job)));
             let kubeconfig = self.get::<Secret>(named(kubeconfig_name));
             match record.decoded() {
-                // In this order, so that a finished Job is never seen without its last report.
+                // The Secret holds the Job's report. Reading it second means that a finished Job is never seen without
+                // its last report.
                 Some(_) => Ok((jobs.await?, kubeconfig.await?)),
                 None => tokio::try_join!(jobs, kubeconfig),
             }

@@ -11,9 +11,9 @@ use tokio::task::JoinSet;
 
 use super::state::State;
 use crate::{
-    client::{Call, Objects, kind},
+    client::{ApiResult, Objects, kind},
     domain::{Key, Networks, SourceState},
-    lazy::Lazy,
+    raw_object::RawObject,
     views::networks::{KUBEADM_CONFIG, networks_of, service_cidr_resource},
     watch::{Change, Watch},
 };
@@ -37,15 +37,15 @@ pub fn follow(client: &Client, state: &Arc<State>, tasks: &mut JoinSet<()>) {
     for watch in watches() {
         let (state, resource) = (state.clone(), watch.resource.clone());
         let name = Key::new(&watch.namespace, &resource.plural).to_string();
-        state.set_unloaded(&name, Some("loading".into()));
-        tasks.spawn(watch.follow(client.clone(), move |change: Change<Lazy>| {
+        state.set_unsynced(&name, Some("loading".into()));
+        tasks.spawn(watch.follow(client.clone(), move |change: Change<RawObject>| {
             let (key, found) = match change {
                 Change::Put(object) => (Key::of(&object), Some(networks(&resource, object.parse()))),
                 Change::Gone(key) => (key, None),
                 Change::State(SourceState::Syncing) => return,
                 // Flags can stand in for these, so a failure holds nothing up.
-                Change::State(feed) => {
-                    if let (Some(_), SourceState::Failing(cause)) = (state.unloaded.lock().remove(&name), feed) {
+                Change::State(current) => {
+                    if let (Some(_), SourceState::Failing(cause)) = (state.unsynced.lock().remove(&name), current) {
                         tracing::warn!("cannot watch {name} for this cluster's own subnets: {cause}");
                     }
                     return;
@@ -57,7 +57,7 @@ pub fn follow(client: &Client, state: &Arc<State>, tasks: &mut JoinSet<()>) {
 }
 
 /// The same, read once.
-pub async fn read(client: &Client) -> Call<Networks> {
+pub async fn read(client: &Client) -> ApiResult<Networks> {
     let mut all = Vec::new();
     for Watch { resource, namespace, .. } in watches() {
         let objects = Objects::new(client, &resource, &namespace);

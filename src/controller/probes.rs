@@ -25,8 +25,8 @@ pub async fn serve(listener: TcpListener, context: Arc<Context>) {
 ///
 /// A source that fails is a cluster's trouble, and shows in its status.
 async fn ready(State(context): State<Arc<Context>>) -> (StatusCode, String) {
-    let loading = || watches::is_loading(&context.hub).then(|| "the sources are loading".into());
-    match context.state.unloaded().or_else(loading) {
+    let loading = || watches::is_syncing(&context.shared_index).then(|| "the sources are loading".into());
+    match context.state.unsynced().or_else(loading) {
         Some(cause) => (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n")),
         None => (StatusCode::OK, "ok\n".into()),
     }

@@ -1,4 +1,4 @@
-//! One pass over one resource: observe, plan, apply, report.
+//! Reconciles one resource: observe, plan, apply the writes, and report in status.
 
 use std::{sync::Arc, time::Duration};
 
@@ -6,11 +6,11 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::{ResourceExt, api::DynamicObject};
 
 use super::{
-    Context,
-    agenda::{Echo, Outlook},
+    Context, admission_queue,
     apply::{self, Applied},
     driver::{Error, Reconciled},
-    events, line,
+    events,
+    expectations::{ReconcileResult, SelfEvent},
     observe::Reader,
 };
 use crate::{
@@ -21,7 +21,8 @@ use crate::{
     planner::{self, Decision, Input, Observed, Plan, StoredRecord},
 };
 
-/// When two new clusters want one machine, the older gets this long to take it first. Safety does not rest on it.
+/// How long a new cluster waits so that an older one that wants the same machine can claim it first. This is only for
+/// fairness: the claim index is what prevents a double claim.
 const HEAD_START: Duration = Duration::from_millis(400);
 
 pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
@@ -29,20 +30,21 @@ pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
     let reader = Reader::Cluster(&context.client);
     let (provisioning, record) = tokio::try_join!(provisionings.get(&key.name), reader.record(&key))?;
     let Some(provisioning) = provisioning else {
-        // Someone took our finalizer off the Provisioning, and nothing is left to keep its record for.
+        // Someone removed our finalizer from the Provisioning. Its record's finalizer would otherwise stay for ever.
         if matches!(&record, StoredRecord::Present(stored) if stored.1.deletion_timestamp.is_some()) {
             apply::unprotect_record(&context.client, &key, &record).await?;
         }
-        context.state.hold(&key, Basis::Planned, None);
+        context.state.set_claims(&key, Basis::Planned, None);
         context.monitors.set(&key, None);
         context.state.set_choosing(&key, false);
-        if context.state.line.lock().set(&key, None) {
-            context.state.advance_line();
+        if context.state.admission_queue.lock().set(&key, None) {
+            context.state.advance_admission_queue();
         }
         context.state.forget(&key);
-        return Ok(Outlook::default());
+        return Ok(ReconcileResult::default());
     };
-    let must_yield = matches!(record, StoredRecord::Absent) && context.state.interests.lock().has_senior_rival(&key);
+    let must_yield =
+        matches!(record, StoredRecord::Absent) && context.state.provisionings.lock().has_older_competitor(&key);
     if must_yield {
         tokio::time::sleep(HEAD_START).await;
     }
@@ -55,29 +57,34 @@ pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
     context.monitors.set(&key, plan.follow.clone());
     let mut provisioning = observed.provisioning.clone();
     match apply::apply(&context, &observed, &plan.writes, &mut provisioning).await {
-        Ok(_) if plan.writes.let_go => Ok(Outlook::default()),
-        Ok(Applied { hindrance, mut versions }) => {
+        Ok(_) if plan.writes.let_go => Ok(ReconcileResult::default()),
+        Ok(Applied { provider_error, mut versions }) => {
             count_finished_run(&context, &observed, &plan);
-            hindrance.into_iter().for_each(|hindrance| plan.note_hindrance(hindrance));
+            if let Some(message) = provider_error {
+                plan.note_hindrance(message);
+            }
             versions.extend(report(&context, &provisioning, &plan.decision, &plan.status).await?);
-            Ok(Outlook { recheck: plan.recheck, foreseen: foresee(&plan, versions) })
+            Ok(ReconcileResult { requeue_after: plan.recheck, expected: expected_events(&plan, versions) })
         }
-        // An installed cluster is no less Ready for a repair that has to be tried again.
-        Err(error) if error.is_passing() || plan.decision.reason == Reason::Installed => Err(error),
+        // These errors stay out of status: a retry cures the first kind, and a failed repair of our own objects does
+        // not make an installed cluster unready.
+        Err(error) if error.is_transient() || plan.decision.reason == Reason::Installed => Err(error),
         Err(error) => {
             let decision = Reason::WriteFailed.because(format!("{}; trying again", describe(&error)));
             let status = planner::status_after_failure(&provisioning, &decision, now());
-            // The first error is the one to log, whatever becomes of this write.
+            // If this write fails too, the first error is still the one to log.
             let _ = report(&context, &provisioning, &decision, &status).await;
             Err(error)
         }
     }
 }
 
-fn foresee(plan: &Plan, versions: Vec<String>) -> Vec<Echo> {
-    let job = (plan.decision.reason == Reason::Installing).then_some(Echo::JobIsUnfinished);
-    let pod = plan.writes.launch.as_ref().map(|_| Echo::PodIsUntroubled);
-    versions.into_iter().map(Echo::Written).chain(job).chain(pod).filter(|_| plan.is_complete()).collect()
+/// The watch events that this reconcile's writes will cause. A plan with more stages to go expects none, because those
+/// events are what start its next stage.
+fn expected_events(plan: &Plan, versions: Vec<String>) -> Vec<SelfEvent> {
+    let job = (plan.decision.reason == Reason::Installing).then_some(SelfEvent::JobIsUnfinished);
+    let pod = plan.writes.launch.as_ref().map(|_| SelfEvent::PodIsUntroubled);
+    versions.into_iter().map(SelfEvent::Written).chain(job).chain(pod).filter(|_| plan.is_complete()).collect()
 }
 
 fn count_finished_run(context: &Context, observed: &Observed, plan: &Plan) {
@@ -91,35 +98,37 @@ fn count_finished_run(context: &Context, observed: &Observed, plan: &Plan) {
 /// Plans and reserves under one lock, so that two plans cannot both find a machine or a slot free.
 fn decide(context: &Context, observed: &mut Observed) -> Plan {
     let (key, state) = (Key::of(&observed.provisioning), &context.state);
-    let mut ledger = state.ledger.lock();
-    let mut ticket = None;
+    let mut claim_index = state.claim_index.lock();
+    let mut enqueued_at = None;
     if let Some(limit) = context.settings.max_concurrent_installs {
-        let free_slots =
-            limit.get().saturating_sub(state.active_runs(&ledger).into_iter().filter(|runner| **runner != key).count());
-        let ticket = *ticket.insert(line::ticket(&observed.provisioning, now().0));
-        observed.place = state.line.lock().place(&key, ticket, free_slots);
+        let free_slots = limit
+            .get()
+            .saturating_sub(state.active_runs(&claim_index).into_iter().filter(|owner| **owner != key).count());
+        let time = *enqueued_at.insert(admission_queue::enqueue_time(&observed.provisioning, now().0));
+        observed.place = state.admission_queue.lock().position(&key, time, free_slots);
     }
     let plan = planner::plan(Input {
         observed,
-        index: &context.hub.index(),
-        ledger: &ledger,
+        index: &context.shared_index.index(),
+        ledger: &claim_index,
         scope: context.settings.sources.scope(&key.namespace, now().0.as_second()),
         settings: &context.settings.installers,
         templates: &context.templates,
     });
-    // Under the lock that every wake-up takes first, so that a host which has just changed is not missed.
+    // A host event takes the claim index's lock before it looks for pools that are choosing. Setting this under the
+    // same lock means that a host which changes during the plan is not missed.
     state.set_choosing(&key, plan.wants_any_host);
-    let freed = ledger.set(&key, Basis::Planned, plan.writes.outcome.as_ref().map(Claims::from));
-    let has_line_moved = state.line.lock().set(&key, plan.status.queue_position.and(ticket));
-    drop(ledger);
-    if has_line_moved {
-        state.advance_line();
+    let freed = claim_index.set(&key, Basis::Planned, plan.writes.outcome.as_ref().map(Claims::from));
+    let has_queue_moved = state.admission_queue.lock().set(&key, plan.status.queue_position.and(enqueued_at));
+    drop(claim_index);
+    if has_queue_moved {
+        state.advance_admission_queue();
     }
-    state.wake_waiting_for(&key, freed);
+    state.enqueue_waiting_for(&key, freed);
     plan
 }
 
-/// Writes status only when it differs, and Events only once it is written. Returns the version that it made.
+/// Writes the status if it has changed, and then its Events. Returns the new `resourceVersion`, if it wrote one.
 async fn report(
     context: &Context,
     provisioning: &DynamicObject,
@@ -145,10 +154,10 @@ async fn report(
 
 pub async fn software(context: Arc<Context>, key: Key) -> Reconciled {
     let softwares = Objects::of::<Software>(&context.client, &key.namespace);
-    let Some(software) = softwares.get(&key.name).await? else { return Ok(Outlook::default()) };
+    let Some(software) = softwares.get(&key.name).await? else { return Ok(ReconcileResult::default()) };
     let owner = software.labels().get(keys::CLUSTER).and_then(|cluster| {
-        let ledger = context.state.ledger.lock();
-        ledger
+        let claim_index = context.state.claim_index.lock();
+        claim_index
             .with_cluster_name(cluster)
             .map(|(owner, _)| owner)
             .find(|owner| owner.namespace == key.namespace)
@@ -165,10 +174,10 @@ pub async fn software(context: Arc<Context>, key: Key) -> Reconciled {
         events::publish(&context.client, &software, Vec::from_iter(is_news.then(|| events::Note::from(&decision))))
             .await;
     }
-    Ok(Outlook::default())
+    Ok(ReconcileResult::default())
 }
 
-/// In whole seconds, as the API server stores it.
+/// The time in whole seconds, as the API server stores it, so that a status read back equals the one written.
 fn now() -> Time {
     Time(Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default())
 }

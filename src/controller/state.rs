@@ -9,10 +9,10 @@ use kube::{ResourceExt, api::DynamicObject};
 use parking_lot::Mutex;
 
 use super::{
-    agenda::Echo,
-    driver::Waker,
-    line::Line,
-    wake::{Interest, Interests},
+    admission_queue::AdmissionQueue,
+    driver::Enqueuer,
+    expectations::SelfEvent,
+    provisioning_index::{IndexKey, ProvisioningIndex},
 };
 use crate::{
     crd::Phase,
@@ -20,79 +20,82 @@ use crate::{
     planner::{Observed, PROMPT_PLACES, PodFacts},
 };
 
-/// Where two of these locks are held at once, the ledger is taken first.
+/// To avoid deadlock, code that holds two of these locks at once takes `claim_index` first.
 pub struct State {
-    pub clusters: Waker,
-    pub software: Waker,
-    pub interests: Mutex<Interests>,
-    pub ledger: Mutex<ClaimIndex>,
-    /// The clusters whose pools are choosing, and that any host may concern.
+    pub clusters: Enqueuer,
+    pub software: Enqueuer,
+    pub provisionings: Mutex<ProvisioningIndex>,
+    pub claim_index: Mutex<ClaimIndex>,
+    /// The clusters with a pool that is still choosing hosts. A change to any host enqueues them.
     choosing: Mutex<HashSet<Key>>,
-    pub line: Mutex<Line>,
-    /// As each status has it.
+    pub admission_queue: Mutex<AdmissionQueue>,
+    /// The phase in each Provisioning's status, for the metrics.
     pub phases: Mutex<HashMap<Key, Phase>>,
     pub pods: Mutex<Owned<PodFacts>>,
-    /// By the UID of the Job that was refused a pod.
+    /// Why the API server refused a Job's pod, by the Job's namespace and UID.
     pub pod_refusals: Mutex<Owned<String>>,
-    /// Filed under the namespace and name of the cluster.
+    /// The Software resources, by the namespace and name of the cluster that they are for.
     pub software_resources: Mutex<Owned<DynamicObject>>,
-    /// This cluster's networks: by the object that tells of them, and all together.
+    /// The networks of the cluster that the operator runs in: by the object that they were read from, and merged.
     parent: Mutex<(HashMap<Key, Networks>, Arc<Networks>)>,
-    /// The watches that no plan can do without and that have yet to list, each with the reason.
-    pub unloaded: Mutex<BTreeMap<String, String>>,
+    /// The required watches that have not finished their first list, each with the reason. No reconcile starts until
+    /// this is empty.
+    pub unsynced: Mutex<BTreeMap<String, String>>,
 }
 
 impl State {
-    pub fn new(clusters: Waker, software: Waker) -> Self {
+    pub fn new(clusters: Enqueuer, software: Enqueuer) -> Self {
         Self {
             clusters,
             software,
-            interests: Mutex::default(),
-            ledger: Mutex::default(),
+            provisionings: Mutex::default(),
+            claim_index: Mutex::default(),
             choosing: Mutex::default(),
-            line: Mutex::default(),
+            admission_queue: Mutex::default(),
             phases: Mutex::default(),
             pods: Mutex::default(),
             pod_refusals: Mutex::default(),
             software_resources: Mutex::default(),
             parent: Mutex::default(),
-            unloaded: Mutex::default(),
+            unsynced: Mutex::default(),
         }
     }
 
-    pub fn unloaded(&self) -> Option<String> {
-        self.unloaded.lock().iter().next().map(|(watch, cause)| format!("{watch}: {cause}"))
+    pub fn unsynced(&self) -> Option<String> {
+        self.unsynced.lock().iter().next().map(|(watch, cause)| format!("{watch}: {cause}"))
     }
 
-    pub fn set_unloaded(&self, name: &str, cause: Option<String>) {
+    pub fn set_unsynced(&self, name: &str, cause: Option<String>) {
         match cause {
-            Some(cause) => self.unloaded.lock().insert(name.into(), cause),
-            None => self.unloaded.lock().remove(name),
+            Some(cause) => self.unsynced.lock().insert(name.into(), cause),
+            None => self.unsynced.lock().remove(name),
         };
     }
 
     /// Stops reconciling a Provisioning that is gone, unless a new one has just taken its name.
     pub fn forget(&self, key: &Key) {
-        let interests = self.interests.lock();
-        if !interests.knows(key) {
-            self.clusters.remove(key);
+        let provisionings = self.provisionings.lock();
+        if !provisionings.contains(key) {
+            self.clusters.unregister(key);
         }
     }
 
-    pub fn wake_interested(&self, interest: &Interest) {
-        self.interests.lock().interested_in(interest).for_each(|key| self.clusters.wake(key));
+    pub fn enqueue_referring_to(&self, index_key: &IndexKey) {
+        self.provisionings.lock().referring_to(index_key).for_each(|key| self.clusters.enqueue(key));
     }
 
-    /// The clusters that name these MACs, those that still hold one that they no longer name, and those that choose.
+    /// The clusters whose plans may depend on these MACs: those that name one, those that still claim one, and those
+    /// with a pool that is choosing hosts.
     fn concerned_with(&self, macs: impl IntoIterator<Item = Mac>) -> BTreeSet<Key> {
-        let (ledger, interests) = (self.ledger.lock(), self.interests.lock());
-        let concerned =
-            macs.into_iter().flat_map(|mac| interests.interested_in(&Interest::Mac(mac)).chain(ledger.owners(mac)));
+        let (claim_index, provisionings) = (self.claim_index.lock(), self.provisionings.lock());
+        let concerned = macs
+            .into_iter()
+            .flat_map(|mac| provisionings.referring_to(&IndexKey::Mac(mac)).chain(claim_index.owners(mac)));
         concerned.chain(&*self.choosing.lock()).cloned().collect()
     }
 
-    pub fn wake_macs(&self, macs: Vec<Mac>, echo: Option<Echo>) {
-        self.concerned_with(macs).iter().for_each(|key| self.clusters.wake_for(key, echo.clone()));
+    pub fn enqueue_for_macs(&self, macs: Vec<Mac>, event: Option<SelfEvent>) {
+        self.concerned_with(macs).iter().for_each(|key| self.clusters.enqueue_unless_expected(key, event.clone()));
     }
 
     pub fn set_choosing(&self, key: &Key, is_choosing: bool) {
@@ -104,30 +107,33 @@ impl State {
         };
     }
 
-    pub fn hold(&self, owner: &Key, basis: Basis, holding: Option<Claims>) {
-        let freed = self.ledger.lock().set(owner, basis, holding);
-        self.wake_waiting_for(owner, freed);
+    pub fn set_claims(&self, owner: &Key, basis: Basis, claims: Option<Claims>) {
+        let freed = self.claim_index.lock().set(owner, basis, claims);
+        self.enqueue_waiting_for(owner, freed);
     }
 
-    pub fn wake_waiting_for(&self, owner: &Key, freed: Option<Claims>) {
+    /// Enqueues the clusters that may have been waiting for the machines, name or slot that `owner` has given up.
+    pub fn enqueue_waiting_for(&self, owner: &Key, freed: Option<Claims>) {
         let Some(freed) = freed else { return };
         if freed.is_running {
-            self.advance_line();
+            self.advance_admission_queue();
         }
         let mut waiting = self.concerned_with(freed.macs());
-        waiting.extend(self.interests.lock().interested_in(&Interest::Cluster(freed.cluster)).cloned());
-        waiting.iter().filter(|key| *key != owner).for_each(|key| self.clusters.wake(key));
+        waiting.extend(self.provisionings.lock().referring_to(&IndexKey::Cluster(freed.cluster)).cloned());
+        waiting.iter().filter(|key| *key != owner).for_each(|key| self.clusters.enqueue(key));
     }
 
-    /// Each that leaves the line calls this again, so any number of free slots is filled.
-    pub fn advance_line(&self) {
-        self.line.lock().waiting().take(PROMPT_PLACES + 1).for_each(|key| self.clusters.wake(key));
+    /// Enqueues the clusters at the front of the admission queue. Each one that leaves the queue calls this again, so
+    /// any number of free slots is filled.
+    pub fn advance_admission_queue(&self) {
+        self.admission_queue.lock().waiting().take(PROMPT_PLACES + 1).for_each(|key| self.clusters.enqueue(key));
     }
 
-    /// A record whose Provisioning is gone, or is another operator's, takes no slot.
-    pub fn active_runs<'a>(&self, ledger: &'a ClaimIndex) -> Vec<&'a Key> {
-        let interests = self.interests.lock();
-        ledger.active_runs().into_iter().filter(|runner| interests.knows(runner)).collect()
+    /// The clusters whose runs take a slot. A record does not count if its Provisioning is gone, or is in a namespace
+    /// that this operator does not watch.
+    pub fn active_runs<'a>(&self, claim_index: &'a ClaimIndex) -> Vec<&'a Key> {
+        let provisionings = self.provisionings.lock();
+        claim_index.active_runs().into_iter().filter(|owner| provisionings.contains(owner)).collect()
     }
 
     pub fn set_parent_networks(&self, source: Key, found: Option<Networks>) {
@@ -142,10 +148,10 @@ impl State {
         };
         *all = Arc::new(each.values().collect());
         drop(parent);
-        self.interests.lock().all().for_each(|key| self.clusters.wake(key));
+        self.provisionings.lock().all().for_each(|key| self.clusters.enqueue(key));
     }
 
-    /// Adds what cannot be read by name.
+    /// Adds the facts that come from watches, because their objects cannot be read by name.
     pub fn complete(&self, observed: &mut Observed) {
         let key = Key::of(&observed.provisioning);
         observed.parent = self.parent.lock().1.clone();
@@ -157,8 +163,8 @@ impl State {
         observed.pod_refusal = refusal;
     }
 
-    pub fn wake_software_of(&self, cluster: &Key) {
-        self.software_resources.lock().of(cluster).for_each(|software| self.software.wake(&Key::of(software)));
+    pub fn enqueue_software_of(&self, cluster: &Key) {
+        self.software_resources.lock().of(cluster).for_each(|software| self.software.enqueue(&Key::of(software)));
     }
 }
 

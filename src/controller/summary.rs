@@ -30,10 +30,11 @@ pub(super) fn of(context: &Context) -> String {
     let installers = &context.settings.installers;
     let enabled = InstallerKind::value_variants().iter().filter(|kind| !installers.disabled.contains(kind));
     let images = enabled.map(|&kind| (kind.to_string(), installers.image(kind).into()));
-    let sources = context.hub.index().sources().map(|(feed, state)| (feed.to_string(), state.clone())).collect();
+    let sources =
+        context.shared_index.index().sources().map(|(instance, state)| (instance.to_string(), state.clone())).collect();
     let summary = Summary {
         version: env!("CARGO_PKG_VERSION").into(),
-        blocked_by: context.state.unloaded(),
+        blocked_by: context.state.unsynced(),
         namespaces: context.settings.namespaces.clone(),
         sources,
         images: images.chain([(REPORTER.into(), installers.reporter_image().into())]).collect(),

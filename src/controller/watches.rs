@@ -1,4 +1,5 @@
-//! The watches on our own resources and objects. Each keeps [`State`] current and wakes whom its changes concern.
+//! The watches on our own resources and objects. Each keeps [`State`] current, and enqueues the resources that its
+//! changes affect.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -13,30 +14,30 @@ use kube::{Resource, ResourceExt};
 use serde::Deserialize;
 use tokio::task::JoinSet;
 
-use super::{Context, agenda::Echo, line, state::State, wake::Interest};
+use super::{Context, admission_queue, expectations::SelfEvent, provisioning_index::IndexKey, state::State};
 use crate::{
     client::{kind, typed},
     crd::{Provisioning, Software, items, keys},
     domain::{Basis, Claims, Key, SourceState},
-    lazy::Lazy,
     planner::{LEGACY_JOB_NAMESPACE, PodFacts, StoredRecord, cloud_provider, owner},
-    sources::{Hub, Notice},
+    raw_object::RawObject,
+    sources::{Notice, SharedIndex},
     text::clip,
     watch::{Change, Metadata, SMALL_PAGE, Watch, Watched},
 };
 
-/// The host index, wired to wake the clusters that its changes concern.
-pub fn hub(state: &Arc<State>) -> Hub {
+/// Makes the host index, set up to enqueue the clusters that its changes affect.
+pub fn shared_index(state: &Arc<State>) -> SharedIndex {
     let state = state.clone();
-    Hub::new(move |notice| match notice {
-        Notice::Macs(macs, revision) => state.wake_macs(macs, revision.map(Echo::Written)),
+    SharedIndex::new(move |notice| match notice {
+        Notice::Macs(macs, revision) => state.enqueue_for_macs(macs, revision.map(SelfEvent::Written)),
         Notice::Feed(SourceState::Syncing) => {}
-        Notice::Feed(_) => state.interests.lock().all().for_each(|key| state.clusters.wake(key)),
+        Notice::Feed(_) => state.provisionings.lock().all().for_each(|key| state.clusters.enqueue(key)),
     })
 }
 
-pub fn is_loading(hub: &Hub) -> bool {
-    hub.index().sources().any(|(_, state)| *state == SourceState::Syncing)
+pub fn is_syncing(shared_index: &SharedIndex) -> bool {
+    shared_index.index().sources().any(|(_, state)| *state == SourceState::Syncing)
 }
 
 pub fn start(context: &Arc<Context>, tasks: &mut JoinSet<()>) {
@@ -50,7 +51,7 @@ pub fn start(context: &Arc<Context>, tasks: &mut JoinSet<()>) {
         spawner.spawn(watch(kind::<Software>()), on_software);
         spawner.spawn(watch(kind::<Pod>()).labels(&ours).pages_of(SMALL_PAGE), on_pod);
         spawner.spawn(watch(kind::<Event>()).fields("reason=FailedCreate,involvedObject.kind=Job"), on_pod_refusal);
-        spawner.spawn(watch(kind::<Job>()).labels(keys::CLUSTER).pages_of(SMALL_PAGE), on_cluster_object(job_echo));
+        spawner.spawn(watch(kind::<Job>()).labels(keys::CLUSTER).pages_of(SMALL_PAGE), on_cluster_object(job_event));
         spawner.spawn(
             watch(kind::<ConfigMap>()).labels(&format!("{},!{}", keys::CLUSTER, keys::RECORD)),
             on_cluster_object(written::<Metadata>),
@@ -61,18 +62,18 @@ pub fn start(context: &Arc<Context>, tasks: &mut JoinSet<()>) {
         }
         let mut on_own_secret = on_cluster_object(written::<Metadata>);
         spawner.spawn(watch(kind::<Secret>()), move |state: &State, key: Key, secret: Option<Metadata>| {
-            state.wake_interested(&Interest::Secret(key.clone()));
+            state.enqueue_referring_to(&IndexKey::Secret(key.clone()));
             on_own_secret(state, key, secret);
         });
     }
-    // Machines are shared across namespaces, so every record counts, whoever acts on it.
+    // Machines are shared across namespaces, so records are watched in all of them, even with --watch-namespace.
     spawner.spawn(
         Watch::new(kind::<ConfigMap>(), "").labels(keys::RECORD),
         on_record(context.settings.namespaces.clone()),
     );
     if !namespaces.iter().any(|namespace| namespace.is_empty() || namespace == LEGACY_JOB_NAMESPACE) {
         spawner
-            .spawn(Watch::new(kind::<Job>(), LEGACY_JOB_NAMESPACE).labels(keys::CLUSTER), on_cluster_object(job_echo));
+            .spawn(Watch::new(kind::<Job>(), LEGACY_JOB_NAMESPACE).labels(keys::CLUSTER), on_cluster_object(job_event));
     }
 }
 
@@ -82,73 +83,73 @@ struct Spawner<'a> {
 }
 
 impl Spawner<'_> {
-    /// `on` gets each object, or `None` once it is gone.
+    /// Starts a watch that must sync before any reconcile. `on` gets each object, or `None` once it is gone.
     fn spawn<K: Watched>(&mut self, watch: Watch, mut on: impl FnMut(&State, Key, Option<K>) + Send + 'static) {
         let state = self.context.state.clone();
         let plural = watch.resource.plural.clone();
         let name =
             format!("{} {}", Key::new(&watch.namespace, &plural), watch.config.label_selector.as_deref().unwrap_or(""));
         let name = name.trim_end().to_owned();
-        state.set_unloaded(&name, Some("loading".into()));
+        state.set_unsynced(&name, Some("loading".into()));
         let mut last = SourceState::Syncing;
         self.tasks.spawn(watch.follow(self.context.client.clone(), move |change: Change<K>| match change {
             Change::Put(object) => on(&state, Key::of(&object), Some(object)),
             Change::Gone(key) => on(&state, key, None),
-            Change::State(feed) if feed == last => {}
-            Change::State(feed) => {
-                let trouble = match &feed {
+            Change::State(current) if current == last => {}
+            Change::State(current) => {
+                let trouble = match &current {
                     SourceState::Failing(cause) => Some(cause.as_str()),
                     SourceState::Absent if plural == Provisioning::plural(&()) => {
                         Some("the CRD is not installed; run `bpa manifests --crds | kubectl apply -f -`")
                     }
                     _ => None,
                 };
-                let mut unloaded = state.unloaded.lock();
+                let mut unsynced = state.unsynced.lock();
                 if let Some(trouble) = trouble {
                     tracing::warn!("cannot watch {name}: {trouble}");
-                    unloaded.entry(name.clone()).and_modify(|cause| *cause = trouble.into());
-                } else if feed != SourceState::Syncing {
-                    unloaded.remove(&name);
+                    unsynced.entry(name.clone()).and_modify(|cause| *cause = trouble.into());
+                } else if current != SourceState::Syncing {
+                    unsynced.remove(&name);
                 }
-                last = feed;
+                last = current;
             }
         }));
     }
 }
 
-fn written<K: Watched>(object: &K) -> Option<Echo> {
-    object.resource_version().map(Echo::Written)
+fn written<K: Watched>(object: &K) -> Option<SelfEvent> {
+    object.resource_version().map(SelfEvent::Written)
 }
 
-fn job_echo(job: &Lazy) -> Option<Echo> {
+fn job_event(job: &RawObject) -> Option<SelfEvent> {
     let is_end = |condition: &serde_json::Value| condition["type"] == "Complete" || condition["type"] == "Failed";
     let is_over =
         job.metadata.deletion_timestamp.is_some() || items(&job.field("status")["conditions"]).iter().any(is_end);
-    (!is_over).then_some(Echo::JobIsUnfinished)
+    (!is_over).then_some(SelfEvent::JobIsUnfinished)
 }
 
-fn on_provisioning(state: &State, key: Key, provisioning: Option<Lazy>) {
+fn on_provisioning(state: &State, key: Key, provisioning: Option<RawObject>) {
     let Some(provisioning) = provisioning else {
-        state.interests.lock().remove(&key);
+        state.provisionings.lock().remove(&key);
         state.phases.lock().remove(&key);
-        // Its last reconcile finds it gone, and forgets it.
-        return state.clusters.wake(&key);
+        // One more reconcile finds the Provisioning gone, and drops what is kept in memory for it.
+        return state.clusters.enqueue(&key);
     };
     let provisioning = provisioning.parse();
     let status = &provisioning.data["status"];
     let phase = Deserialize::deserialize(&status["phase"]).unwrap_or(crate::crd::Phase::Pending);
     let is_new = state.phases.lock().insert(key.clone(), phase).is_none();
-    // After a restart, the line must be whole before anyone takes a slot.
+    // After a restart, the admission queue is rebuilt from status, so that no cluster takes a slot out of turn.
     if is_new && status["queuePosition"].is_number() {
-        state.line.lock().set(&key, Some(line::ticket(&provisioning, Timestamp::now())));
+        state.admission_queue.lock().set(&key, Some(admission_queue::enqueue_time(&provisioning, Timestamp::now())));
     }
-    if state.interests.lock().put(&provisioning) {
-        state.clusters.add(&key);
-        state.clusters.wake_for(&key, provisioning.resource_version().map(Echo::Written));
+    if state.provisionings.lock().put(&provisioning) {
+        state.clusters.register(&key);
+        state.clusters.enqueue_unless_expected(&key, provisioning.resource_version().map(SelfEvent::Written));
     }
 }
 
-fn on_software(state: &State, key: Key, software: Option<Lazy>) {
+fn on_software(state: &State, key: Key, software: Option<RawObject>) {
     let entry = software.map(|software| {
         let mut software = software.without("status").parse();
         software.metadata.resource_version = None;
@@ -157,45 +158,47 @@ fn on_software(state: &State, key: Key, software: Option<Lazy>) {
     let exists = entry.is_some();
     let clusters = state.software_resources.lock().set(key.clone(), entry);
     if exists && !clusters.is_empty() {
-        state.software.add(&key);
-        state.software.wake(&key);
+        state.software.register(&key);
+        state.software.enqueue(&key);
     } else if !exists {
-        state.software.remove(&key);
+        state.software.unregister(&key);
     }
-    clusters.into_iter().for_each(|cluster| state.wake_interested(&Interest::Cluster(cluster.name)));
+    clusters.into_iter().for_each(|cluster| state.enqueue_referring_to(&IndexKey::Cluster(cluster.name)));
 }
 
-fn on_pod(state: &State, key: Key, pod: Option<Lazy>) {
+fn on_pod(state: &State, key: Key, pod: Option<RawObject>) {
     let entry = pod
         .and_then(|pod| typed::<Pod>(pod.without("spec").parse()))
         .and_then(|pod| Some((owner(&pod.metadata)?, PodFacts::of(&pod)?)));
     let is_untroubled = entry.as_ref().is_some_and(|(_, pod)| !pod.finished && pod.trouble.is_none());
     let owners = state.pods.lock().set(key, entry);
-    owners.iter().for_each(|owner| state.clusters.wake_for(owner, is_untroubled.then_some(Echo::PodIsUntroubled)));
+    owners.iter().for_each(|owner| {
+        state.clusters.enqueue_unless_expected(owner, is_untroubled.then_some(SelfEvent::PodIsUntroubled))
+    });
 }
 
-/// A Job that admission refuses a pod says so nowhere but in an Event.
-fn on_pod_refusal(state: &State, key: Key, event: Option<Lazy>) {
-    let entry = event.map(Lazy::parse).and_then(|event| {
+/// Notes why the API server refused a Job's pod. Kubernetes reports that in an Event, and not in the Job's status.
+fn on_pod_refusal(state: &State, key: Key, event: Option<RawObject>) {
+    let entry = event.map(RawObject::parse).and_then(|event| {
         let message = event.data["message"].as_str()?;
-        // What comes before names a pod, and differs with each try.
+        // The start of the message names the pod, which differs with each try and would keep changing our status.
         let cause = message.split_once("is forbidden: ").map_or(message, |(_, cause)| cause);
         Some((key.sibling(event.data["involvedObject"]["uid"].as_str()?), clip(cause, 500)))
     });
     let is_refusal = entry.is_some();
     if !state.pod_refusals.lock().set(key.clone(), entry).is_empty() && is_refusal {
-        let interests = state.interests.lock();
-        interests
+        let provisionings = state.provisionings.lock();
+        provisionings
             .all()
             .filter(|cluster| cluster.namespace == key.namespace)
-            .for_each(|cluster| state.clusters.wake(cluster));
+            .for_each(|cluster| state.clusters.enqueue(cluster));
     }
 }
 
-fn on_record(namespaces: Vec<String>) -> impl FnMut(&State, Key, Option<Lazy>) {
+fn on_record(namespaces: Vec<String>) -> impl FnMut(&State, Key, Option<RawObject>) {
     let mut known: HashMap<Key, (Key, Key)> = HashMap::new();
     move |state, key, stored| {
-        let (is_gone, echo) = (stored.is_none(), stored.as_ref().and_then(written));
+        let (is_gone, event) = (stored.is_none(), stored.as_ref().and_then(written));
         let is_deleting = stored.as_ref().is_some_and(|stored| stored.metadata.deletion_timestamp.is_some());
         let current = stored.as_ref().and_then(|stored| {
             let cluster = key.sibling(stored.labels().get(keys::CLUSTER)?);
@@ -206,26 +209,26 @@ fn on_record(namespaces: Vec<String>) -> impl FnMut(&State, Key, Option<Lazy>) {
             None => known.remove(&key),
         };
         let Some((owner, cluster)) = current.or(previous) else { return };
-        // One that cannot be read keeps what it last held.
+        // A record that cannot be decoded keeps its earlier claims, since its machines may still be in use.
         match StoredRecord::read(stored.and_then(|stored| typed(stored.parse())), &owner).decoded() {
-            Some(record) => state.hold(&owner, Basis::Stored, Some(Claims::from(record))),
-            None if is_gone => state.hold(&owner, Basis::Stored, None),
+            Some(record) => state.set_claims(&owner, Basis::Stored, Some(Claims::from(record))),
+            None if is_gone => state.set_claims(&owner, Basis::Stored, None),
             None => {}
         }
-        // Its Provisioning may be gone, and so unknown to the queue.
+        // The record's finalizer needs a reconcile to remove it, even if the Provisioning is gone and unregistered.
         if is_deleting && (namespaces.is_empty() || namespaces.contains(&owner.namespace)) {
-            state.clusters.add(&owner);
+            state.clusters.register(&owner);
         }
-        state.clusters.wake_for(&owner, echo);
-        state.wake_software_of(&cluster);
+        state.clusters.enqueue_unless_expected(&owner, event);
+        state.enqueue_software_of(&cluster);
     }
 }
 
-/// Wakes the owner of an object of ours, or else whoever wants the name of the cluster that it is labelled with.
-fn on_cluster_object<K: Watched>(echo_of: fn(&K) -> Option<Echo>) -> impl FnMut(&State, Key, Option<K>) {
+/// Enqueues the object's owner. If it has none, enqueues the Provisionings whose cluster name is in its label.
+fn on_cluster_object<K: Watched>(event_of: fn(&K) -> Option<SelfEvent>) -> impl FnMut(&State, Key, Option<K>) {
     let mut known: HashMap<Key, (Option<Key>, String)> = HashMap::new();
     move |state, key, object| {
-        let echo = object.as_ref().and_then(echo_of);
+        let event = object.as_ref().and_then(event_of);
         let current =
             object.and_then(|object| Some((owner(object.meta()), object.labels().get(keys::CLUSTER)?.clone())));
         let previous = match &current {
@@ -233,8 +236,8 @@ fn on_cluster_object<K: Watched>(echo_of: fn(&K) -> Option<Echo>) -> impl FnMut(
             None => known.remove(&key),
         };
         match current.or(previous) {
-            Some((Some(owner), _)) => state.clusters.wake_for(&owner, echo),
-            Some((None, cluster)) => state.wake_interested(&Interest::Cluster(cluster)),
+            Some((Some(owner), _)) => state.clusters.enqueue_unless_expected(&owner, event),
+            Some((None, cluster)) => state.enqueue_referring_to(&IndexKey::Cluster(cluster)),
             None => {}
         }
     }

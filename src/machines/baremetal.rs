@@ -9,7 +9,7 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{Hindrance, Workshop, first_boot};
+use super::{ProviderContext, ProviderError, first_boot};
 use crate::{
     client::{Objects, kind},
     crd::{BareMetalPool, FirstBoot, keys},
@@ -17,7 +17,7 @@ use crate::{
     views::baremetalhost::{consumer, host_resource, host_state},
 };
 
-/// What is left of a host's provisioning once Metal3 has wiped it.
+/// The provisioning states in which a host holds no image, so Metal3 has finished wiping it.
 const WIPED_STATES: [&str; 6] = ["available", "ready", "registering", "inspecting", "preparing", "unmanaged"];
 
 struct FirstBootData {
@@ -26,32 +26,41 @@ struct FirstBootData {
 }
 
 async fn first_boot_data(
-    workshop: &Workshop<'_>,
+    context: &ProviderContext<'_>,
     machine: &PoolMachine,
-    recipe: &BareMetalPool,
-) -> Result<FirstBootData, Hindrance> {
-    let user = first_boot::user_data(workshop, &machine.node, FirstBoot::CloudInit, recipe.user_data_secret.as_deref())
-        .await?;
-    let network = match &recipe.network_data_secret {
-        Some(secret) => Some(first_boot::secret_value(workshop, secret, &["networkData", "value"]).await?),
+    template: &BareMetalPool,
+) -> Result<FirstBootData, ProviderError> {
+    let user =
+        first_boot::user_data(context, &machine.node, FirstBoot::CloudInit, template.user_data_secret.as_deref())
+            .await?;
+    let network = match &template.network_data_secret {
+        Some(secret) => Some(first_boot::secret_value(context, secret, &["networkData", "value"]).await?),
         None => None,
     };
     Ok(FirstBootData { user, network })
 }
 
-pub async fn check(workshop: &Workshop<'_>, machine: &PoolMachine, recipe: &BareMetalPool) -> Result<(), Hindrance> {
-    first_boot_data(workshop, machine, recipe).await.map(drop)
+pub async fn check(
+    context: &ProviderContext<'_>,
+    machine: &PoolMachine,
+    template: &BareMetalPool,
+) -> Result<(), ProviderError> {
+    first_boot_data(context, machine, template).await.map(drop)
 }
 
-pub async fn make(workshop: &Workshop<'_>, machine: &PoolMachine, recipe: &BareMetalPool) -> Result<(), Hindrance> {
-    let (Some(key), Some(image)) = (machine.place.host(), &recipe.image) else { return Ok(()) };
-    let hosts = Objects::new(workshop.client, &host_resource(), &key.namespace);
-    let host = hosts.get(&key.name).await?.filter(|host| is_claimed(workshop, host));
-    let host = host.ok_or_else(|| Hindrance(format!("BareMetalHost {key} is no longer this cluster's")))?;
+pub async fn make(
+    context: &ProviderContext<'_>,
+    machine: &PoolMachine,
+    template: &BareMetalPool,
+) -> Result<(), ProviderError> {
+    let (Some(key), Some(image)) = (machine.place.host(), &template.image) else { return Ok(()) };
+    let hosts = Objects::new(context.client, &host_resource(), &key.namespace);
+    let host = hosts.get(&key.name).await?.filter(|host| is_claimed(context, host));
+    let host = host.ok_or_else(|| ProviderError(format!("BareMetalHost {key} is no longer this cluster's")))?;
     if host_state(&host).has_image {
-        return match is_marked(workshop, &host) {
+        return match is_marked(context, &host) {
             true => Ok(()),
-            false => Err(Hindrance(format!(
+            false => Err(ProviderError(format!(
                 "someone else has given BareMetalHost {key} an image, which is never changed; list {} in \
                  spec.ungracefulRemovals to get another host",
                 machine.node
@@ -59,36 +68,37 @@ pub async fn make(workshop: &Workshop<'_>, machine: &PoolMachine, recipe: &BareM
         };
     }
 
-    let data = first_boot_data(workshop, machine, recipe).await?;
-    let secret = put_secret(workshop, key, &data).await?;
+    let data = first_boot_data(context, machine, template).await?;
+    let secret = put_secret(context, key, &data).await?;
     let reference = json!({"namespace": key.namespace, "name": secret});
     let mut spec = json!({"image": image, "userData": reference, "online": true});
     if image.checksum.is_some() && image.checksum_type.is_none() {
-        // Metal3 would take it for MD5.
+        // Metal3 takes a checksum with no type for MD5.
         spec["image"]["checksumType"] = "auto".into();
     }
     if data.network.is_some() {
         spec["networkData"] = reference;
     }
-    let metadata = json!({"annotations": {keys::IMAGED_BY: workshop.owner.to_string()}});
+    let metadata = json!({"annotations": {keys::IMAGED_BY: context.owner.to_string()}});
     hosts.merge_unchanged(&host.metadata, json!({"metadata": metadata, "spec": spec})).await?;
     Ok(())
 }
 
 /// Metal3 reads first-boot data only from the host's own namespace.
-async fn put_secret(workshop: &Workshop<'_>, host: &Key, data: &FirstBootData) -> Result<String, Hindrance> {
-    let (secrets, name) = (Objects::of::<Secret>(workshop.client, &host.namespace), first_boot_secret_name(&host.name));
+async fn put_secret(context: &ProviderContext<'_>, host: &Key, data: &FirstBootData) -> Result<String, ProviderError> {
+    let (secrets, name) = (Objects::of::<Secret>(context.client, &host.namespace), first_boot_secret_name(&host.name));
     let mut content = json!({"stringData": {"userData": data.user}});
     if let Some(network) = &data.network {
         content["stringData"]["networkData"] = json!(network);
     }
     let mut secret = DynamicObject::new(&name, &kind::<Secret>()).data(content);
     secret.labels_mut().insert(keys::MANAGED_BY.into(), keys::OPERATOR.into());
-    secret.annotations_mut().insert(keys::IMAGED_BY.into(), workshop.owner.to_string());
+    secret.annotations_mut().insert(keys::IMAGED_BY.into(), context.owner.to_string());
     if let Some(existing) = secrets.get(&name).await? {
-        // The name is the host's, and we hold the host, so any Provisioning's leftover may be replaced.
+        // The Secret is named after the host, which we have claimed, so one that another Provisioning left behind may
+        // be replaced.
         if !existing.annotations().contains_key(keys::IMAGED_BY) {
-            return Err(Hindrance(format!(
+            return Err(ProviderError(format!(
                 "Secret {} exists and is not the operator's; delete it",
                 host.sibling(name)
             )));
@@ -99,11 +109,11 @@ async fn put_secret(workshop: &Workshop<'_>, host: &Key, data: &FirstBootData) -
     Ok(name)
 }
 
-/// In Metal3's order: take the image away, wait for the wipe, and only then give up the claim.
-pub async fn destroy(workshop: &Workshop<'_>, key: &Key) -> Result<(), Hindrance> {
-    let hosts = Objects::new(workshop.client, &host_resource(), &key.namespace);
-    let host = hosts.get(&key.name).await?.filter(|host| is_claimed(workshop, host));
-    if let Some(host) = host.as_ref().filter(|host| is_marked(workshop, host)) {
+/// Removes the image, waits for Metal3 to wipe the host, and only then releases the claim, as Metal3 expects.
+pub async fn destroy(context: &ProviderContext<'_>, key: &Key) -> Result<(), ProviderError> {
+    let hosts = Objects::new(context.client, &host_resource(), &key.namespace);
+    let host = hosts.get(&key.name).await?.filter(|host| is_claimed(context, host));
+    if let Some(host) = host.as_ref().filter(|host| is_marked(context, host)) {
         let state = host_state(host);
         if state.has_image {
             let own_secret = first_boot_secret_name(&key.name);
@@ -118,12 +128,12 @@ pub async fn destroy(workshop: &Workshop<'_>, key: &Key) -> Result<(), Hindrance
         }
         if state.has_image || !WIPED_STATES.contains(&state.state.as_str()) {
             let error = state.error.map(|error| format!(", and reports: {error}")).unwrap_or_default();
-            return Err(Hindrance(format!("Metal3 has yet to deprovision BareMetalHost {key}{error}")));
+            return Err(ProviderError(format!("Metal3 has yet to deprovision BareMetalHost {key}{error}")));
         }
     }
-    let secrets = Objects::of::<Secret>(workshop.client, &key.namespace);
+    let secrets = Objects::of::<Secret>(context.client, &key.namespace);
     let is_ours = |annotations: Option<&std::collections::BTreeMap<String, String>>| {
-        annotations.and_then(|all| all.get(keys::IMAGED_BY)) == Some(&workshop.owner.to_string())
+        annotations.and_then(|all| all.get(keys::IMAGED_BY)) == Some(&context.owner.to_string())
     };
     secrets
         .delete_if(&first_boot_secret_name(&key.name), DeleteParams::default(), |secret| {
@@ -137,10 +147,10 @@ pub async fn destroy(workshop: &Workshop<'_>, key: &Key) -> Result<(), Hindrance
     Ok(())
 }
 
-fn is_claimed(workshop: &Workshop, host: &DynamicObject) -> bool {
-    consumer(host).is_some_and(|consumer| consumer.is_provisioning(workshop.owner))
+fn is_claimed(context: &ProviderContext, host: &DynamicObject) -> bool {
+    consumer(host).is_some_and(|consumer| consumer.is_provisioning(context.owner))
 }
 
-fn is_marked(workshop: &Workshop, host: &DynamicObject) -> bool {
-    host.annotations().get(keys::IMAGED_BY) == Some(&workshop.owner.to_string())
+fn is_marked(context: &ProviderContext, host: &DynamicObject) -> bool {
+    host.annotations().get(keys::IMAGED_BY) == Some(&context.owner.to_string())
 }

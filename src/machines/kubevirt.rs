@@ -5,7 +5,7 @@ use kube::api::DeleteParams;
 use serde_json::json;
 
 use super::{
-    Hindrance, Workshop, first_boot,
+    ProviderContext, ProviderError, first_boot,
     owned::{OwnedVm, Parts, quantity},
 };
 use crate::{
@@ -16,8 +16,12 @@ use crate::{
     views::kubevirt::{data_volume_resource, instance_resource, machine_resource},
 };
 
-pub async fn check(workshop: &Workshop<'_>, machine: &PoolMachine, pool: &KubeVirtPool) -> Result<(), Hindrance> {
-    let vm = OwnedVm::new(workshop, machine_resource(), machine)?;
+pub async fn check(
+    context: &ProviderContext<'_>,
+    machine: &PoolMachine,
+    pool: &KubeVirtPool,
+) -> Result<(), ProviderError> {
+    let vm = OwnedVm::new(context, machine_resource(), machine)?;
     let claims = kind::<PersistentVolumeClaim>();
     vm.require_crd(&machine_resource(), "KubeVirt").await?;
     let mut derived = vec![(instance_resource(), vm.name.to_owned())];
@@ -33,13 +37,13 @@ pub async fn check(workshop: &Workshop<'_>, machine: &PoolMachine, pool: &KubeVi
     if let Some(network) = &pool.network {
         vm.require_network(network).await?;
     }
-    if vm.check(parts(workshop, &vm, machine, pool).await?).await? {
+    if vm.check(parts(context, &vm, machine, pool).await?).await? {
         return Ok(());
     }
     // KubeVirt would adopt these, boot from what they hold, and delete them with the VM.
     for (resource, name) in derived {
         if vm.finds(&resource, &name).await? {
-            return Err(Hindrance(format!(
+            return Err(ProviderError(format!(
                 "{} {name} exists, and the new VM would take it over; delete it, or give the pool another name",
                 resource.kind
             )));
@@ -48,14 +52,18 @@ pub async fn check(workshop: &Workshop<'_>, machine: &PoolMachine, pool: &KubeVi
     Ok(())
 }
 
-pub async fn make(workshop: &Workshop<'_>, machine: &PoolMachine, pool: &KubeVirtPool) -> Result<(), Hindrance> {
-    let vm = OwnedVm::new(workshop, machine_resource(), machine)?;
-    vm.make(parts(workshop, &vm, machine, pool).await?).await
+pub async fn make(
+    context: &ProviderContext<'_>,
+    machine: &PoolMachine,
+    pool: &KubeVirtPool,
+) -> Result<(), ProviderError> {
+    let vm = OwnedVm::new(context, machine_resource(), machine)?;
+    vm.make(parts(context, &vm, machine, pool).await?).await
 }
 
 /// In the foreground, the VirtualMachine stays until its instance and its disk are gone.
-pub async fn destroy(workshop: &Workshop<'_>, machine: &PoolMachine) -> Result<(), Hindrance> {
-    OwnedVm::new(workshop, machine_resource(), machine)?.destroy(DeleteParams::foreground()).await
+pub async fn destroy(context: &ProviderContext<'_>, machine: &PoolMachine) -> Result<(), ProviderError> {
+    OwnedVm::new(context, machine_resource(), machine)?.destroy(DeleteParams::foreground()).await
 }
 
 fn disk_name(vm: &OwnedVm) -> String {
@@ -63,20 +71,20 @@ fn disk_name(vm: &OwnedVm) -> String {
 }
 
 async fn parts(
-    workshop: &Workshop<'_>,
+    context: &ProviderContext<'_>,
     vm: &OwnedVm<'_>,
     machine: &PoolMachine,
     pool: &KubeVirtPool,
-) -> Result<Parts, Hindrance> {
+) -> Result<Parts, ProviderError> {
     let secret = pool.user_data_secret.as_deref();
-    let user_data = first_boot::user_data(workshop, &machine.node, FirstBoot::CloudInit, secret).await?;
-    let size = Size::of(&MachineTemplate::KubeVirt(pool.clone())).map_err(Hindrance)?;
+    let user_data = first_boot::user_data(context, &machine.node, FirstBoot::CloudInit, secret).await?;
+    let size = Size::of(&MachineTemplate::KubeVirt(pool.clone())).map_err(ProviderError)?;
     let disk = pool.data_volume.clone().unwrap_or_default();
-    let is_worker = workshop.nodes.iter().any(|node| node.name == machine.node && node.roles.is_worker());
+    let is_worker = context.nodes.iter().any(|node| node.name == machine.node && node.roles.is_worker());
     let values = json!({
         "name": vm.name,
-        "namespace": workshop.owner.namespace,
-        "cluster": workshop.cluster.name,
+        "namespace": context.owner.namespace,
+        "cluster": context.cluster.name,
         "node": machine.node,
         "role": if is_worker { "worker" } else { "control-plane" },
         "mac": machine.mac,
@@ -84,7 +92,7 @@ async fn parts(
         "memory": quantity(size.memory),
         "secret": vm.secret_name(),
         "network": {"isPod": pool.network.is_none(), "name": pool.network},
-        "hasCloudProvider": workshop.cluster.cloud_provider.is_some(),
+        "hasCloudProvider": context.cluster.cloud_provider.is_some(),
         "containerDisk": pool.container_disk,
         "dataVolume": {
             "isUsed": pool.data_volume.is_some(),
@@ -98,7 +106,7 @@ async fn parts(
             "class": disk.storage_class_name,
         },
     });
-    let mut manifest = workshop.templates.render_yaml(templates::KUBEVIRT, &values).map_err(Hindrance)?;
+    let mut manifest = context.templates.render_yaml(templates::KUBEVIRT, &values).map_err(ProviderError)?;
     // A template escapes values, not keys.
     if let Some(spec) = manifest.pointer_mut("/spec/template/spec").and_then(|spec| spec.as_object_mut()) {
         spec.extend(pool.node_selector.iter().map(|labels| ("nodeSelector".into(), json!(labels))));

@@ -10,7 +10,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{Hindrance, Workshop};
+use super::{ProviderContext, ProviderError};
 use crate::{
     client::{Objects, kind, serves},
     crd::{keys, resource},
@@ -21,24 +21,30 @@ use crate::{
 pub const USER_DATA_KEY: &str = "userData";
 
 pub struct OwnedVm<'a> {
-    workshop: &'a Workshop<'a>,
+    context: &'a ProviderContext<'a>,
     resource: ApiResource,
     pub name: &'a str,
 }
 
-/// What a VM is made of.
+/// The manifest and the cloud-init data from which a VM is made.
 pub struct Parts {
     pub manifest: Value,
     pub user_data: String,
 }
 
 impl<'a> OwnedVm<'a> {
-    pub fn new(workshop: &'a Workshop<'a>, resource: ApiResource, machine: &'a PoolMachine) -> Result<Self, Hindrance> {
+    pub fn new(
+        context: &'a ProviderContext<'a>,
+        resource: ApiResource,
+        machine: &'a PoolMachine,
+    ) -> Result<Self, ProviderError> {
         match &machine.place {
             InfrastructureRef::KubeVirt { name } | InfrastructureRef::Virtlet { name } => {
-                Ok(Self { workshop, resource, name })
+                Ok(Self { context, resource, name })
             }
-            _ => Err(Hindrance("its pool was of another kind when it was ordered; give the pool a new name".into())),
+            _ => {
+                Err(ProviderError("its pool was of another kind when it was ordered; give the pool a new name".into()))
+            }
         }
     }
 
@@ -46,18 +52,18 @@ impl<'a> OwnedVm<'a> {
         format!("{}-cloud-init", self.name)
     }
 
-    /// Whether it exists already. If not, the API server is asked whether it would admit it.
-    pub async fn check(&self, parts: Parts) -> Result<bool, Hindrance> {
+    /// Returns whether the VM exists already. If it does not, a dry run checks that the API server would admit it.
+    pub async fn check(&self, parts: Parts) -> Result<bool, ProviderError> {
         self.own(&kind::<Secret>(), &self.secret_name()).await?;
         let exists = self.own(&self.resource, self.name).await?.is_some();
         if !exists {
-            self.objects(&self.resource).rehearse(&self.marked(&self.resource, self.name, parts.manifest)?).await?;
+            self.objects(&self.resource).dry_run(&self.marked(&self.resource, self.name, parts.manifest)?).await?;
         }
         Ok(exists)
     }
 
-    /// A VM that exists is never changed.
-    pub async fn make(&self, parts: Parts) -> Result<(), Hindrance> {
+    /// Creates the Secret and the VM if they are missing. A VM that exists is never changed.
+    pub async fn make(&self, parts: Parts) -> Result<(), ProviderError> {
         let (secrets, secret_name) = (kind::<Secret>(), self.secret_name());
         let vm = self.marked(&self.resource, self.name, parts.manifest)?;
         let is_missing = self.own(&self.resource, self.name).await?.is_none();
@@ -76,7 +82,7 @@ impl<'a> OwnedVm<'a> {
     }
 
     /// The Secret goes last, since a VM that is still there may have it mounted.
-    pub async fn destroy(&self, params: DeleteParams) -> Result<(), Hindrance> {
+    pub async fn destroy(&self, params: DeleteParams) -> Result<(), ProviderError> {
         let vms = self.objects(&self.resource);
         vms.delete_if(self.name, params, |vm| self.is_ours(vm) && vm.deletion_timestamp.is_none()).await?;
         if vms.get(self.name).await?.is_some_and(|vm| self.is_ours(&vm.metadata)) {
@@ -87,19 +93,19 @@ impl<'a> OwnedVm<'a> {
     }
 
     /// Whether the namespace has this object, whoever made it.
-    pub async fn finds(&self, resource: &ApiResource, name: &str) -> Result<bool, Hindrance> {
+    pub async fn finds(&self, resource: &ApiResource, name: &str) -> Result<bool, ProviderError> {
         Ok(self.objects(resource).get(name).await?.is_some())
     }
 
-    pub async fn require_crd(&self, resource: &ApiResource, product: &str) -> Result<(), Hindrance> {
+    pub async fn require_crd(&self, resource: &ApiResource, product: &str) -> Result<(), ProviderError> {
         let ApiResource { plural, group, .. } = resource;
-        match serves(self.workshop.client, resource).await? {
+        match serves(self.context.client, resource).await? {
             true => Ok(()),
-            false => Err(Hindrance(format!("the CRD {plural}.{group} is missing; install {product}"))),
+            false => Err(ProviderError(format!("the CRD {plural}.{group} is missing; install {product}"))),
         }
     }
 
-    pub async fn require_network(&self, name: &str) -> Result<(), Hindrance> {
+    pub async fn require_network(&self, name: &str) -> Result<(), ProviderError> {
         let networks =
             resource("k8s.cni.cncf.io", "v1", "NetworkAttachmentDefinition", "network-attachment-definitions");
         if !self.finds(&networks, name).await? {
@@ -109,27 +115,27 @@ impl<'a> OwnedVm<'a> {
         Ok(())
     }
 
-    pub fn missing(&self, resource: &ApiResource, name: &str) -> Hindrance {
-        let key = self.workshop.owner.sibling(name);
-        Hindrance(format!("{} {key} does not exist; create it, or name another in the pool", resource.kind))
+    pub fn missing(&self, resource: &ApiResource, name: &str) -> ProviderError {
+        let key = self.context.owner.sibling(name);
+        ProviderError(format!("{} {key} does not exist; create it, or name another in the pool", resource.kind))
     }
 
-    fn going(&self, resource: &ApiResource, name: &str) -> Hindrance {
-        Hindrance(format!("waiting for {} {name} to be deleted", resource.kind))
+    fn going(&self, resource: &ApiResource, name: &str) -> ProviderError {
+        ProviderError(format!("waiting for {} {name} to be deleted", resource.kind))
     }
 
     fn objects(&self, resource: &ApiResource) -> Objects {
-        Objects::new(self.workshop.client, resource, &self.workshop.owner.namespace)
+        Objects::new(self.context.client, resource, &self.context.owner.namespace)
     }
 
     fn is_ours(&self, metadata: &kube::api::ObjectMeta) -> bool {
-        owner(metadata).as_ref() == Some(self.workshop.owner)
+        owner(metadata).as_ref() == Some(self.context.owner)
     }
 
-    /// Our object of this name, if there is one. Any other, or one that is going, is in the way.
-    async fn own(&self, resource: &ApiResource, name: &str) -> Result<Option<DynamicObject>, Hindrance> {
+    /// Reads our object of this name, if there is one. Fails if it is someone else's or is being deleted.
+    async fn own(&self, resource: &ApiResource, name: &str) -> Result<Option<DynamicObject>, ProviderError> {
         match self.objects(resource).get(name).await? {
-            Some(object) if !self.is_ours(&object.metadata) => Err(Hindrance(format!(
+            Some(object) if !self.is_ours(&object.metadata) => Err(ProviderError(format!(
                 "{} {name} exists and is not this Provisioning's; delete it, or give the pool another name",
                 resource.kind
             ))),
@@ -138,17 +144,17 @@ impl<'a> OwnedVm<'a> {
         }
     }
 
-    /// The name and the marks of ownership are not left to a template.
-    fn marked(&self, resource: &ApiResource, name: &str, manifest: Value) -> Result<DynamicObject, Hindrance> {
+    /// Sets the name and the ownership labels here, so that a user's template cannot lose them.
+    fn marked(&self, resource: &ApiResource, name: &str, manifest: Value) -> Result<DynamicObject, ProviderError> {
         let mut object: DynamicObject = serde_json::from_value(manifest).map_err(|error| {
-            Hindrance(format!("the template gives no {}: {error}; mend the operator's --templates", resource.kind))
+            ProviderError(format!("the template gives no {}: {error}; mend the operator's --templates", resource.kind))
         })?;
         object.types = DynamicObject::new(name, resource).types;
         object.metadata.name = Some(name.into());
-        object.metadata.namespace = Some(self.workshop.owner.namespace.clone());
-        object.labels_mut().insert(keys::CLUSTER.into(), self.workshop.cluster.name.clone());
+        object.metadata.namespace = Some(self.context.owner.namespace.clone());
+        object.labels_mut().insert(keys::CLUSTER.into(), self.context.cluster.name.clone());
         object.labels_mut().insert(keys::MANAGED_BY.into(), keys::OPERATOR.into());
-        object.annotations_mut().insert(keys::OWNER.into(), self.workshop.owner.name.clone());
+        object.annotations_mut().insert(keys::OWNER.into(), self.context.owner.name.clone());
         Ok(object)
     }
 }

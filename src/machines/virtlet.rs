@@ -6,7 +6,7 @@ use kube::api::DeleteParams;
 use serde_json::json;
 
 use super::{
-    Hindrance, Workshop, first_boot,
+    ProviderContext, ProviderError, first_boot,
     owned::{OwnedVm, Parts, USER_DATA_KEY, quantity},
 };
 use crate::{
@@ -16,32 +16,40 @@ use crate::{
     templates,
 };
 
-pub async fn check(workshop: &Workshop<'_>, machine: &PoolMachine, pool: &VirtletPool) -> Result<(), Hindrance> {
-    let vm = OwnedVm::new(workshop, kind::<Pod>(), machine)?;
+pub async fn check(
+    context: &ProviderContext<'_>,
+    machine: &PoolMachine,
+    pool: &VirtletPool,
+) -> Result<(), ProviderError> {
+    let vm = OwnedVm::new(context, kind::<Pod>(), machine)?;
     vm.require_network(&pool.network).await?;
-    vm.check(parts(workshop, &vm, machine, pool).await?).await.map(drop)
+    vm.check(parts(context, &vm, machine, pool).await?).await.map(drop)
 }
 
-pub async fn make(workshop: &Workshop<'_>, machine: &PoolMachine, pool: &VirtletPool) -> Result<(), Hindrance> {
-    let vm = OwnedVm::new(workshop, kind::<Pod>(), machine)?;
-    vm.make(parts(workshop, &vm, machine, pool).await?).await
+pub async fn make(
+    context: &ProviderContext<'_>,
+    machine: &PoolMachine,
+    pool: &VirtletPool,
+) -> Result<(), ProviderError> {
+    let vm = OwnedVm::new(context, kind::<Pod>(), machine)?;
+    vm.make(parts(context, &vm, machine, pool).await?).await
 }
 
-pub async fn destroy(workshop: &Workshop<'_>, machine: &PoolMachine) -> Result<(), Hindrance> {
-    OwnedVm::new(workshop, kind::<Pod>(), machine)?.destroy(DeleteParams::default()).await
+pub async fn destroy(context: &ProviderContext<'_>, machine: &PoolMachine) -> Result<(), ProviderError> {
+    OwnedVm::new(context, kind::<Pod>(), machine)?.destroy(DeleteParams::default()).await
 }
 
 async fn parts(
-    workshop: &Workshop<'_>,
+    context: &ProviderContext<'_>,
     vm: &OwnedVm<'_>,
     machine: &PoolMachine,
     pool: &VirtletPool,
-) -> Result<Parts, Hindrance> {
+) -> Result<Parts, ProviderError> {
     let secret = pool.user_data_secret.as_deref();
-    let user_data = first_boot::user_data(workshop, &machine.node, FirstBoot::CloudInit, secret).await?;
-    let size = Size::of(&MachineTemplate::Virtlet(pool.clone())).map_err(Hindrance)?;
+    let user_data = first_boot::user_data(context, &machine.node, FirstBoot::CloudInit, secret).await?;
+    let size = Size::of(&MachineTemplate::Virtlet(pool.clone())).map_err(ProviderError)?;
     // Without a namespace, Multus looks for a default network in its own.
-    let network = json!([{"name": pool.network, "namespace": workshop.owner.namespace, "mac": machine.mac}]);
+    let network = json!([{"name": pool.network, "namespace": context.owner.namespace, "mac": machine.mac}]);
     let values = json!({
         "name": vm.name,
         "node": machine.node,
@@ -53,7 +61,7 @@ async fn parts(
         "metaData": json!({"local-hostname": machine.node}).to_string(),
         "userData": {"source": format!("secret/{}", vm.secret_name()), "key": USER_DATA_KEY},
     });
-    let manifest = workshop.templates.render_yaml(templates::VIRTLET, &values).map_err(Hindrance)?;
+    let manifest = context.templates.render_yaml(templates::VIRTLET, &values).map_err(ProviderError)?;
     // Virtlet parses each value of the Secret as YAML, and takes whole user data only from one that gives a string.
     Ok(Parts { manifest, user_data: STANDARD.encode(user_data) })
 }

@@ -5,6 +5,8 @@
 #![allow(deprecated, reason = "the deprecated names are defined and converted here")]
 
 pub mod api;
+mod client;
 pub mod installer;
+pub mod lazy;
 pub mod model;
 pub mod plan;

@@ -1,16 +1,16 @@
 //! The sources that feed the host index: followed by `bpa run`, and read once by the other commands.
 
-mod hub;
 mod leases;
 mod libvirt;
 pub mod objects;
 mod poll;
+mod shared_index;
 
 use std::path::PathBuf;
 
-pub use hub::{Hub, Notice};
 use kube::Client;
 pub use libvirt::{Hypervisor, NOT_BUILT_IN};
+pub use shared_index::{Notice, SharedIndex};
 use tokio::task::JoinSet;
 
 use crate::domain::{HostIndex, Scope};
@@ -55,10 +55,16 @@ impl SourceSettings {
 /// Starts one task for each source. `namespaces` are those of the Provisionings; none means all.
 ///
 /// Every feed has a state before this returns, so that no plan can mistake a source not yet started for an empty one.
-pub fn follow(client: &Client, settings: &SourceSettings, namespaces: &[String], hub: &Hub, tasks: &mut JoinSet<()>) {
-    objects::follow(client, settings, namespaces, hub, tasks);
-    leases::follow(&settings.leases, hub, tasks);
-    libvirt::follow(&settings.hypervisors, hub, tasks);
+pub fn follow(
+    client: &Client,
+    settings: &SourceSettings,
+    namespaces: &[String],
+    shared_index: &SharedIndex,
+    tasks: &mut JoinSet<()>,
+) {
+    objects::follow(client, settings, namespaces, shared_index, tasks);
+    leases::follow(&settings.leases, shared_index, tasks);
+    libvirt::follow(&settings.hypervisors, shared_index, tasks);
 }
 
 /// Reads the sources that are not Kubernetes objects, once.
@@ -69,3 +75,6 @@ pub async fn read_local(settings: &SourceSettings, index: &mut HostIndex) -> any
     libvirt::read_once(&settings.hypervisors, index).await;
     Ok(())
 }
+
+#[deprecated = "renamed to `SharedIndex`"]
+pub type Hub = SharedIndex;

@@ -8,10 +8,10 @@ use kube::{
 };
 use tokio::task::JoinSet;
 
-use super::{Hub, SourceSettings};
+use super::{SharedIndex, SourceSettings};
 use crate::{
     domain::{Facts, HostIndex, Key, Origin, OriginKind, SourceInstance, SourceState},
-    lazy::Lazy,
+    raw_object::RawObject,
     views::{baremetalhost, kubevirt, virtlet},
     watch::{Change, LARGE_PAGE, Watch},
 };
@@ -62,7 +62,7 @@ impl ObjectSource {
         Origin { kind: self.kind, key }
     }
 
-    fn read(&self, object: Lazy) -> (Origin, Facts) {
+    fn read(&self, object: RawObject) -> (Origin, Facts) {
         let origin = self.origin(Key::of(&object));
         (origin, if (self.may_matter)(&object.metadata) { (self.facts)(&object.parse()) } else { Facts::default() })
     }
@@ -88,20 +88,21 @@ pub(super) fn follow(
     client: &Client,
     settings: &SourceSettings,
     namespaces: &[String],
-    hub: &Hub,
+    shared_index: &SharedIndex,
     tasks: &mut JoinSet<()>,
 ) {
     for source in SOURCES {
         for watch in source.watches(settings, namespaces) {
-            let (hub, feed) = (hub.clone(), SourceInstance { kind: source.kind, scope: watch.namespace.clone() });
-            hub.set_state(&feed, SourceState::Syncing);
-            tasks.spawn(watch.follow(client.clone(), move |change: Change<Lazy>| match change {
+            let (shared_index, instance) =
+                (shared_index.clone(), SourceInstance { kind: source.kind, scope: watch.namespace.clone() });
+            shared_index.set_state(&instance, SourceState::Syncing);
+            tasks.spawn(watch.follow(client.clone(), move |change: Change<RawObject>| match change {
                 Change::Put(object) => {
                     let (origin, facts) = source.read(object);
-                    hub.put(origin, facts);
+                    shared_index.put(origin, facts);
                 }
-                Change::Gone(key) => hub.put(source.origin(key), Facts::default()),
-                Change::State(state) => hub.set_state(&feed, state),
+                Change::Gone(key) => shared_index.put(source.origin(key), Facts::default()),
+                Change::State(state) => shared_index.set_state(&instance, state),
             }));
         }
     }
@@ -116,7 +117,7 @@ pub async fn read_cluster(
 ) -> anyhow::Result<()> {
     for source in SOURCES {
         for watch in source.watches(settings, namespaces) {
-            let api = watch.api::<Lazy>(client);
+            let api = watch.api::<RawObject>(client);
             let mut params = ListParams::default().fields(source.fields).limit(LARGE_PAGE);
             loop {
                 let page = match api.list(&params).await {

@@ -14,7 +14,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::Hub;
+use super::SharedIndex;
 use crate::domain::{SourceInstance, SourceState};
 
 /// How one poll ended, and how long to wait before the next.
@@ -33,29 +33,29 @@ pub(super) struct Deadlines {
 
 /// Calls `poll` for ever. A late poll is waited for, never overtaken, so a hung source costs one thread.
 pub(super) fn spawn(
-    feed: SourceInstance,
+    instance: SourceInstance,
     deadlines: Deadlines,
-    hub: &Hub,
+    shared_index: &SharedIndex,
     tasks: &mut JoinSet<()>,
-    poll: impl FnMut(&Hub) -> Round + Send + 'static,
+    poll: impl FnMut(&SharedIndex) -> Round + Send + 'static,
 ) {
-    hub.set_state(&feed, SourceState::Syncing);
-    let (hub, poll) = (hub.clone(), Arc::new(Mutex::new(poll)));
+    shared_index.set_state(&instance, SourceState::Syncing);
+    let (shared_index, poll) = (shared_index.clone(), Arc::new(Mutex::new(poll)));
     tasks.spawn(async move {
         let mut deadline = deadlines.first;
         loop {
-            let (poll, polled_hub) = (poll.clone(), hub.clone());
-            let mut answer = std::pin::pin!(detached(move || poll.lock()(&polled_hub)));
+            let (poll, polled_index) = (poll.clone(), shared_index.clone());
+            let mut answer = std::pin::pin!(detached(move || poll.lock()(&polled_index)));
             let round = match timeout(deadline, &mut answer).await {
                 Ok(round) => round,
                 Err(_) => {
-                    hub.set_state(&feed, late(deadline));
+                    shared_index.set_state(&instance, late(deadline));
                     answer.await
                 }
             };
             deadline = deadlines.later;
             let round = round.unwrap_or_else(|state| Round { state, pause: deadline });
-            hub.set_state(&feed, round.state);
+            shared_index.set_state(&instance, round.state);
             sleep(round.pause).await;
         }
     });
@@ -84,29 +84,32 @@ mod tests {
     use super::*;
     use crate::domain::OriginKind;
 
-    async fn until(hub: &Hub, scope: &str, wanted: SourceState) {
-        let is_reached = || hub.index().sources().any(|(feed, state)| feed.scope == scope && *state == wanted);
+    async fn until(shared_index: &SharedIndex, scope: &str, wanted: SourceState) {
+        let is_reached =
+            || shared_index.index().sources().any(|(instance, state)| instance.scope == scope && *state == wanted);
         let reached = timeout(Duration::from_secs(60), async {
             while !is_reached() {
                 sleep(Duration::from_millis(5)).await;
             }
         });
-        reached.await.unwrap_or_else(|_| panic!("{scope} never became {wanted:?}: {:?}", hub.index()));
+        reached.await.unwrap_or_else(|_| panic!("{scope} never became {wanted:?}: {:?}", shared_index.index()));
     }
 
     #[tokio::test]
     async fn a_hung_source_fails_alone_and_recovers() {
-        let (hub, mut tasks) = (Hub::new(|_| {}), JoinSet::new());
-        let feed = |scope: &str| SourceInstance { kind: OriginKind::LibvirtDomain, scope: scope.into() };
+        let (shared_index, mut tasks) = (SharedIndex::new(|_| {}), JoinSet::new());
+        let instance = |scope: &str| SourceInstance { kind: OriginKind::LibvirtDomain, scope: scope.into() };
         let ready = || Round { state: SourceState::Ready, pause: Duration::from_secs(3600) };
         let deadlines = Deadlines { first: Duration::from_millis(20), later: Duration::from_secs(3600) };
         let (release, released) = mpsc::channel::<()>();
-        spawn(feed("hung"), deadlines, &hub, &mut tasks, move |_| released.recv().map(|()| ready()).unwrap());
-        spawn(feed("well"), deadlines, &hub, &mut tasks, move |_| ready());
+        spawn(instance("hung"), deadlines, &shared_index, &mut tasks, move |_| {
+            released.recv().map(|()| ready()).unwrap()
+        });
+        spawn(instance("well"), deadlines, &shared_index, &mut tasks, move |_| ready());
 
-        until(&hub, "well", SourceState::Ready).await;
-        until(&hub, "hung", late(deadlines.first)).await;
+        until(&shared_index, "well", SourceState::Ready).await;
+        until(&shared_index, "hung", late(deadlines.first)).await;
         release.send(()).unwrap();
-        until(&hub, "hung", SourceState::Ready).await;
+        until(&shared_index, "hung", SourceState::Ready).await;
     }
 }

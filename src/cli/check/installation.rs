@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{Finding, Mark};
 use crate::{
-    client::{Call, Objects, kind, typed},
+    client::{ApiResult, Objects, kind, typed},
     controller::summary::Summary,
     crd::{items, keys, parsed},
     manifests,
@@ -23,7 +23,7 @@ const INSTALL: &str = "install this release: `bpa manifests --image IMAGE | kube
 /// How far our clock may be from the leader's.
 const CLOCK_SLACK_SECONDS: i64 = 15;
 
-pub(super) async fn crds(client: &Client) -> Call<Vec<Finding>> {
+pub(super) async fn crds(client: &Client) -> ApiResult<Vec<Finding>> {
     let fields = |crd: &Value| crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"].clone();
     let mut findings = Vec::new();
     for ours in manifests::crds() {
@@ -51,7 +51,7 @@ fn missing_field(ours: &Value, live: &Value) -> Option<String> {
 }
 
 /// Fills `summary` with what the leader says of itself.
-pub(super) async fn operator(client: &Client, home: &str, summary: &mut Option<Summary>) -> Call<Vec<Finding>> {
+pub(super) async fn operator(client: &Client, home: &str, summary: &mut Option<Summary>) -> ApiResult<Vec<Finding>> {
     let ours = format!("{}={}", keys::MANAGED_BY, keys::OPERATOR);
     let mut leases = Objects::of::<Lease>(client, home).list(&ours).await?;
     if !leases.iter().any(is_held) {
@@ -101,7 +101,7 @@ fn is_held(lease: &DynamicObject) -> bool {
     spec["holderIdentity"].is_string() && age.is_some_and(|age| age <= longest)
 }
 
-async fn deployment(client: &Client, home: &str) -> Call<Option<Finding>> {
+async fn deployment(client: &Client, home: &str) -> ApiResult<Option<Finding>> {
     let deployment = Objects::of::<Deployment>(client, home).get(keys::OPERATOR).await?;
     let Some(deployment) = deployment.filter(|deployment| deployment.data["spec"]["replicas"] != 0) else {
         return Ok(None);
@@ -123,7 +123,7 @@ async fn deployment(client: &Client, home: &str) -> Call<Option<Finding>> {
     Ok(Some(Mark::Warning.found(cause.map_or(state.clone(), |cause| format!("{state}: {cause}"))).fix(fix)))
 }
 
-pub(super) async fn permissions(client: &Client, home: &str) -> Call<Vec<Finding>> {
+pub(super) async fn permissions(client: &Client, home: &str) -> ApiResult<Vec<Finding>> {
     let Some(deployment) = Objects::of::<Deployment>(client, home).get(keys::OPERATOR).await? else {
         return Ok(vec![Mark::Absent.found("not checked, as there is no Deployment to name the account")]);
     };

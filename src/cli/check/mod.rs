@@ -12,7 +12,7 @@ use super::{
     output::{Mark, Output, is_coloured, one_line},
     print,
 };
-use crate::{client::Call, error::describe, manifests};
+use crate::{client::ApiResult, error::describe, manifests};
 
 /// Test the CRDs, the operator, its permissions and sources, the SSH Secrets and the images
 ///
@@ -54,7 +54,7 @@ impl Finding {
 }
 
 /// Someone who may not read one thing still learns of the others.
-fn or_unknown(findings: Call<Vec<Finding>>) -> anyhow::Result<Vec<Finding>> {
+fn or_unknown(findings: ApiResult<Vec<Finding>>) -> anyhow::Result<Vec<Finding>> {
     match findings {
         Err(error) if error.code() == Some(403) => Ok(vec![
             Mark::Warning.found(format!("not checked: {}", describe(&error))).fix("run this as an administrator"),

@@ -7,7 +7,7 @@ use kube::Client;
 
 use super::{Finding, Mark};
 use crate::{
-    client::{Call, Objects, typed},
+    client::{ApiResult, Objects, typed},
     controller::summary::Summary,
     crd::{Provisioning, items, keys},
     domain::{ClusterSpec, Key, SourceState, Ssh},
@@ -20,19 +20,19 @@ fn unknown() -> Vec<Finding> {
 
 pub(super) fn sources(summary: Option<&Summary>) -> Vec<Finding> {
     let Some(summary) = summary else { return unknown() };
-    let finding = |(feed, state): (&String, &SourceState)| match state {
-        SourceState::Ready => Mark::Ok.found(format!("{feed} is ready")),
-        SourceState::Syncing => Mark::Waiting.found(format!("{feed} is loading")),
-        SourceState::Absent => Mark::Absent.found(format!("{feed} is absent, and is picked up if it comes")),
+    let finding = |(instance, state): (&String, &SourceState)| match state {
+        SourceState::Ready => Mark::Ok.found(format!("{instance} is ready")),
+        SourceState::Syncing => Mark::Waiting.found(format!("{instance} is loading")),
+        SourceState::Absent => Mark::Absent.found(format!("{instance} is absent, and is picked up if it comes")),
         SourceState::Failing(cause) => Mark::Failed
-            .found(format!("{feed} is failing: {cause}"))
+            .found(format!("{instance} is failing: {cause}"))
             .fix("mend it, or take it out of the operator's settings; new machines wait until then"),
     };
     summary.sources.iter().map(finding).collect()
 }
 
 /// Those that Provisionings name, or else the one that a first cluster would use.
-pub(super) async fn ssh_secrets(client: &Client, namespace: &str) -> Call<Vec<Finding>> {
+pub(super) async fn ssh_secrets(client: &Client, namespace: &str) -> ApiResult<Vec<Finding>> {
     let provisionings = Objects::of::<Provisioning>(client, namespace).list("").await?;
     let named = provisionings
         .iter()
@@ -78,7 +78,7 @@ fn key_fault(secret: &Secret) -> Option<&'static str> {
 }
 
 /// Goes by what kubelets have pulled, or failed to. No registry is asked, since ours is not their view of it.
-pub(super) async fn images(client: &Client, namespace: &str, summary: Option<&Summary>) -> Call<Vec<Finding>> {
+pub(super) async fn images(client: &Client, namespace: &str, summary: Option<&Summary>) -> ApiResult<Vec<Finding>> {
     let Some(summary) = summary else { return Ok(unknown()) };
     let pods = Objects::of::<Pod>(client, namespace).list(&format!("{}={}", keys::MANAGED_BY, keys::OPERATOR)).await?;
     let statuses = pods

@@ -33,7 +33,7 @@ use crate::{
     client::kind,
     crd::Provisioning,
     domain::{Key, SourceState},
-    lazy::Lazy,
+    raw_object::RawObject,
     watch::{Change, Watch},
 };
 
@@ -62,7 +62,7 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
 }
 
 enum Update {
-    Resource(Box<Change<Lazy>>),
+    Resource(Box<Change<RawObject>>),
     LogLine(String),
 }
 

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use serde_json::{Map, Value};
 
-use super::{Hindrance, Workshop};
+use super::{ProviderContext, ProviderError};
 use crate::{
     client::{Objects, typed},
     crd::FirstBoot,
@@ -33,15 +33,15 @@ struct Login<'a> {
 
 /// `secret` names the user's own data. A cloud-config, or none, gives a plain `#cloud-config` document.
 pub async fn user_data(
-    workshop: &Workshop<'_>,
+    context: &ProviderContext<'_>,
     node: &NodeName,
     format: FirstBoot,
     secret: Option<&str>,
-) -> Result<String, Hindrance> {
-    let ssh = &workshop.cluster.ssh;
-    let public_key = public_key::of(&read(workshop, &ssh.secret).await?).map_err(about(workshop, &ssh.secret))?;
+) -> Result<String, ProviderError> {
+    let ssh = &context.cluster.ssh;
+    let public_key = public_key::of(&read(context, &ssh.secret).await?).map_err(about(context, &ssh.secret))?;
     let theirs = match secret {
-        Some(name) => secret_value(workshop, name, &USER_DATA_KEYS).await?,
+        Some(name) => secret_value(context, name, &USER_DATA_KEYS).await?,
         None => String::new(),
     };
     let theirs = theirs.trim_start_matches(|c: char| c == '\u{feff}' || c.is_ascii_whitespace());
@@ -50,23 +50,23 @@ pub async fn user_data(
         FirstBoot::CloudInit => cloud_init::merge(theirs, &login),
         FirstBoot::Ignition => ignition::merge(theirs, &login),
     }
-    .map_err(about(workshop, secret.unwrap_or_default()))
+    .map_err(about(context, secret.unwrap_or_default()))
 }
 
 /// The text under the first of `keys` that a Secret in the Provisioning's namespace has.
-pub async fn secret_value(workshop: &Workshop<'_>, name: &str, keys: &[&str]) -> Result<String, Hindrance> {
-    text_of(&read(workshop, name).await?, keys).map_err(about(workshop, name))
+pub async fn secret_value(context: &ProviderContext<'_>, name: &str, keys: &[&str]) -> Result<String, ProviderError> {
+    text_of(&read(context, name).await?, keys).map_err(about(context, name))
 }
 
-async fn read(workshop: &Workshop<'_>, name: &str) -> Result<SecretData, Hindrance> {
-    let secret = Objects::of::<Secret>(workshop.client, &workshop.owner.namespace).get(name).await?;
+async fn read(context: &ProviderContext<'_>, name: &str) -> Result<SecretData, ProviderError> {
+    let secret = Objects::of::<Secret>(context.client, &context.owner.namespace).get(name).await?;
     let data = secret.and_then(typed::<Secret>).map(|secret| secret.data.unwrap_or_default());
-    data.ok_or_else(|| "does not exist; create it".to_owned()).map_err(about(workshop, name))
+    data.ok_or_else(|| "does not exist; create it".to_owned()).map_err(about(context, name))
 }
 
-fn about(workshop: &Workshop<'_>, secret: &str) -> impl FnOnce(String) -> Hindrance + use<> {
-    let secret = workshop.owner.sibling(secret);
-    move |fault| Hindrance(format!("Secret {secret} {fault}"))
+fn about(context: &ProviderContext<'_>, secret: &str) -> impl FnOnce(String) -> ProviderError + use<> {
+    let secret = context.owner.sibling(secret);
+    move |fault| ProviderError(format!("Secret {secret} {fault}"))
 }
 
 fn text_of(data: &SecretData, keys: &[&str]) -> Result<String, String> {

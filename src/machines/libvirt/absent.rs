@@ -1,14 +1,14 @@
 //! Stands for this module in a build without libvirt.
 
-use super::{Hindrance, Workshop};
+use super::{ProviderContext, ProviderError};
 use crate::{crd::LibvirtPool, domain::PoolMachine, sources::NOT_BUILT_IN};
 
-pub async fn check(workshop: &Workshop<'_>, machine: &PoolMachine, _: &LibvirtPool) -> Result<(), Hindrance> {
-    destroy(workshop, machine).await
+pub async fn check(context: &ProviderContext<'_>, machine: &PoolMachine, _: &LibvirtPool) -> Result<(), ProviderError> {
+    destroy(context, machine).await
 }
 
 pub use check as make;
 
-pub async fn destroy(_: &Workshop<'_>, _: &PoolMachine) -> Result<(), Hindrance> {
-    Err(Hindrance(NOT_BUILT_IN.into()))
+pub async fn destroy(_: &ProviderContext<'_>, _: &PoolMachine) -> Result<(), ProviderError> {
+    Err(ProviderError(NOT_BUILT_IN.into()))
 }

@@ -26,7 +26,7 @@ pub struct Guest {
 }
 
 /// What else it takes to make them.
-pub struct Order {
+pub struct CreateRequest {
     pub size: Size,
     pub base_volume: String,
     pub autostart: bool,

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use virt::{domain::Domain, error::ErrorNumber, sys};
 
 use super::{
-    Connection, Guest, Order, Outcome,
+    Connection, CreateRequest, Guest, Outcome,
     connection::{cannot, found, parse, text},
     reservation::Reservations,
     seed,
@@ -57,11 +57,11 @@ fn namesake(connection: &Connection, guest: &Guest) -> Outcome<Namesake> {
 }
 
 /// Changes nothing.
-pub fn survey<'a>(connection: &'a Connection, guest: &'a Guest, order: &Order) -> Outcome<Blueprint<'a>> {
+pub fn survey<'a>(connection: &'a Connection, guest: &'a Guest, request: &CreateRequest) -> Outcome<Blueprint<'a>> {
     let Guest { domain: name, storage_pool, network, .. } = guest;
     let storage = Storage::open(connection, storage_pool)?
         .ok_or_else(|| format!("there is no storage pool {storage_pool}; create it, or correct storagePool"))?;
-    let (folder, base) = (storage.folder()?, storage.base(order)?);
+    let (folder, base) = (storage.folder()?, storage.base(request)?);
     let reservations = Reservations::open(connection, guest)?
         .ok_or_else(|| format!("there is no network {network}; create it, or correct network"))?;
     let address = reservations.choose()?;
@@ -83,25 +83,25 @@ pub fn survey<'a>(connection: &'a Connection, guest: &'a Guest, order: &Order) -
     // With no UUID, libvirt refuses to replace a domain that has taken the name since we looked.
     let values = json!({
         "name": name, "uuid": uuid, "owner": guest.owner.to_string(), "node": guest.node,
-        "type": domain_type, "arch": arch, "cpu": order.size.cpu, "memory": order.size.memory,
+        "type": domain_type, "arch": arch, "cpu": request.size.cpu, "memory": request.size.memory,
         "diskPath": format!("{folder}/{disk_name}"), "seedPath": format!("{folder}/{seed_name}"),
-        "ignition": order.format == FirstBoot::Ignition, "network": network, "mac": guest.mac,
+        "ignition": request.format == FirstBoot::Ignition, "network": network, "mac": guest.mac,
     });
-    let domain_xml = order.templates.render_xml(LIBVIRT_DOMAIN, &values)?;
+    let domain_xml = request.templates.render_xml(LIBVIRT_DOMAIN, &values)?;
     vet(LIBVIRT_DOMAIN, "name, metadata and MAC", guest.is_defined_by(&domain_xml))?;
-    let seed = seed::content(guest, order.format, &order.user_data)
+    let seed = seed::content(guest, request.format, &request.user_data)
         .map_err(|error| format!("cannot pack the first-boot data: {error}"))?;
     Ok(Blueprint {
         connection,
         guest,
-        autostart: order.autostart,
+        autostart: request.autostart,
         is_running,
         storage,
         reservations,
         address,
         domain_xml,
-        disk_xml: volume_xml(order, &disk_name, order.size.disk, base)?,
-        seed_xml: volume_xml(order, &seed_name, seed.len() as u64, Value::Null)?,
+        disk_xml: volume_xml(request, &disk_name, request.size.disk, base)?,
+        seed_xml: volume_xml(request, &seed_name, seed.len() as u64, Value::Null)?,
         seed,
     })
 }
@@ -111,8 +111,9 @@ fn unowned_volumes(storage: &Storage, guest: &Guest) -> Outcome<Vec<String>> {
     guest.volumes().into_iter().filter_map(present).collect()
 }
 
-fn volume_xml(order: &Order, name: &str, capacity: u64, base: Value) -> Outcome<String> {
-    let xml = order.templates.render_xml(LIBVIRT_VOLUME, &json!({"name": name, "capacity": capacity, "base": base}))?;
+fn volume_xml(request: &CreateRequest, name: &str, capacity: u64, base: Value) -> Outcome<String> {
+    let xml =
+        request.templates.render_xml(LIBVIRT_VOLUME, &json!({"name": name, "capacity": capacity, "base": base}))?;
     vet(LIBVIRT_VOLUME, "name", parse(&xml).map(|volume| text(volume.root_element(), &["name"]) == Some(name)))?;
     Ok(xml)
 }
@@ -126,8 +127,8 @@ fn vet(template: &str, essentials: &str, has_them: Outcome<bool>) -> Outcome {
     }
 }
 
-pub fn make(connection: &Connection, guest: &Guest, order: &Order) -> Outcome {
-    let blueprint = survey(connection, guest, order)?;
+pub fn make(connection: &Connection, guest: &Guest, request: &CreateRequest) -> Outcome {
+    let blueprint = survey(connection, guest, request)?;
     MAKING.iter().try_for_each(|step| step(&blueprint))
 }
 

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use virt::{error::Error, storage_pool::StoragePool, storage_vol::StorageVol, stream::Stream};
 
 use super::{
-    Connection, Order, Outcome,
+    Connection, CreateRequest, Outcome,
     connection::{cannot, element, found, parse, text},
     guest::is_a_guests_volume,
 };
@@ -43,8 +43,8 @@ impl<'a> Storage<'a> {
     }
 
     /// The path and format of the volume that the disk is a layer over.
-    pub fn base(&self, order: &Order) -> Outcome<Value> {
-        let name = &order.base_volume;
+    pub fn base(&self, request: &CreateRequest) -> Outcome<Value> {
+        let name = &request.base_volume;
         // It would change under the new disk, and may hold another cluster's keys.
         if is_a_guests_volume(name) {
             return Err(format!("volume {name} belongs to a pool's machine; set baseVolume to an image"));
@@ -54,7 +54,7 @@ impl<'a> Storage<'a> {
         })?;
         let read = || Ok((volume.get_info()?.capacity, volume.get_path()?, volume.get_xml_desc(0)?));
         let (capacity, path, xml) = read().map_err(cannot(format!("read volume {name}")))?;
-        if capacity > order.size.disk {
+        if capacity > request.size.disk {
             let least = capacity.div_ceil(1 << 30);
             return Err(format!("volume {name} is larger than the disk; set diskSize to at least {least}Gi"));
         }

@@ -43,8 +43,8 @@ pub fn guest(number: u8) -> Guest {
     Guest { domain, owner, node, mac, storage_pool: "images".into(), network: "lan".into() }
 }
 
-fn order() -> Order {
-    Order {
+fn request() -> CreateRequest {
+    CreateRequest {
         size: Size { cpu: 3, memory: 1 << 30, disk: 5 << 30 },
         base_volume: "base".into(),
         autostart: true,
@@ -89,7 +89,7 @@ fn assert_has(text: &str, parts: &[&str]) {
 #[test]
 fn a_guest_is_made_as_ordered() {
     let (at, guest) = (hypervisor(), guest(0));
-    make(&at, &guest, &order()).unwrap();
+    make(&at, &guest, &request()).unwrap();
     let reservation = format!("<host mac='{}' name='{}' ip='192.0.2.11'/>", guest.mac, guest.reservation_name());
     let [disk, seed] = guest.volumes();
     let printer = "<host mac='02:00:00:00:00:01' name='printer' ip='192.0.2.12'/>";
@@ -106,7 +106,7 @@ fn a_guest_is_made_as_ordered() {
 #[test]
 fn ignition_goes_through_fw_cfg_and_not_a_disk() {
     let at = hypervisor();
-    make(&at, &guest(0), &Order { format: FirstBoot::Ignition, autostart: false, ..order() }).unwrap();
+    make(&at, &guest(0), &CreateRequest { format: FirstBoot::Ignition, autostart: false, ..request() }).unwrap();
     let xml = domain(&at).get_xml_desc(0).unwrap();
     assert_has(&xml, &["'opt/com.coreos/config' file=", "'opt/org.flatcar-linux/config' file="]);
     assert_eq!((xml.matches("<disk ").count(), domain(&at).get_autostart().unwrap()), (1, false));
@@ -114,25 +114,25 @@ fn ignition_goes_through_fw_cfg_and_not_a_disk() {
 
 #[test]
 fn after_a_crash_at_any_step_a_guest_can_be_finished_or_destroyed() {
-    let (whole, guest, order) = (hypervisor(), guest(0), order());
+    let (whole, guest, request) = (hypervisor(), guest(0), request());
     let empty = contents(&whole);
-    make(&whole, &guest, &order).unwrap();
+    make(&whole, &guest, &request).unwrap();
     for done in 0..=MAKING.len() {
         let [finished, destroyed] = [(); 2].map(|()| {
             let at = hypervisor();
-            let blueprint = survey(&at, &guest, &order).unwrap();
+            let blueprint = survey(&at, &guest, &request).unwrap();
             MAKING[..done].iter().for_each(|step| step(&blueprint).unwrap());
             drop(blueprint);
             at
         });
-        make(&finished, &guest, &order).unwrap();
+        make(&finished, &guest, &request).unwrap();
         assert_eq!(contents(&finished), contents(&whole), "after {done} steps");
         destroy(&destroyed, &guest).unwrap();
         assert_eq!(contents(&destroyed), empty, "after {done} steps");
     }
     for done in 0..=DESTROYING.len() {
         let at = hypervisor();
-        make(&at, &guest, &order).unwrap();
+        make(&at, &guest, &request).unwrap();
         DESTROYING[..done].iter().for_each(|step| step(&at, &guest, &domain(&at)).unwrap());
         destroy(&at, &guest).unwrap();
         assert_eq!(contents(&at), empty, "after {done} steps");
@@ -142,15 +142,15 @@ fn after_a_crash_at_any_step_a_guest_can_be_finished_or_destroyed() {
 #[test]
 fn a_guest_that_has_not_started_takes_a_corrected_size() {
     let at = hypervisor();
-    MAKING[0](&survey(&at, &guest(0), &order()).unwrap()).unwrap();
-    make(&at, &guest(0), &Order { size: Size { cpu: 1, ..order().size }, ..order() }).unwrap();
+    MAKING[0](&survey(&at, &guest(0), &request()).unwrap()).unwrap();
+    make(&at, &guest(0), &CreateRequest { size: Size { cpu: 1, ..request().size }, ..request() }).unwrap();
     assert_has(&domain(&at).get_xml_desc(0).unwrap(), &[">1</vcpu>"]);
 }
 
 /// Making is refused with those words, and neither it nor destroying changes anything.
-fn assert_refused(at: &Connection, guest: &Guest, order: &Order, words: &str) {
+fn assert_refused(at: &Connection, guest: &Guest, request: &CreateRequest, words: &str) {
     let before = contents(at);
-    assert_has(&make(at, guest, order).unwrap_err(), &[words]);
+    assert_has(&make(at, guest, request).unwrap_err(), &[words]);
     assert_eq!(contents(at), before, "{words}");
     let _ = destroy(at, guest);
     assert_eq!(contents(at), before, "{words}");
@@ -159,40 +159,45 @@ fn assert_refused(at: &Connection, guest: &Guest, order: &Order, words: &str) {
 #[test]
 fn what_is_missing_is_named_and_nothing_is_half_made() {
     let at = hypervisor();
-    let with_base = |name: &str| Order { base_volume: name.into(), ..order() };
+    let with_base = |name: &str| CreateRequest { base_volume: name.into(), ..request() };
     assert_refused(&at, &guest(0), &with_base("jammy"), "images has no volume jammy");
-    assert_refused(&at, &guest(0), &Order { size: Size { disk: 1 << 30, ..order().size }, ..order() }, "at least 2Gi");
-    assert_refused(&at, &Guest { storage_pool: "ssd".into(), ..guest(0) }, &order(), "no storage pool ssd");
-    assert_refused(&at, &Guest { network: "wan".into(), ..guest(0) }, &order(), "no network wan");
-    assert_refused(&at, &Guest { network: "static".into(), ..guest(0) }, &order(), "no DHCP range");
+    assert_refused(
+        &at,
+        &guest(0),
+        &CreateRequest { size: Size { disk: 1 << 30, ..request().size }, ..request() },
+        "at least 2Gi",
+    );
+    assert_refused(&at, &Guest { storage_pool: "ssd".into(), ..guest(0) }, &request(), "no storage pool ssd");
+    assert_refused(&at, &Guest { network: "wan".into(), ..guest(0) }, &request(), "no network wan");
+    assert_refused(&at, &Guest { network: "static".into(), ..guest(0) }, &request(), "no DHCP range");
 
-    make(&at, &guest(1), &order()).unwrap();
+    make(&at, &guest(1), &request()).unwrap();
     assert_refused(&at, &guest(0), &with_base(&guest(1).volumes()[0]), "belongs to a pool's machine");
-    make(&at, &guest(2), &order()).unwrap();
-    assert_refused(&at, &guest(0), &order(), "no free address");
+    make(&at, &guest(2), &request()).unwrap();
+    assert_refused(&at, &guest(0), &request(), "no free address");
     network(&at).destroy().unwrap();
-    assert_refused(&at, &guest(0), &order(), "virsh net-start lan");
+    assert_refused(&at, &guest(0), &request(), "virsh net-start lan");
 }
 
 #[test]
 fn a_domain_or_volume_of_the_same_name_is_left_alone() {
     let at = hypervisor();
     let theirs = Guest { owner: Key::new("other", "edge"), mac: guest(1).mac, ..guest(0) };
-    make(&at, &theirs, &order()).unwrap();
-    assert_refused(&at, &guest(0), &order(), "is not this Provisioning's");
+    make(&at, &theirs, &request()).unwrap();
+    assert_refused(&at, &guest(0), &request(), "is not this Provisioning's");
 
     let mark = |xml| {
         let (kind, uri) = (sys::VIR_DOMAIN_METADATA_ELEMENT as i32, Some("https://bpa.akraino.org/libvirt"));
         domain(&at).set_metadata(kind, xml, Some("bpa"), uri, 0).unwrap();
     };
     mark(Some("<machine version='2' owner='site/edge' node='vm-0'/>"));
-    assert_refused(&at, &guest(0), &order(), "newer bpa");
+    assert_refused(&at, &guest(0), &request(), "newer bpa");
     mark(None);
-    assert_refused(&at, &guest(0), &order(), "is not this Provisioning's");
+    assert_refused(&at, &guest(0), &request(), "is not this Provisioning's");
 
     domain(&at).destroy().unwrap();
     domain(&at).undefine().unwrap();
-    assert_refused(&at, &guest(0), &order(), "exists without its domain");
+    assert_refused(&at, &guest(0), &request(), "exists without its domain");
 }
 
 #[test]
@@ -203,7 +208,7 @@ fn a_reservation_that_someone_made_for_the_mac_is_used_and_kept() {
     let (add, section) = (sys::VIR_NETWORK_UPDATE_COMMAND_ADD_LAST, sys::VIR_NETWORK_SECTION_IP_DHCP_HOST);
     network(&at).update(add, section, -1, &host, both).unwrap();
     let before = contents(&at);
-    make(&at, &guest, &order()).unwrap();
+    make(&at, &guest, &request()).unwrap();
     assert!(!contents(&at).concat().contains(&guest.reservation_name()));
     destroy(&at, &guest).unwrap();
     assert_eq!(contents(&at), before);
@@ -213,7 +218,7 @@ fn a_reservation_that_someone_made_for_the_mac_is_used_and_kept() {
 fn a_running_guest_that_someone_undefined_is_still_destroyed_whole() {
     let at = hypervisor();
     let empty = contents(&at);
-    make(&at, &guest(0), &order()).unwrap();
+    make(&at, &guest(0), &request()).unwrap();
     domain(&at).undefine().unwrap();
     destroy(&at, &guest(0)).unwrap();
     assert_eq!(contents(&at), empty);
@@ -232,6 +237,6 @@ fn a_replaced_template_must_keep_what_finds_the_guest_again() {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join(name), source).unwrap();
         let templates = Templates::load(Some(folder.path())).unwrap();
-        assert_refused(&hypervisor(), &guest(0), &Order { templates, ..order() }, words);
+        assert_refused(&hypervisor(), &guest(0), &CreateRequest { templates, ..request() }, words);
     }
 }

@@ -19,7 +19,7 @@ use settle::Settler;
 use tokio::task::JoinSet;
 
 use super::{
-    Hub,
+    SharedIndex,
     poll::{self, Deadlines, Round},
 };
 use crate::{
@@ -39,12 +39,12 @@ const GRACE: Duration = Duration::from_secs(3);
 /// How long the leases of a file that has left its folder are kept, unconfirmed, in case it comes back.
 const FORGET: Duration = Duration::from_secs(30);
 
-pub(super) fn follow(paths: &[PathBuf], hub: &Hub, tasks: &mut JoinSet<()>) {
+pub(super) fn follow(paths: &[PathBuf], shared_index: &SharedIndex, tasks: &mut JoinSet<()>) {
     for path in BTreeSet::from_iter(paths) {
         let mut follower = Follower::new(path);
-        poll::spawn(feed(path), DEADLINES, hub, tasks, move |hub| {
+        poll::spawn(instance(path), DEADLINES, shared_index, tasks, move |shared_index| {
             let began = Instant::now();
-            let state = follower.poll(hub, began);
+            let state = follower.poll(shared_index, began);
             Round { state, pause: POLL.max(began.elapsed() * REST_PER_WORK).min(GRACE) }
         });
     }
@@ -70,7 +70,7 @@ pub(super) fn read_once(paths: &[PathBuf], index: &mut HostIndex) -> Result<(), 
         if !is_found {
             return Err(Error::NoLeaseFile { folder: path.clone() });
         }
-        index.set_state(feed(path), SourceState::Ready);
+        index.set_state(instance(path), SourceState::Ready);
     }
     Ok(())
 }
@@ -105,7 +105,7 @@ impl Follower {
         Self { path: path.into(), files: BTreeMap::new(), first_poll: None, is_loading: true }
     }
 
-    fn poll(&mut self, hub: &Hub, now: Instant) -> SourceState {
+    fn poll(&mut self, shared_index: &SharedIndex, now: Instant) -> SourceState {
         let mut databases = match files::list(&self.path) {
             Ok(databases) => databases,
             Err(error) if error.is_missing() => Vec::new(),
@@ -116,10 +116,10 @@ impl Follower {
         for database in databases {
             let file = self.files.entry(database.path.clone()).or_insert_with(|| FollowedFile::new(now));
             if file.poll(&database, self.is_loading, now) {
-                hub.put(origin(&database.path), facts(file.settler.leases()));
+                shared_index.put(origin(&database.path), facts(file.settler.leases()));
             }
         }
-        self.forget_files_that_left(hub, now);
+        self.forget_files_that_left(shared_index, now);
 
         // The operator may start in the middle of a write, and has nothing earlier to fall back on.
         let is_changing = self.files.values().any(|file| file.changed_at == now);
@@ -128,13 +128,13 @@ impl Follower {
     }
 
     /// The last file is never forgotten: a path with no leases left is a fault, not a server with no clients.
-    fn forget_files_that_left(&mut self, hub: &Hub, now: Instant) {
+    fn forget_files_that_left(&mut self, shared_index: &SharedIndex, now: Instant) {
         let has_others = self.files.values().any(|file| file.trouble.is_none());
         self.files.retain(|path, file| {
             let Some(trouble) = file.trouble.as_ref().filter(|trouble| trouble.is_missing) else { return true };
             let is_kept = file.settler.has_read() && !(has_others && now - trouble.since >= FORGET);
             if !is_kept {
-                hub.put(origin(path), Facts::default());
+                shared_index.put(origin(path), Facts::default());
             }
             is_kept
         });
@@ -190,11 +190,11 @@ impl FollowedFile {
         }
         let since = self.trouble.as_ref().map_or(now, |trouble| trouble.since);
         self.trouble = Some(Trouble { since, cause, is_missing: error.is_missing(), is_stranger });
-        self.settler.doubt_all()
+        self.settler.unconfirm_all()
     }
 }
 
-fn feed(path: &Path) -> SourceInstance {
+fn instance(path: &Path) -> SourceInstance {
     SourceInstance { kind: OriginKind::LeaseFile, scope: path.display().to_string() }
 }
 
@@ -205,8 +205,8 @@ fn origin(path: &Path) -> Origin {
 /// Each lease comes with whether its file still confirms it.
 fn facts<'a>(leases: impl Iterator<Item = (&'a Lease, bool)>) -> Facts {
     let now = Timestamp::now().as_second();
-    let sighting = |(lease, is_confirmed): (&Lease, bool)| {
-        let sighting = Observation {
+    let observation = |(lease, is_confirmed): (&Lease, bool)| {
+        let observation = Observation {
             mac: lease.mac,
             address: Some(lease.address.to_canonical()),
             renewed: lease.renewed,
@@ -214,7 +214,7 @@ fn facts<'a>(leases: impl Iterator<Item = (&'a Lease, bool)>) -> Facts {
             caveat: (!is_confirmed).then_some(ObservationFlag::Unconfirmed),
         };
         // A lease that the server took back before its time did not expire: it was revoked.
-        (!lease.reclaimed || sighting.is_expired(now)).then_some(sighting)
+        (!lease.reclaimed || observation.is_expired(now)).then_some(observation)
     };
-    Facts { sightings: leases.filter_map(sighting).collect(), host: None }
+    Facts { sightings: leases.filter_map(observation).collect(), host: None }
 }

@@ -20,14 +20,15 @@ const LONG_WAIT: Duration = Duration::from_secs(5);
 /// A busy dnsmasq never rests, so a difference that has lasted this many times its wait is believed anyway.
 const BUSY_FACTOR: u32 = 6;
 
-type Claims = (Mac, IpAddr);
+/// A lease is identified by its MAC and its address together.
+type LeaseKey = (Mac, IpAddr);
 
 #[derive(Default)]
 pub(super) struct Settler {
     /// Each with whether the file confirms it.
-    believed: HashMap<Claims, (Lease, bool)>,
+    believed: HashMap<LeaseKey, (Lease, bool)>,
     /// When each difference that is not yet believed was first seen.
-    waiting: HashMap<Claims, Instant>,
+    waiting: HashMap<LeaseKey, Instant>,
     /// The last content that was believed in full.
     trusted: Option<Fingerprint>,
     has_read: bool,
@@ -68,25 +69,25 @@ impl Settler {
     }
 
     /// For a file that cannot be read. Returns whether the leases changed.
-    pub fn doubt_all(&mut self) -> bool {
+    pub fn unconfirm_all(&mut self) -> bool {
         self.waiting.clear();
         self.believed.values_mut().map(|(_, is_confirmed)| std::mem::take(is_confirmed)).filter(|&was| was).count() > 0
     }
 
     fn weigh(
         &mut self,
-        read: HashMap<Claims, (Lease, bool)>,
+        read: HashMap<LeaseKey, (Lease, bool)>,
         is_finished: bool,
         at_rest: Duration,
         now: Instant,
-    ) -> HashMap<Claims, (Lease, bool)> {
+    ) -> HashMap<LeaseKey, (Lease, bool)> {
         let waited = std::mem::take(&mut self.waiting);
         let (macs, addresses): (HashSet<Mac>, HashSet<IpAddr>) = read.keys().copied().unzip();
-        let gone = self.believed.keys().filter(|holding| !read.contains_key(holding));
+        let gone = self.believed.keys().filter(|key| !read.contains_key(key));
         let mut believed = HashMap::with_capacity(read.len());
-        for holding in read.keys().chain(gone) {
-            let (old, new) = (self.believed.get(holding).map(|entry| entry.0), read.get(holding).map(|entry| entry.0));
-            let is_replaced = new.is_some() || macs.contains(&holding.0) || addresses.contains(&holding.1);
+        for key in read.keys().chain(gone) {
+            let (old, new) = (self.believed.get(key).map(|entry| entry.0), read.get(key).map(|entry| entry.0));
+            let is_replaced = new.is_some() || macs.contains(&key.0) || addresses.contains(&key.1);
             let wait = match (is_finished, is_replaced) {
                 _ if old.zip(new).is_some_and(|(old, new)| is_same_or_renewed(&old, &new)) => Duration::ZERO,
                 (true, true) => SHORT_WAIT,
@@ -95,12 +96,12 @@ impl Settler {
                 (false, false) => Duration::MAX,
             };
             // A slow writer is not a busy one: each time that we catch it in mid-record, the count starts again.
-            let since = waited.get(holding).copied().filter(|_| is_finished).unwrap_or(now);
+            let since = waited.get(key).copied().filter(|_| is_finished).unwrap_or(now);
             if at_rest >= wait || now - since >= wait.saturating_mul(BUSY_FACTOR) {
-                believed.extend(new.map(|lease| (*holding, (lease, true))));
+                believed.extend(new.map(|lease| (*key, (lease, true))));
             } else {
-                believed.extend(old.map(|lease| (*holding, (lease, false))));
-                self.waiting.insert(*holding, since);
+                believed.extend(old.map(|lease| (*key, (lease, false))));
+                self.waiting.insert(*key, since);
             }
         }
         believed

@@ -37,7 +37,7 @@ fn describe_index(index: &HostIndex) -> String {
 struct Rig {
     folder: TempDir,
     follower: Follower,
-    hub: Hub,
+    shared_index: SharedIndex,
     now: Instant,
     state: SourceState,
 }
@@ -47,7 +47,13 @@ impl Rig {
     fn new(name: &str, files: &[(&str, &str)]) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let follower = Follower::new(&folder.path().join(name));
-        let rig = Self { folder, follower, hub: Hub::new(|_| {}), now: Instant::now(), state: SourceState::Syncing };
+        let rig = Self {
+            folder,
+            follower,
+            shared_index: SharedIndex::new(|_| {}),
+            now: Instant::now(),
+            state: SourceState::Syncing,
+        };
         files.iter().for_each(|(name, text)| rig.write(name, text));
         rig
     }
@@ -81,9 +87,9 @@ impl Rig {
 
     fn poll(&mut self) -> String {
         self.now += POLL;
-        self.state = self.follower.poll(&self.hub, self.now);
-        self.hub.set_state(&feed(&self.follower.path), self.state.clone());
-        describe_index(&self.hub.index())
+        self.state = self.follower.poll(&self.shared_index, self.now);
+        self.shared_index.set_state(&instance(&self.follower.path), self.state.clone());
+        describe_index(&self.shared_index.index())
     }
 
     fn wait(&mut self, seconds: u32) -> String {
@@ -179,7 +185,7 @@ fn a_server_that_never_rests_is_still_followed() {
         rig.write("leases", &format!("{} {A} 192.0.2.5 * *\n{}", 4_102_444_801u64 + tick, dnsmasq(B, 6)));
         assert!(["A=5", "A=5 B=6"].contains(&rig.poll().as_str()));
     }
-    assert_eq!(describe_index(&rig.hub.index()), "A=5 B=6");
+    assert_eq!(describe_index(&rig.shared_index.index()), "A=5 B=6");
 }
 
 #[test]
@@ -288,7 +294,7 @@ fn what_is_no_lease_file_is_an_error_and_never_no_leases() {
 
 #[test]
 fn a_lease_taken_back_early_is_no_evidence() {
-    assert_eq!(Rig::following(&isc(A, 5).replace("active", "free")).hub.index().macs().count(), 0);
+    assert_eq!(Rig::following(&isc(A, 5).replace("active", "free")).shared_index.index().macs().count(), 0);
     let lapsed = isc(A, 5).replace("active", "free").replace("never", "epoch 60");
-    assert_eq!(Rig::following(&lapsed).hub.index().macs().count(), 1);
+    assert_eq!(Rig::following(&lapsed).shared_index.index().macs().count(), 1);
 }

@@ -130,8 +130,13 @@ mod tests {
             pairs.iter().map(|(mac, ip)| (mac.parse().unwrap(), ip.parse().unwrap())).collect()
         };
         let facts = facts(&[A.parse().unwrap()], &parse(leased), &parse(reported));
-        assert!(facts.sightings.iter().all(|sighting| sighting.mac.to_string() == A));
-        facts.sightings.iter().filter_map(|sighting| Some(sighting.address?.to_string())).collect::<Vec<_>>().join(" ")
+        assert!(facts.sightings.iter().all(|observation| observation.mac.to_string() == A));
+        facts
+            .sightings
+            .iter()
+            .filter_map(|observation| Some(observation.address?.to_string()))
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     #[test]

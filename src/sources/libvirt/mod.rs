@@ -10,7 +10,7 @@ use connection::Connection;
 use tokio::{task::JoinSet, time::timeout};
 
 use super::{
-    Hub,
+    SharedIndex,
     poll::{self, Deadlines, Round},
 };
 use crate::domain::{Facts, HostIndex, Key, Origin, OriginKind, SourceInstance, SourceState};
@@ -35,14 +35,16 @@ pub struct Hypervisor {
 /// What each running domain says, by its name.
 type Domains = BTreeMap<String, Facts>;
 
-pub(super) fn follow(hypervisors: &[Hypervisor], hub: &Hub, tasks: &mut JoinSet<()>) {
+pub(super) fn follow(hypervisors: &[Hypervisor], shared_index: &SharedIndex, tasks: &mut JoinSet<()>) {
     for hypervisor in hypervisors {
         if let Some(state) = name_clash(hypervisor, hypervisors) {
-            hub.set_state(&hypervisor.feed(), state);
+            shared_index.set_state(&hypervisor.instance(), state);
             continue;
         }
         let mut follower = Follower::new(hypervisor.clone());
-        poll::spawn(hypervisor.feed(), DEADLINES, hub, tasks, move |hub| follower.poll(hub));
+        poll::spawn(hypervisor.instance(), DEADLINES, shared_index, tasks, move |shared_index| {
+            follower.poll(shared_index)
+        });
     }
 }
 
@@ -54,7 +56,7 @@ pub(super) async fn read_once(hypervisors: &[Hypervisor], index: &mut HostIndex)
         answer.map_err(|_| poll::late(DEADLINES.later))??.map_err(SourceState::Failing)
     };
     for (hypervisor, domains) in hypervisors.iter().zip(futures::future::join_all(hypervisors.iter().map(read)).await) {
-        index.set_state(hypervisor.feed(), domains.as_ref().err().cloned().unwrap_or(SourceState::Ready));
+        index.set_state(hypervisor.instance(), domains.as_ref().err().cloned().unwrap_or(SourceState::Ready));
         for (name, facts) in domains.unwrap_or_default() {
             index.put(hypervisor.origin(&name), facts);
         }
@@ -79,7 +81,7 @@ impl Follower {
         Self { hypervisor, connection: None, known: Vec::new(), retry: FIRST_RETRY }
     }
 
-    fn poll(&mut self, hub: &Hub) -> Round {
+    fn poll(&mut self, shared_index: &SharedIndex) -> Round {
         let domains = match self.domains() {
             Ok(domains) => domains,
             Err(cause) => {
@@ -90,10 +92,10 @@ impl Follower {
         };
         self.retry = FIRST_RETRY;
         for gone in self.known.drain(..).filter(|name| !domains.contains_key(name)) {
-            hub.put(self.hypervisor.origin(&gone), Facts::default());
+            shared_index.put(self.hypervisor.origin(&gone), Facts::default());
         }
         for (name, facts) in domains {
-            hub.put(self.hypervisor.origin(&name), facts);
+            shared_index.put(self.hypervisor.origin(&name), facts);
             self.known.push(name);
         }
         Round { state: SourceState::Ready, pause: POLL }
@@ -109,7 +111,7 @@ impl Follower {
 }
 
 impl Hypervisor {
-    fn feed(&self) -> SourceInstance {
+    fn instance(&self) -> SourceInstance {
         SourceInstance { kind: OriginKind::LibvirtDomain, scope: self.name.clone() }
     }
 
@@ -181,28 +183,33 @@ mod tests {
     #[test]
     #[cfg(feature = "libvirt")]
     fn a_domain_is_known_while_it_runs() {
-        let (hub, mac) = (Hub::new(|_| {}), "aa:bb:cc:dd:ee:ff".parse().unwrap());
+        let (shared_index, mac) = (SharedIndex::new(|_| {}), "aa:bb:cc:dd:ee:ff".parse().unwrap());
         let mut follower = Follower::new("lab=test:///default".parse().unwrap());
-        let seen =
-            || hub.index().observations(mac).map(|(by, seen)| format!("{by} {:?}", seen.address)).collect::<Vec<_>>();
+        let seen = || {
+            shared_index
+                .index()
+                .observations(mac)
+                .map(|(by, seen)| format!("{by} {:?}", seen.address))
+                .collect::<Vec<_>>()
+        };
 
-        assert_eq!(follower.poll(&hub).state, SourceState::Ready);
+        assert_eq!(follower.poll(&shared_index).state, SourceState::Ready);
         assert_eq!(seen(), ["libvirt domain lab/test Some(192.168.122.3)"]);
 
         // Every connection to this URI in one process shares one state, so no other test may use it.
         let other = virt::connect::Connect::open(Some("test:///default")).unwrap();
         virt::domain::Domain::lookup_by_name(&other, "test").unwrap().destroy().unwrap();
-        assert_eq!(follower.poll(&hub).state, SourceState::Ready);
+        assert_eq!(follower.poll(&shared_index).state, SourceState::Ready);
         assert!(seen().is_empty());
     }
 
     #[test]
     #[cfg(feature = "libvirt")]
     fn a_failing_connection_is_retried_ever_more_slowly_until_it_opens() {
-        let (hub, folder) = (Hub::new(|_| {}), tempfile::tempdir().unwrap());
+        let (shared_index, folder) = (SharedIndex::new(|_| {}), tempfile::tempdir().unwrap());
         let node = folder.path().join("node.xml");
         let mut follower = Follower::new(format!("lab=test://{}", node.display()).parse().unwrap());
-        let rounds: Vec<Round> = (0..8).map(|_| follower.poll(&hub)).collect();
+        let rounds: Vec<Round> = (0..8).map(|_| follower.poll(&shared_index)).collect();
         assert!(
             rounds
                 .iter()
@@ -212,7 +219,7 @@ mod tests {
         assert_eq!(pauses, [0, 1, 2, 4, 8, 16, 30, 30]);
 
         std::fs::write(node, "<node/>").unwrap();
-        assert_eq!(follower.poll(&hub).state, SourceState::Ready);
+        assert_eq!(follower.poll(&shared_index).state, SourceState::Ready);
         assert_eq!(follower.retry, FIRST_RETRY);
     }
 }

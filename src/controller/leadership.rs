@@ -15,49 +15,60 @@ use tokio::{
     sync::RwLock,
     time::{Instant, timeout},
 };
-use tower::{BoxError, Service};
+use tower::{BoxError, Layer, Service};
 
 #[derive(Default)]
-pub struct Tenure {
-    term: Mutex<Term>,
+pub struct Leadership {
+    status: Mutex<Status>,
     /// Read-locked by each write that is on its way.
     writes: RwLock<()>,
 }
 
 #[derive(Default, Clone, Copy)]
-enum Term {
+enum Status {
     #[default]
-    Awaited,
+    Standby,
     /// `None` without an election.
-    Until(Option<Instant>),
+    LeadingUntil(Option<Instant>),
     Ended,
 }
 
-impl Tenure {
-    pub fn holds(&self) -> bool {
-        matches!(*self.term.lock(), Term::Until(end) if end.is_none_or(|end| Instant::now() < end))
+impl Leadership {
+    pub fn is_held(&self) -> bool {
+        matches!(*self.status.lock(), Status::LeadingUntil(deadline) if deadline.is_none_or(|deadline| Instant::now() < deadline))
     }
 
-    pub fn extend(&self, end: Option<Instant>) {
-        let mut term = self.term.lock();
-        if !matches!(*term, Term::Ended) {
-            *term = Term::Until(end);
+    pub fn extend(&self, deadline: Option<Instant>) {
+        let mut status = self.status.lock();
+        if !matches!(*status, Status::Ended) {
+            *status = Status::LeadingUntil(deadline);
         }
     }
 
     /// Refuses every later write. Returns whether those on their way were all answered in time.
-    pub async fn end(&self, patience: Duration) -> bool {
-        *self.term.lock() = Term::Ended;
-        timeout(patience, self.writes.write()).await.is_ok()
+    pub async fn end(&self, limit: Duration) -> bool {
+        *self.status.lock() = Status::Ended;
+        timeout(limit, self.writes.write()).await.is_ok()
     }
 }
 
-pub struct Guarded<Inner> {
-    pub inner: Inner,
-    pub tenure: Arc<Tenure>,
+/// Makes a client refuse every write while this replica does not lead.
+pub struct FencingLayer(pub Arc<Leadership>);
+
+impl<Inner> Layer<Inner> for FencingLayer {
+    type Service = Fenced<Inner>;
+
+    fn layer(&self, inner: Inner) -> Fenced<Inner> {
+        Fenced { inner, leadership: self.0.clone() }
+    }
 }
 
-impl<Body, Inner> Service<Request<Body>> for Guarded<Inner>
+pub struct Fenced<Inner> {
+    inner: Inner,
+    leadership: Arc<Leadership>,
+}
+
+impl<Body, Inner> Service<Request<Body>> for Fenced<Inner>
 where
     Inner: Service<Request<Body>, Error = BoxError, Future: Send + 'static, Response: 'static>,
 {
@@ -70,15 +81,15 @@ where
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        let (is_write, tenure) = (request.method() != Method::GET, self.tenure.clone());
+        let (is_write, leadership) = (request.method() != Method::GET, self.leadership.clone());
         // Nothing is sent until this is polled.
         let response = self.inner.call(request);
         if !is_write {
             return response.boxed();
         }
         async move {
-            let _on_its_way = tenure.writes.read().await;
-            if tenure.holds() { response.await } else { Err("this replica no longer leads".into()) }
+            let _in_flight = leadership.writes.read().await;
+            if leadership.is_held() { response.await } else { Err("this replica no longer leads".into()) }
         }
         .boxed()
     }

@@ -14,12 +14,12 @@ pub enum Notice {
 }
 
 #[derive(Clone)]
-pub struct Hub {
+pub struct SharedIndex {
     index: Arc<RwLock<HostIndex>>,
     notify: Arc<dyn Fn(Notice) + Send + Sync>,
 }
 
-impl Hub {
+impl SharedIndex {
     /// `notify` is called after each real change, with no lock held.
     pub fn new(notify: impl Fn(Notice) + Send + Sync + 'static) -> Self {
         Self { index: Arc::default(), notify: Arc::new(notify) }
@@ -38,15 +38,15 @@ impl Hub {
         }
     }
 
-    pub fn set_state(&self, feed: &SourceInstance, state: SourceState) {
-        if !self.index.write().set_state(feed.clone(), state.clone()) {
+    pub fn set_state(&self, instance: &SourceInstance, state: SourceState) {
+        if !self.index.write().set_state(instance.clone(), state.clone()) {
             return;
         }
         match &state {
-            SourceState::Absent => tracing::info!("{feed} is absent"),
-            SourceState::Syncing => tracing::debug!("{feed} is loading"),
-            SourceState::Ready => tracing::info!("{feed} is ready"),
-            SourceState::Failing(cause) => tracing::warn!("{feed} is failing: {cause}"),
+            SourceState::Absent => tracing::info!("{instance} is absent"),
+            SourceState::Syncing => tracing::debug!("{instance} is loading"),
+            SourceState::Ready => tracing::info!("{instance} is ready"),
+            SourceState::Failing(cause) => tracing::warn!("{instance} is failing: {cause}"),
         }
         (self.notify)(Notice::Feed(state));
     }

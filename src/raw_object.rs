@@ -17,13 +17,13 @@ use serde::{
 use serde_json::{Map, Value, value::RawValue};
 
 #[derive(Clone, Debug, Default)]
-pub struct Lazy {
+pub struct RawObject {
     pub metadata: ObjectMeta,
     types: TypeMeta,
     fields: Vec<(String, Box<RawValue>)>,
 }
 
-impl Lazy {
+impl RawObject {
     /// Null if there is no such top-level field.
     pub fn field(&self, name: &str) -> Value {
         self.fields.iter().find(|(known, _)| known == name).map_or(Value::Null, |(_, text)| parse(text))
@@ -68,13 +68,13 @@ struct Metadata {
     managed_fields: Option<Vec<ManagedFieldsEntry>>,
 }
 
-impl<'de> Deserialize<'de> for Lazy {
+impl<'de> Deserialize<'de> for RawObject {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         input.deserialize_map(Self::default())
     }
 }
 
-impl<'de> Visitor<'de> for Lazy {
+impl<'de> Visitor<'de> for RawObject {
     type Value = Self;
 
     fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
@@ -96,7 +96,7 @@ impl<'de> Visitor<'de> for Lazy {
     }
 }
 
-impl Resource for Lazy {
+impl Resource for RawObject {
     type DynamicType = ApiResource;
     type Scope = DynamicResourceScope;
 
