@@ -5,7 +5,9 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::{
     Api, Client, Config, Resource,
-    api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions},
+    api::{
+        ApiResource, DeleteParams, DynamicObject, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions,
+    },
     client::{Body, ClientBuilder, DynBody},
     core::{Request, request},
 };
@@ -20,7 +22,8 @@ use tower::{
 
 use crate::{crd::keys, domain::Key, raw_object::RawObject};
 
-/// For the start of each answer, since kube sets no limit and a watch may then be silent for minutes.
+/// How long the server may take to start an answer; kube sets no limit. The rest of the answer has none, because a
+/// watch may be silent for minutes.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(30);
 
 type Stack = Timeout<BoxService<http::Request<Body>, http::Response<Box<DynBody>>, BoxError>>;
@@ -50,7 +53,7 @@ impl CallError {
         self.status().map(|status| status.code)
     }
 
-    /// Whether the object changed since it was read, which is cause to plan again and no failure.
+    /// Whether the object has changed since it was read. That is a reason to plan again, not a failure.
     pub fn is_conflict(&self) -> bool {
         self.status().is_some_and(|status| status.reason == "Conflict")
     }
@@ -71,7 +74,8 @@ pub async fn server_minor(client: &Client) -> ApiResult<u32> {
     Ok(version.minor.trim_end_matches('+').parse().unwrap_or(u32::MAX))
 }
 
-/// Whether the server has this kind, which a missing object or namespace does not tell.
+/// Asks discovery whether the server has this kind. A 404 for an object could also mean that only the object is
+/// missing.
 pub async fn serves(client: &Client, resource: &ApiResource) -> ApiResult<bool> {
     let failure = |source| CallError {
         action: "ask for the kinds of",
@@ -86,7 +90,7 @@ pub async fn serves(client: &Client, resource: &ApiResource) -> ApiResult<bool> 
     Ok(served.is_some_and(|served| served.resources.iter().any(|served| served.name == resource.plural)))
 }
 
-/// An untyped object as the type that the server guarantees it to be.
+/// Converts an untyped object to its built-in type. That fails only for an object that no API server has validated.
 pub fn typed<K: DeserializeOwned>(object: DynamicObject) -> Option<K> {
     let DynamicObject { metadata, mut data, .. } = object;
     data.as_object_mut()?.insert("metadata".into(), serde_json::to_value(metadata).ok()?);
@@ -123,7 +127,7 @@ impl Objects {
         }
     }
 
-    /// `None` too when the kind itself is not served.
+    /// Reads an object. Returns `None` if it does not exist, or if its kind is not served.
     pub async fn get(&self, name: &str) -> ApiResult<Option<DynamicObject>> {
         Ok(self.get_raw(name).await?.map(RawObject::parse))
     }
@@ -132,27 +136,48 @@ impl Objects {
         or_none(self.api.get(name).await.map_err(self.failure("read", name)))
     }
 
-    /// Empty when the kind is not served.
+    /// Like [`Self::get`], for a built-in kind, whose shape the server guarantees.
+    pub(crate) async fn get_as<K: DeserializeOwned>(&self, name: &str) -> ApiResult<Option<K>> {
+        or_none(self.request(|to| to.get(name, &GetParams::default())).await.map_err(self.failure("read", name)))
+    }
+
+    /// Lists the objects that match a label selector. The list is empty if the kind is not served.
     pub async fn list(&self, labels: &str) -> ApiResult<Vec<DynamicObject>> {
         let list = self.api.list(&ListParams::default().labels(labels)).await.map_err(self.failure("list", ""));
         Ok(or_none(list)?.into_iter().flatten().map(RawObject::parse).collect())
     }
 
-    /// For the calls whose body kube wants to be of the answer's type.
-    async fn send(
+    /// Sends an object. kube's own calls would require the body and the answer to have the same type.
+    async fn send<Answer: DeserializeOwned>(
         &self,
-        object: &DynamicObject,
+        object: &impl Serialize,
         request: impl FnOnce(Request, Vec<u8>) -> Result<http::Request<Vec<u8>>, request::Error>,
-    ) -> kube::Result<RawObject> {
+    ) -> kube::Result<Answer> {
         let body = serde_json::to_vec(object).map_err(kube::Error::SerdeError)?;
-        let request = request(Request::new(self.api.resource_url()), body).map_err(kube::Error::BuildRequest)?;
+        self.request(|to| request(to, body)).await
+    }
+
+    async fn request<Answer: DeserializeOwned>(
+        &self,
+        build: impl FnOnce(Request) -> Result<http::Request<Vec<u8>>, request::Error>,
+    ) -> kube::Result<Answer> {
+        let request = build(Request::new(self.api.resource_url())).map_err(kube::Error::BuildRequest)?;
         self.api.clone().into_client().request(request).await
     }
 
     /// Replaces an object that has a resourceVersion, if it is unchanged. Creates any other.
     pub async fn put(&self, object: &DynamicObject) -> ApiResult<RawObject> {
-        let name = object.metadata.name.as_ref().or(object.metadata.generate_name.as_ref()).map_or("", String::as_str);
-        match object.metadata.resource_version {
+        self.put_as(object).await
+    }
+
+    /// Like [`Self::put`], for any type of object and of answer.
+    pub(crate) async fn put_as<Answer: DeserializeOwned>(
+        &self,
+        object: &(impl Resource + Serialize),
+    ) -> ApiResult<Answer> {
+        let metadata = object.meta();
+        let name = metadata.name.as_ref().or(metadata.generate_name.as_ref()).map_or("", String::as_str);
+        match metadata.resource_version {
             Some(_) => self
                 .send(object, |to, body| to.replace(name, &post(), body))
                 .await
@@ -175,9 +200,17 @@ impl Objects {
 
     /// Server-side apply: sets these fields, whoever set them before, and leaves the rest.
     pub async fn apply(&self, object: &DynamicObject) -> ApiResult<RawObject> {
-        let (name, params) =
-            (object.metadata.name.as_deref().unwrap_or_default(), PatchParams::apply(keys::OPERATOR).force());
-        self.api.patch(name, &params, &Patch::Apply(object)).await.map_err(self.failure("apply", name))
+        self.apply_as(object).await
+    }
+
+    /// Like [`Self::apply`], for any type of object and of answer.
+    pub(crate) async fn apply_as<Answer: DeserializeOwned>(
+        &self,
+        object: &(impl Resource + Serialize),
+    ) -> ApiResult<Answer> {
+        let name = object.meta().name.as_deref().unwrap_or_default();
+        let params = PatchParams::apply(keys::OPERATOR).force();
+        self.request(|to| to.patch(name, &params, &Patch::Apply(object))).await.map_err(self.failure("apply", name))
     }
 
     /// A merge patch that applies only to the very version that was read.
@@ -186,7 +219,7 @@ impl Objects {
         self.merge(read.name.as_deref().unwrap_or_default(), patch).await
     }
 
-    /// Applies only to the very version that was read.
+    /// Replaces the status, unless the object has changed since it was read.
     pub async fn put_status(&self, read: &ObjectMeta, status: &impl Serialize) -> ApiResult<RawObject> {
         let name = read.name.as_deref().unwrap_or_default();
         // The server takes nothing else from this body.
@@ -223,7 +256,7 @@ fn post() -> PostParams {
     PostParams { field_manager: Some(keys::OPERATOR.into()), dry_run: false }
 }
 
-/// Reads "not found" as nothing.
+/// Turns a "not found" error into `None`.
 pub fn or_none<T>(result: ApiResult<T>) -> ApiResult<Option<T>> {
     match result {
         Err(error) if error.code() == Some(404) => Ok(None),

@@ -6,17 +6,17 @@ metadata:
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: bpa-operator
-  namespace: bpa-system
   labels:
     app.kubernetes.io/name: bpa-operator
+  name: bpa-operator
+  namespace: bpa-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: bpa-operator
   labels:
     app.kubernetes.io/name: bpa-operator
+  name: bpa-operator
 rules:
 - apiGroups:
   - bpa.akraino.org
@@ -229,12 +229,6 @@ rules:
   - watch
 - apiGroups:
   - apiextensions.k8s.io
-  resources:
-  - customresourcedefinitions
-  verbs:
-  - get
-  - list
-  - watch
   resourceNames:
   - provisionings.bpa.akraino.org
   - softwares.bpa.akraino.org
@@ -242,13 +236,19 @@ rules:
   - hardwaredata.metal3.io
   - virtualmachineinstances.kubevirt.io
   - servicecidrs.networking.k8s.io
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - get
+  - list
+  - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: bpa-operator
   labels:
     app.kubernetes.io/name: bpa-operator
+  name: bpa-operator
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -261,10 +261,10 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: bpa-operator
-  namespace: bpa-system
   labels:
     app.kubernetes.io/name: bpa-operator
+  name: bpa-operator
+  namespace: bpa-system
 rules:
 - apiGroups:
   - coordination.k8s.io
@@ -281,10 +281,10 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: bpa-operator
-  namespace: bpa-system
   labels:
     app.kubernetes.io/name: bpa-operator
+  name: bpa-operator
+  namespace: bpa-system
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -297,10 +297,10 @@ subjects:
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: bpa-operator
-  namespace: bpa-system
   labels:
     app.kubernetes.io/name: bpa-operator
+  name: bpa-operator
+  namespace: bpa-system
 spec:
   replicas: 2
   selector:
@@ -311,42 +311,35 @@ spec:
       labels:
         app.kubernetes.io/name: bpa-operator
     spec:
-      serviceAccountName: bpa-operator
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile:
-          type: RuntimeDefault
       affinity:
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
-          - weight: 100
-            podAffinityTerm:
+          - podAffinityTerm:
               labelSelector:
                 matchLabels:
                   app.kubernetes.io/name: bpa-operator
               topologyKey: kubernetes.io/hostname
+            weight: 100
       containers:
-      - name: operator
-        image: bpa-operator:0.1.0
-        imagePullPolicy: IfNotPresent
-        args:
+      - args:
         - run
         env:
         - name: POD_NAME
           valueFrom:
             fieldRef:
               fieldPath: metadata.name
-        ports:
-        - name: http
-          containerPort: 8080
+        image: bpa-operator:0.1.0
+        imagePullPolicy: IfNotPresent
         livenessProbe:
           httpGet:
             path: /livez
             port: http
           periodSeconds: 20
           timeoutSeconds: 5
+        name: operator
+        ports:
+        - containerPort: 8080
+          name: http
         readinessProbe:
           httpGet:
             path: /readyz
@@ -354,14 +347,21 @@ spec:
           periodSeconds: 5
           timeoutSeconds: 5
         resources:
+          limits:
+            memory: 512Mi
           requests:
             cpu: 10m
             memory: 64Mi
-          limits:
-            memory: 512Mi
         securityContext:
           allowPrivilegeEscalation: false
           capabilities:
             drop:
             - ALL
           readOnlyRootFilesystem: true
+      securityContext:
+        runAsGroup: 65532
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      serviceAccountName: bpa-operator

@@ -1,4 +1,5 @@
-//! Puts the operator into a new cluster and keeps it there, in that cluster's own task.
+//! Installs a copy of the operator in a provisioned cluster, for the `bpa` plugin, and keeps it as specified. It runs
+//! in that cluster's monitor task, outside any reconcile.
 
 use std::time::Duration;
 
@@ -9,13 +10,12 @@ use k8s_openapi::api::{
 };
 use kube::{
     Client, ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind, WatchParams},
+    api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta, WatchParams},
 };
 use ring::{
     rand::{SystemRandom, generate},
     signature::{Ed25519KeyPair, KeyPair},
 };
-use serde_json::json;
 use ssh_key::{
     LineEnding, PrivateKey,
     private::{Ed25519Keypair, Ed25519PrivateKey},
@@ -26,7 +26,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::health::connect;
 use crate::{
     client::{ApiResult, Objects, kind, server_minor, typed},
-    crd::{Provisioning, items, keys},
+    crd::{Provisioning, keys},
     domain::{ChildState, Kubeconfig, Ssh},
     error::describe,
     jitter::jittered,
@@ -36,23 +36,23 @@ use crate::{
     watch::{Metadata, Watch},
 };
 
-/// An edit of the Deployment is undone at once. This is how long one of any other object may stand.
+/// How often all objects are applied again. Only the Deployment is watched, so an edit of another may last this long.
 const REAPPLY: Duration = Duration::from_secs(300);
 const ROUND_DEADLINE: Duration = Duration::from_secs(60);
 const RETRY: Duration = Duration::from_secs(3);
-/// Below the connection's read timeout.
+/// This must be shorter than the connection's read timeout, or a quiet watch would fail.
 const WATCH_SECONDS: u32 = 25;
-/// Where the original's users keep their Provisionings, and so where the copy's SSH Secret goes.
+/// The namespace of the copy's SSH Secret. It is where users of the Go operator create their Provisionings.
 const KEY_NAMESPACE: &str = "default";
 
 /// Never returns. `parent` is the cluster that this operator runs in.
-pub async fn keep(parent: Client, kubeconfig: &Kubeconfig, wanted: &ChildOperator, publish: impl Fn(ChildState)) {
-    let mut keeper = Keeper { parent, wanted, applied: None };
+pub async fn maintain(parent: Client, kubeconfig: &Kubeconfig, wanted: &ChildOperator, publish: impl Fn(ChildState)) {
+    let mut reconciler = Reconciler { parent, wanted, applied: None };
     let mut has_just_failed = false;
     loop {
         let round = async {
             let child = connect(kubeconfig).await.map_err(anyhow::Error::msg)?;
-            let (state, deployment) = keeper.round(&child).await?;
+            let (state, deployment) = reconciler.round(&child).await?;
             anyhow::Ok((child, state, deployment))
         };
         let round = timeout(ROUND_DEADLINE, round).await.unwrap_or_else(|_| Err(anyhow::anyhow!("it does not answer")));
@@ -76,18 +76,18 @@ pub async fn keep(parent: Client, kubeconfig: &Kubeconfig, wanted: &ChildOperato
 /// An object's UID and generation.
 type Version = (Option<String>, Option<i64>);
 
-struct Keeper<'a> {
+struct Reconciler<'a> {
     parent: Client,
     wanted: &'a ChildOperator,
     /// When everything was last applied, and the version that the Deployment then had.
     applied: Option<(Instant, Version)>,
 }
 
-impl Keeper<'_> {
-    async fn round(&mut self, child: &Client) -> anyhow::Result<(ChildState, Option<DynamicObject>)> {
+impl Reconciler<'_> {
+    async fn round(&mut self, child: &Client) -> anyhow::Result<(ChildState, Option<Deployment>)> {
         let deployments = Objects::of::<Deployment>(child, manifests::NAMESPACE);
-        let version = |object: &DynamicObject| (object.uid(), object.metadata.generation);
-        let mut deployment = deployments.get(keys::OPERATOR).await?;
+        let version = |object: &Deployment| (object.uid(), object.metadata.generation);
+        let mut deployment = deployments.get_as(keys::OPERATOR).await?;
         let is_fresh = self.applied.as_ref().is_some_and(|(at, applied)| {
             at.elapsed() < REAPPLY && deployment.as_ref().map(version).as_ref() == Some(applied)
         });
@@ -108,12 +108,12 @@ impl Keeper<'_> {
     /// A cluster that was moved into itself is left alone, or the operator would undo its own upgrade.
     async fn is_own_cluster(&self, child: &Client) -> ApiResult<bool> {
         let (key, uid) = &self.wanted.owner;
-        let namesake = Objects::of::<Provisioning>(child, &key.namespace).get(&key.name).await?;
-        Ok(namesake.is_some_and(|namesake| namesake.metadata.uid == *uid))
+        let same_name = Objects::of::<Provisioning>(child, &key.namespace).get(&key.name).await?;
+        Ok(same_name.is_some_and(|same_name| same_name.metadata.uid == *uid))
     }
 
-    /// Returns the Deployment.
-    async fn apply(&self, child: &Client) -> anyhow::Result<Option<DynamicObject>> {
+    /// Applies all of the operator's objects, and returns the Deployment.
+    async fn apply(&self, child: &Client) -> anyhow::Result<Option<Deployment>> {
         let mut deployment = None;
         for object in self.wanted.objects(server_minor(child).await?) {
             let object: DynamicObject = serde_json::from_value(object)?;
@@ -123,7 +123,7 @@ impl Keeper<'_> {
             if resource == kind::<Deployment>() {
                 self.copy_pull_secrets(child).await?;
                 make_ssh_secret(child).await?;
-                deployment = Some(objects.apply(&object).await?.parse());
+                deployment = Some(objects.apply_as(&object).await?);
             } else {
                 objects.apply(&object).await?;
             }
@@ -133,25 +133,24 @@ impl Keeper<'_> {
 
     async fn copy_pull_secrets(&self, child: &Client) -> ApiResult<()> {
         for name in &self.wanted.options.pull_secrets {
-            let secret = Objects::of::<Secret>(&self.parent, &self.wanted.owner.0.namespace).get(name).await?;
-            let Some(secret) = secret else { continue };
-            let content = json!({"type": secret.data["type"], "data": secret.data["data"]});
-            let copy = DynamicObject::new(name, &kind::<Secret>()).data(content);
+            let secret = Objects::of::<Secret>(&self.parent, &self.wanted.owner.0.namespace).get_as(name).await?;
+            let Some(Secret { type_, data, .. }) = secret else { continue };
+            let copy = Secret { metadata: named(name), type_, data, ..Secret::default() };
             for namespace in [manifests::NAMESPACE, KEY_NAMESPACE] {
-                Objects::of::<Secret>(child, namespace).apply(&copy).await?;
+                Objects::of::<Secret>(child, namespace).apply_as::<Secret>(&copy).await?;
             }
         }
         Ok(())
     }
 }
 
-/// The key is kept in the new cluster alone, and one that is there is never replaced: VMs may trust it.
+/// Creates the copy's SSH key, which is stored only in the new cluster. An existing key is kept, as VMs may trust it.
 async fn make_ssh_secret(child: &Client) -> anyhow::Result<()> {
     let (secrets, name) = (Objects::of::<Secret>(child, KEY_NAMESPACE), Ssh::default().secret);
     if secrets.get(&name).await?.is_none() {
         let (private, public) = new_key()?;
-        let content = json!({"stringData": {"id_rsa": private, "id_rsa.pub": public}});
-        secrets.put(&DynamicObject::new(&name, &kind::<Secret>()).data(content)).await?;
+        let string_data = Some([("id_rsa".into(), private), ("id_rsa.pub".into(), public)].into());
+        secrets.put_as::<Secret>(&Secret { metadata: named(&name), string_data, ..Secret::default() }).await?;
     }
     Ok(())
 }
@@ -169,27 +168,32 @@ fn new_key() -> anyhow::Result<(String, String)> {
 }
 
 async fn public_key(child: &Client) -> ApiResult<Option<String>> {
-    let secret = Objects::of::<Secret>(child, KEY_NAMESPACE).get(&Ssh::default().secret).await?;
-    let bytes = secret.and_then(typed::<Secret>).and_then(|secret| secret.data?.remove("id_rsa.pub"));
-    // Parsed, so that nothing but a public key can reach status.
+    let secret = Objects::of::<Secret>(child, KEY_NAMESPACE).get_as::<Secret>(&Ssh::default().secret).await?;
+    let bytes = secret.and_then(|secret| secret.data?.remove("id_rsa.pub"));
+    // The value is parsed and printed again, so that nothing but a public key can reach status.
     let key = bytes.and_then(|bytes| ssh_key::PublicKey::from_openssh(str::from_utf8(&bytes.0).ok()?.trim()).ok());
     Ok(key.and_then(|key| key.to_openssh().ok()))
 }
 
-fn is_rolled_out(deployment: &DynamicObject) -> bool {
-    let count = |field: &str| deployment.data["status"][field].as_i64().unwrap_or(0);
-    Some(count("observedGeneration")) >= deployment.metadata.generation
-        && count("updatedReplicas") == count("replicas")
-        && count("availableReplicas") > 0
+fn is_rolled_out(deployment: &Deployment) -> bool {
+    deployment.status.as_ref().is_some_and(|status| {
+        status.observed_generation >= deployment.metadata.generation
+            && status.updated_replicas.unwrap_or(0) == status.replicas.unwrap_or(0)
+            && status.available_replicas.unwrap_or(0) > 0
+    })
 }
 
-async fn why_unavailable(child: &Client, deployment: &DynamicObject) -> ApiResult<String> {
+fn named(name: &str) -> ObjectMeta {
+    ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() }
+}
+
+async fn why_unavailable(child: &Client, deployment: &Deployment) -> ApiResult<String> {
     let pods = Objects::of::<Pod>(child, manifests::NAMESPACE);
     let pods = pods.list(&manifests::pod_selector()).await?;
-    let conditions = items(&deployment.data["status"]["conditions"]);
-    let refusal = conditions.iter().find(|condition| condition["type"] == "ReplicaFailure");
+    let mut conditions = deployment.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let refusal = conditions.find(|condition| condition.type_ == "ReplicaFailure");
     let cause = pods.into_iter().filter_map(typed::<Pod>).find_map(|pod| why_pod_waits(&pod));
-    let cause = cause.or_else(|| Some(clip(refusal?["message"].as_str()?, 500)));
+    let cause = cause.or_else(|| Some(clip(refusal?.message.as_ref()?, 500)));
     Ok(format!(
         "Deployment {}/{} is not rolled out{}",
         manifests::NAMESPACE,
@@ -198,7 +202,7 @@ async fn why_unavailable(child: &Client, deployment: &DynamicObject) -> ApiResul
     ))
 }
 
-async fn await_change(child: &Client, deployment: &DynamicObject) -> kube::Result<()> {
+async fn await_change(child: &Client, deployment: &Deployment) -> kube::Result<()> {
     let deployments = Watch::new(kind::<Deployment>(), manifests::NAMESPACE).api::<Metadata>(child);
     let params = WatchParams::default().fields(&format!("metadata.name={}", keys::OPERATOR));
     let params = params.timeout(WATCH_SECONDS).disable_bookmarks();

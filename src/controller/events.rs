@@ -2,19 +2,22 @@
 //!
 //! They are created directly, since kube's recorder merges Events of one reason and keeps only the first one's text.
 
-use k8s_openapi::{api::events::v1::Event, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
+use k8s_openapi::{
+    api::{core::v1::ObjectReference, events::v1::Event},
+    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
+    jiff::Timestamp,
+};
 use kube::{Client, ResourceExt, api::DynamicObject};
-use serde_json::json;
 
 use crate::{
-    client::{Objects, kind},
+    client::Objects,
     crd::{ProvisioningStatus, Reason, keys},
     error::describe,
     planner::Decision,
     text::clip,
 };
 
-/// The API server's limit.
+/// The API server refuses an Event with a longer note.
 const MAX_NOTE_BYTES: usize = 1024;
 
 pub struct Note {
@@ -44,25 +47,28 @@ pub async fn publish(client: &Client, about: &DynamicObject, notes: Vec<Note>) {
     let (namespace, name) = (about.namespace().unwrap_or_default(), about.name_any());
     for Note { reason, is_normal, text } in notes {
         tracing::info!(reason, "{text}");
-        let mut event = DynamicObject::new("", &kind::<Event>()).data(json!({
-            "eventTime": MicroTime(Timestamp::now()),
-            "type": if is_normal { "Normal" } else { "Warning" },
-            "reason": reason,
-            "note": clip(&text, MAX_NOTE_BYTES),
-            "action": "Reconcile",
-            "reportingController": "bpa.akraino.org/operator",
-            "reportingInstance": keys::OPERATOR,
-            "regarding": {
-                "apiVersion": about.types.as_ref().map(|types| &types.api_version),
-                "kind": about.types.as_ref().map(|types| &types.kind),
-                "namespace": namespace,
-                "name": name,
-                "uid": about.uid(),
-            },
-        }));
         let stem = name[..name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
-        event.metadata.name = Some(format!("{stem}.{:x}", Timestamp::now().as_nanosecond()));
-        if let Err(error) = Objects::of::<Event>(client, &namespace).put(&event).await {
+        let event_name = format!("{stem}.{:x}", Timestamp::now().as_nanosecond());
+        let event = Event {
+            metadata: ObjectMeta { name: Some(event_name), ..ObjectMeta::default() },
+            event_time: Some(MicroTime(Timestamp::now())),
+            type_: Some(if is_normal { "Normal" } else { "Warning" }.into()),
+            reason: Some(reason),
+            note: Some(clip(&text, MAX_NOTE_BYTES)),
+            action: Some("Reconcile".into()),
+            reporting_controller: Some("bpa.akraino.org/operator".into()),
+            reporting_instance: Some(keys::OPERATOR.into()),
+            regarding: Some(ObjectReference {
+                api_version: about.types.as_ref().map(|types| types.api_version.clone()),
+                kind: about.types.as_ref().map(|types| types.kind.clone()),
+                namespace: Some(namespace.clone()),
+                name: Some(name.clone()),
+                uid: about.uid(),
+                ..ObjectReference::default()
+            }),
+            ..Event::default()
+        };
+        if let Err(error) = Objects::of::<Event>(client, &namespace).put_as::<Event>(&event).await {
             tracing::warn!("{}", describe(&error));
         }
     }

@@ -18,6 +18,7 @@ use tokio::{
     task::{AbortHandle, JoinSet},
     time::{sleep, timeout},
 };
+use tracing::Instrument;
 
 use super::{child, state::State};
 use crate::{
@@ -68,7 +69,7 @@ impl Monitors {
         self.running.lock().get(key)?.child.lock().clone()
     }
 
-    /// A place for news of a cluster, and the means to put it there.
+    /// Returns a slot for a monitor's latest result, and a function that fills it and enqueues the cluster on a change.
     fn mailbox<T: Clone + PartialEq>(&self, key: &Key) -> (Arc<Mutex<Option<T>>>, impl Fn(T) + use<T>) {
         let latest = Arc::new(Mutex::new(None));
         let (state, shared, key) = (self.state.clone(), latest.clone(), key.clone());
@@ -90,11 +91,12 @@ impl Monitors {
         let Some(workload) = workload else { return };
         let ((health, publish_health), (child, publish_child)) = (self.mailbox(key), self.mailbox(key));
         let (parent, watched) = (self.client.clone(), workload.clone());
-        let task = tokio::spawn(async move {
-            let keep = |wanted| child::keep(parent, &watched.kubeconfig, wanted, publish_child);
-            let operator = OptionFuture::from(watched.operator.as_ref().map(keep));
+        let work = async move {
+            let maintain = |wanted| child::maintain(parent, &watched.kubeconfig, wanted, publish_child);
+            let operator = OptionFuture::from(watched.operator.as_ref().map(maintain));
             tokio::join!(monitor(&watched, publish_health), operator);
-        });
+        };
+        let task = tokio::spawn(work.instrument(tracing::info_span!(parent: None, "monitor", object = %key)));
         running.insert(key.clone(), Monitor { workload, health, child, task: task.abort_handle() });
     }
 }
@@ -102,7 +104,7 @@ impl Monitors {
 async fn monitor(WorkloadWatch { kubeconfig, fallbacks, provider_ids, .. }: &WorkloadWatch, publish: impl Fn(Health)) {
     loop {
         if let Some(cause) = follow_nodes(kubeconfig, provider_ids, &publish).await {
-            // One dropped connection is no reason to report anything, or to move.
+            // One dropped connection is no reason to report the cluster unreachable, or to try another server.
             if answers(kubeconfig).await.is_err() {
                 publish(survivor(kubeconfig, fallbacks).await.map_or(Health::Unreachable(cause), Health::AnswersAt));
             }
@@ -111,7 +113,7 @@ async fn monitor(WorkloadWatch { kubeconfig, fallbacks, provider_ids, .. }: &Wor
     }
 }
 
-/// Returns why it stopped, unless the watch merely expired.
+/// Publishes the Nodes' health until the watch ends. Returns the error, or `None` if the watch merely expired.
 async fn follow_nodes(
     kubeconfig: &Kubeconfig,
     provider_ids: &BTreeMap<String, String>,
@@ -124,7 +126,7 @@ async fn follow_nodes(
     let mut watch = Watch::new(kind::<Node>(), "");
     watch.config = watch.config.timeout(WATCH_SECONDS);
     let (mut nodes, mut is_listed) = (BTreeMap::new(), false);
-    // Dropped with this watch, whose successor lists the Nodes again.
+    // Unfinished patches are cancelled when this watch ends. The next one lists the Nodes and patches them again.
     let mut patches = JoinSet::new();
     let mut on_change = |change: Change<RawObject>| {
         match change {
@@ -150,8 +152,8 @@ async fn follow_nodes(
     }
 }
 
-/// Done here and not by the installer, so that it works with every installer. A failure is tried again when the
-/// kubelet next reports.
+/// The operator sets a Node's providerID itself, so that this works with every installer. A failed patch is tried again
+/// when the Node next changes.
 async fn set_provider_id(client: Client, node: String, id: String) {
     if let Err(error) = Objects::of::<Node>(&client, "").merge(&node, json!({"spec": {"providerID": id}})).await {
         tracing::warn!("{}", describe(&error));
@@ -171,7 +173,7 @@ fn node_health(node: &DynamicObject) -> NodeHealth {
     }
 }
 
-/// The first other control plane that proves itself with the same CA and accepts the same credentials.
+/// Finds another control-plane node that has the same CA and accepts the same credentials. The first to answer wins.
 async fn survivor(kubeconfig: &Kubeconfig, servers: &[String]) -> Option<String> {
     let probes = servers
         .iter()

@@ -14,9 +14,9 @@ use super::{
     lines::{self, Places},
 };
 
-/// Twice the depth of the deepest CRD that we know, and shallow enough for the stack.
+/// Limits nesting to protect the stack. It is twice the depth of the deepest CRD that we know.
 const MAX_DEPTH: usize = 64;
-/// Enough for every node of a hundred large clusters to share an anchor, and quick to reach for a file that explodes.
+/// Stops a file whose aliases expand exponentially. It still lets every node of a hundred large clusters use an anchor.
 const MAX_ALIASED_VALUES: usize = 500_000;
 
 /// A line, and what is wrong there.
@@ -51,7 +51,7 @@ fn with_hint(text: &str, (line, message): Problem) -> Problem {
 /// A bare MAC such as 52540012e999 looks like a float that is too large. kubectl keeps it as text, and the parser
 /// can only refuse it or make it `.inf`, so we quote what it refuses.
 fn parse_yaml(text: &str) -> Result<Vec<Value>, Problem> {
-    /// Each costs another pass over the file.
+    /// Limits how many values are quoted, since each costs another pass over the file.
     const MAX_QUOTED: usize = 32;
     let mut text = Cow::Borrowed(text);
     let mut quoted = 0;

@@ -20,7 +20,7 @@ pub(super) enum Step {
 /// The text that documents were parsed from.
 pub(super) enum Places<'a> {
     Yaml(&'a str),
-    /// With the bytes of each document, since a series of JSON objects is not YAML.
+    /// JSON text with the byte range of each document. A series of JSON objects is not YAML, so each is parsed alone.
     Json(&'a str, Vec<Range<usize>>),
 }
 

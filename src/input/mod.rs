@@ -93,7 +93,8 @@ fn read_stream(file: &str, stream: impl Read, collector: &mut objects::Collector
     Err(Error::Invalid(problems.into_iter().map(|(path, message)| fault((lines.find(&path), message))).collect()))
 }
 
-/// In name order, subfolders included. Hidden entries are left out, and links to folders, which could loop.
+/// Lists the manifests in a folder and its subfolders, in name order. It skips hidden entries, and also links to
+/// folders, which could form a loop.
 fn manifests_under(folder: &Path) -> Result<Vec<PathBuf>, Error> {
     let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
     let mut entries = entries.map_err(unreadable(folder))?;

@@ -6,12 +6,12 @@ use kube::api::{DynamicObject, ObjectMeta, TypeMeta};
 use serde_json::{Map, Value};
 
 use super::{lines::Step, spelling};
-use crate::{crd, domain::Key, sources::objects::SOURCES};
+use crate::{crd, domain::Key, views::sources::SOURCES};
 
 /// Where in a file, and what is wrong there.
 pub(super) type Problem = (Vec<Step>, String);
 
-/// Enough to mend a file in one go, and few enough to read.
+/// How many problems to report: enough to mend a file in one go, and few enough to read.
 const MAX_PROBLEMS: usize = 20;
 
 /// Kinds that a plan reads besides ours and the sources'.
@@ -100,7 +100,7 @@ impl Collector {
         Ok(())
     }
 
-    /// An exact repeat is harmless. Of two versions we would have to guess which is meant.
+    /// Whether the same object has been read before. A copy that differs is an error, as either one might be meant.
     fn is_repeat(&mut self, file: &str, kind: String, object: &DynamicObject) -> Result<bool, Problem> {
         match self.seen.entry((kind, Key::of(object))) {
             Entry::Vacant(vacancy) => {

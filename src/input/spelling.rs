@@ -14,10 +14,10 @@ use super::{
 };
 use crate::{
     crd::{Provisioning, Software},
-    sources::objects::SOURCES,
+    views::sources::SOURCES,
 };
 
-/// Two slips of the finger.
+/// A name within this edit distance of a known one is taken for a typo.
 const MAX_EDITS: usize = 2;
 
 static OUR_KINDS: LazyLock<[(ApiResource, Value); 2]> = LazyLock::new(|| [kind::<Provisioning>(), kind::<Software>()]);
@@ -35,7 +35,7 @@ fn kind<Kind: CustomResourceExt>() -> (ApiResource, Value) {
     (Kind::api_resource(), schema)
 }
 
-/// The schema of one of our kinds, nothing for someone else's, and an error for a near miss.
+/// Returns the schema if the kind is ours, and `None` if it is another project's. A misspelt kind is an error.
 pub(super) fn schema_of(types: &TypeMeta) -> Result<Option<&'static Value>, Problem> {
     let ours = &OUR_KINDS[0].0;
     let group = types.api_version.split('/').next().unwrap_or_default();

@@ -1,15 +1,34 @@
-//! What installs the operator. `deploy/` is this, printed.
+//! The objects that install the operator. `make manifests` prints them into `deploy/base`. Pure: no client or file.
 
+pub(crate) mod cloud_provider;
 mod reference;
 
+use std::collections::BTreeMap;
+
+use k8s_openapi::{
+    api::{
+        apps::v1::{Deployment, DeploymentSpec},
+        core::v1::{
+            Affinity, Capabilities, Container, ContainerPort, EnvVar, EnvVarSource, HTTPGetAction,
+            LocalObjectReference, Namespace, ObjectFieldSelector, PodAffinityTerm, PodAntiAffinity, PodSecurityContext,
+            PodSpec, PodTemplateSpec, Probe, ResourceRequirements, SeccompProfile, SecurityContext, ServiceAccount,
+            WeightedPodAffinityTerm,
+        },
+        rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, RoleRef, Subject},
+    },
+    apimachinery::pkg::{
+        api::resource::Quantity,
+        apis::meta::v1::{LabelSelector, ObjectMeta},
+        util::intstr::IntOrString,
+    },
+};
 use kube::CustomResourceExt;
 pub use reference::reference;
 use serde_json::{Value, json};
 
 use crate::{
     crd::{Provisioning, Software, keys},
-    planner::cloud_provider,
-    sources::objects::SOURCES,
+    views::sources::SOURCES,
 };
 
 pub const NAMESPACE: &str = "bpa-system";
@@ -55,53 +74,68 @@ pub struct Options {
     pub environment: Vec<(&'static str, String)>,
 }
 
+/// Everything but the CRDs, in an order in which it can be applied.
 pub fn operator(options: &Options) -> Vec<Value> {
-    let rbac = "rbac.authorization.k8s.io";
-    let cluster_wide = json!({"name": NAME, "labels": labels()});
-    let namespaced = json!({"name": NAME, "namespace": NAMESPACE, "labels": labels()});
-    let grant = |kind: &str, metadata: &Value, rules: Vec<Value>| {
-        [
-            json!({"apiVersion": format!("{rbac}/v1"), "kind": kind, "metadata": metadata, "rules": rules}),
-            json!({
-                "apiVersion": format!("{rbac}/v1"),
-                "kind": format!("{kind}Binding"),
-                "metadata": metadata,
-                "roleRef": {"apiGroup": rbac, "kind": kind, "name": NAME},
-                "subjects": [{"kind": "ServiceAccount", "name": NAME, "namespace": NAMESPACE}],
-            }),
-        ]
-    };
-    let mut objects = vec![
-        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}),
-        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": namespaced}),
-    ];
-    objects.extend(grant("ClusterRole", &cluster_wide, rules()));
-    objects.extend(grant("Role", &namespaced, election_rules()));
-    objects.push(
-        json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": namespaced, "spec": deployment(options)}),
-    );
-    objects
+    let cluster_wide = ObjectMeta { name: Some(NAME.into()), labels: Some(labels()), ..Default::default() };
+    let namespaced = ObjectMeta { namespace: Some(NAMESPACE.into()), ..cluster_wide.clone() };
+    let role_ref =
+        |kind: &str| RoleRef { api_group: "rbac.authorization.k8s.io".into(), kind: kind.into(), name: NAME.into() };
+    let subjects = Some(vec![Subject {
+        kind: "ServiceAccount".into(),
+        name: NAME.into(),
+        namespace: Some(NAMESPACE.into()),
+        api_group: None,
+    }]);
+    let namespace = ObjectMeta { name: Some(NAMESPACE.into()), ..Default::default() };
+    vec![
+        json!(Namespace { metadata: namespace, ..Default::default() }),
+        json!(ServiceAccount { metadata: namespaced.clone(), ..Default::default() }),
+        json!(ClusterRole { metadata: cluster_wide.clone(), rules: Some(cluster_role_rules()), ..Default::default() }),
+        json!(ClusterRoleBinding {
+            metadata: cluster_wide,
+            role_ref: role_ref("ClusterRole"),
+            subjects: subjects.clone()
+        }),
+        json!(Role { metadata: namespaced.clone(), rules: Some(role_rules()) }),
+        json!(RoleBinding { metadata: namespaced.clone(), role_ref: role_ref("Role"), subjects }),
+        json!(Deployment { metadata: namespaced, spec: Some(deployment_spec(options)), status: None }),
+    ]
 }
 
 pub fn pod_selector() -> String {
     format!("{NAME_LABEL}={NAME}")
 }
 
-fn labels() -> Value {
-    json!({NAME_LABEL: NAME})
+/// The rules of the operator's ClusterRole.
+pub fn rules() -> Vec<Value> {
+    cluster_role_rules().iter().map(|rule| json!(rule)).collect()
 }
 
-fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
-    json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
-}
-
-/// In the operator's own namespace.
+/// The rules of the Role in the operator's own namespace, which leader election needs.
 pub fn election_rules() -> Vec<Value> {
+    role_rules().iter().map(|rule| json!(rule)).collect()
+}
+
+fn labels() -> BTreeMap<String, String> {
+    [(NAME_LABEL.into(), NAME.into())].into()
+}
+
+fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> PolicyRule {
+    let owned = |words: &[&str]| words.iter().map(|&word| word.into()).collect();
+    PolicyRule {
+        api_groups: Some(vec![group.into()]),
+        resources: Some(owned(resources)),
+        verbs: owned(verbs),
+        ..Default::default()
+    }
+}
+
+fn role_rules() -> Vec<PolicyRule> {
     vec![rule("coordination.k8s.io", &["leases"], &["get", "list", "watch", "create", "update", "patch"])]
 }
 
-/// docs/security.md gives the reason for each.
-pub fn rules() -> Vec<Value> {
+/// docs/security.md gives the reason for each rule.
+fn cluster_role_rules() -> Vec<PolicyRule> {
     let mut rules = vec![
         rule("bpa.akraino.org", &["provisionings"], &["get", "list", "watch", "patch"]),
         rule("bpa.akraino.org", &["softwares"], &["get", "list", "watch"]),
@@ -129,64 +163,104 @@ pub fn rules() -> Vec<Value> {
         rule("networking.k8s.io", &["servicecidrs"], &["list", "watch"]),
     ];
     // RBAC lets the operator grant only what it holds.
-    rules.extend(cloud_provider::rules());
+    rules.extend(cloud_provider::policy_rules());
     let mut awaited_crds = vec![Provisioning::crd_name().to_owned(), Software::crd_name().to_owned()];
     for resource in SOURCES.iter().map(|source| (source.resource)()) {
         rules.push(rule(&resource.group, &[&resource.plural], &["list", "watch"]));
         awaited_crds.extend((!resource.group.is_empty()).then(|| format!("{}.{}", resource.plural, resource.group)));
     }
-    // Where it is not built in yet, watching for its CRD spares us from polling.
+    // Older servers do not have ServiceCIDR. Waiting for a CRD of that name saves polling for it.
     awaited_crds.push("servicecidrs.networking.k8s.io".into());
-    let mut crds = rule("apiextensions.k8s.io", &["customresourcedefinitions"], &["get", "list", "watch"]);
-    crds["resourceNames"] = json!(awaited_crds);
-    rules.push(crds);
+    let crds = rule("apiextensions.k8s.io", &["customresourcedefinitions"], &["get", "list", "watch"]);
+    rules.push(PolicyRule { resource_names: Some(awaited_crds), ..crds });
     rules
 }
 
-fn deployment(Options { image, pull_secrets, environment }: &Options) -> Value {
-    let mut env = vec![json!({"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}})];
-    // Kubernetes would expand `$(NAME)`.
-    env.extend(environment.iter().map(|(name, value)| json!({"name": name, "value": value.replace('$', "$$")})));
-    let probe = |path: &str, period: u8| json!({"httpGet": {"path": path, "port": "http"}, "periodSeconds": period, "timeoutSeconds": 5});
-    let container = json!({
-        "name": CONTAINER,
-        "image": image.as_deref().unwrap_or(IMAGE),
-        "imagePullPolicy": "IfNotPresent",
-        "args": ["run"],
-        "env": env,
-        "ports": [{"name": "http", "containerPort": 8080}],
-        "livenessProbe": probe("/livez", 20),
-        "readinessProbe": probe("/readyz", 5),
-        "resources": {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"memory": "512Mi"}},
-        "securityContext": {
-            "allowPrivilegeEscalation": false,
-            "capabilities": {"drop": ["ALL"]},
-            "readOnlyRootFilesystem": true,
-        },
-    });
-    let apart = json!({"labelSelector": {"matchLabels": labels()}, "topologyKey": "kubernetes.io/hostname"});
-    let mut spec = json!({
-        "replicas": 2,
-        "selector": {"matchLabels": labels()},
-        "template": {
-            "metadata": {"labels": labels()},
-            "spec": {
-                "serviceAccountName": NAME,
-                "securityContext": {
-                    "runAsNonRoot": true,
-                    "runAsUser": 65532,
-                    "runAsGroup": 65532,
-                    "seccompProfile": {"type": "RuntimeDefault"},
-                },
-                "affinity": {"podAntiAffinity": {
-                    "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": apart}],
-                }},
-                "containers": [container],
+fn deployment_spec(options: &Options) -> DeploymentSpec {
+    let selector = LabelSelector { match_labels: Some(labels()), ..Default::default() };
+    let on_different_nodes = PodAntiAffinity {
+        preferred_during_scheduling_ignored_during_execution: Some(vec![WeightedPodAffinityTerm {
+            weight: 100,
+            pod_affinity_term: PodAffinityTerm {
+                label_selector: Some(selector.clone()),
+                topology_key: "kubernetes.io/hostname".into(),
+                ..Default::default()
             },
-        },
-    });
-    if !pull_secrets.is_empty() {
-        spec["template"]["spec"]["imagePullSecrets"] = pull_secrets.iter().map(|name| json!({"name": name})).collect();
+        }]),
+        ..Default::default()
+    };
+    let pull_secrets = options.pull_secrets.iter().map(|name| LocalObjectReference { name: name.clone() });
+    let pod = PodSpec {
+        service_account_name: Some(NAME.into()),
+        security_context: Some(PodSecurityContext {
+            run_as_non_root: Some(true),
+            run_as_user: Some(65532),
+            run_as_group: Some(65532),
+            seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".into(), ..Default::default() }),
+            ..Default::default()
+        }),
+        affinity: Some(Affinity { pod_anti_affinity: Some(on_different_nodes), ..Default::default() }),
+        containers: vec![container(options)],
+        image_pull_secrets: (!options.pull_secrets.is_empty()).then(|| pull_secrets.collect()),
+        ..Default::default()
+    };
+    let metadata = ObjectMeta { labels: Some(labels()), ..Default::default() };
+    DeploymentSpec {
+        replicas: Some(2),
+        selector,
+        template: PodTemplateSpec { metadata: Some(metadata), spec: Some(pod) },
+        ..Default::default()
     }
-    spec
+}
+
+fn container(options: &Options) -> Container {
+    let probe = |path: &str, period| Probe {
+        http_get: Some(HTTPGetAction {
+            path: Some(path.into()),
+            port: IntOrString::String("http".into()),
+            ..Default::default()
+        }),
+        period_seconds: Some(period),
+        timeout_seconds: Some(5),
+        ..Default::default()
+    };
+    let quantity = |resource: &str, amount: &str| (resource.to_owned(), Quantity(amount.into()));
+    Container {
+        name: CONTAINER.into(),
+        image: Some(options.image.as_deref().unwrap_or(IMAGE).into()),
+        image_pull_policy: Some("IfNotPresent".into()),
+        args: Some(vec!["run".into()]),
+        env: Some(environment(options)),
+        ports: Some(vec![ContainerPort { name: Some("http".into()), container_port: 8080, ..Default::default() }]),
+        liveness_probe: Some(probe("/livez", 20)),
+        readiness_probe: Some(probe("/readyz", 5)),
+        resources: Some(ResourceRequirements {
+            requests: Some([quantity("cpu", "10m"), quantity("memory", "64Mi")].into()),
+            limits: Some([quantity("memory", "512Mi")].into()),
+            ..Default::default()
+        }),
+        security_context: Some(SecurityContext {
+            allow_privilege_escalation: Some(false),
+            capabilities: Some(Capabilities { drop: Some(vec!["ALL".into()]), add: None }),
+            read_only_root_filesystem: Some(true),
+            ..Default::default()
+        }),
+        ..Default::default()
+    }
+}
+
+fn environment(options: &Options) -> Vec<EnvVar> {
+    let own_name = ObjectFieldSelector { field_path: "metadata.name".into(), api_version: None };
+    let pod_name = EnvVar {
+        name: "POD_NAME".into(),
+        value_from: Some(EnvVarSource { field_ref: Some(own_name), ..Default::default() }),
+        value: None,
+    };
+    // Kubernetes would expand `$(NAME)` in a value, so each `$` is escaped.
+    let settings = options.environment.iter().map(|&(name, ref value)| EnvVar {
+        name: name.into(),
+        value: Some(value.replace('$', "$$")),
+        value_from: None,
+    });
+    [pod_name].into_iter().chain(settings).collect()
 }

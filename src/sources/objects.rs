@@ -1,61 +1,19 @@
-//! The sources that are Kubernetes objects. A new one is a view in `api` and a row in [`SOURCES`].
+//! Watches or lists the Kubernetes objects that [`SOURCES`] names, and puts what they say in the host index.
 
 use anyhow::Context;
-use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Client,
-    api::{ApiResource, DynamicObject, ListParams, ObjectMeta},
+    api::{DynamicObject, ListParams},
 };
 use tokio::task::JoinSet;
 
 use super::{SharedIndex, SourceSettings};
+pub use crate::views::sources::{ObjectSource, SOURCES};
 use crate::{
-    domain::{Facts, HostIndex, Key, Origin, OriginKind, SourceInstance, SourceState},
+    domain::{Facts, HostIndex, Key, Origin, SourceInstance, SourceState},
     raw_object::RawObject,
-    views::{baremetalhost, kubevirt, virtlet},
     watch::{Change, LARGE_PAGE, Watch},
 };
-
-pub struct ObjectSource {
-    pub kind: OriginKind,
-    pub resource: fn() -> ApiResource,
-    /// A field selector that spares us objects that cannot matter.
-    pub fields: &'static str,
-    /// Whether an object is worth parsing.
-    pub may_matter: fn(&ObjectMeta) -> bool,
-    pub facts: fn(&DynamicObject) -> Facts,
-}
-
-pub static SOURCES: &[ObjectSource] = &[
-    ObjectSource {
-        kind: OriginKind::BareMetalHost,
-        resource: baremetalhost::host_resource,
-        fields: "",
-        may_matter: |_| true,
-        facts: baremetalhost::host_facts,
-    },
-    ObjectSource {
-        kind: OriginKind::HardwareData,
-        resource: baremetalhost::hardware_resource,
-        fields: "",
-        may_matter: |_| true,
-        facts: baremetalhost::hardware_facts,
-    },
-    ObjectSource {
-        kind: OriginKind::VirtletPod,
-        resource: || ApiResource::erase::<Pod>(&()),
-        fields: "status.phase=Running",
-        may_matter: virtlet::is_vm,
-        facts: virtlet::pod_facts,
-    },
-    ObjectSource {
-        kind: OriginKind::VirtualMachineInstance,
-        resource: kubevirt::instance_resource,
-        fields: "",
-        may_matter: |_| true,
-        facts: kubevirt::instance_facts,
-    },
-];
 
 impl ObjectSource {
     fn origin(&self, key: Key) -> Origin {

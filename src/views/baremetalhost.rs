@@ -38,7 +38,7 @@ pub fn hardware_resource() -> ApiResource {
 pub const PAUSED: &str = "baremetalhost.metal3.io/paused";
 
 /// The annotations that keep a host out of pools. Cluster API's provider has spelt its own in two ways.
-const BARS: [(&str, Exclusion); 5] = [
+const EXCLUSIONS: [(&str, Exclusion); 5] = [
     (PAUSED, Exclusion::Paused),
     ("capm3.metal3.io/unhealthy", Exclusion::Unhealthy),
     ("capi.metal3.io/unhealthy", Exclusion::Unhealthy),
@@ -48,10 +48,10 @@ const BARS: [(&str, Exclusion); 5] = [
 
 pub fn host_facts(host: &DynamicObject) -> Facts {
     let state = host_state(host);
-    let mut sightings = nics(&host.data["status"]["hardware"]);
-    let uninspected = state.boot_mac.filter(|&mac| sightings.iter().all(|nic| nic.mac != mac));
-    sightings.extend(uninspected.map(|mac| Observation::new(mac, None)));
-    Facts { sightings, host: Some(Box::new(state)) }
+    let mut observations = nics(&host.data["status"]["hardware"]);
+    let uninspected = state.boot_mac.filter(|&mac| observations.iter().all(|nic| nic.mac != mac));
+    observations.extend(uninspected.map(|mac| Observation::new(mac, None)));
+    Facts { sightings: observations, host: Some(Box::new(state)) }
 }
 
 pub fn host_state(host: &DynamicObject) -> HostState {
@@ -73,7 +73,8 @@ pub fn host_state(host: &DynamicObject) -> HostState {
         has_image: is_external || !spec["image"].is_null() || !spec["customDeploy"].is_null(),
         is_online: spec["online"] == true,
         error: error.map(|message| clip(message, 300)),
-        barred: deleting.or_else(|| BARS.into_iter().find(|(annotation, _)| has(annotation)).map(|(_, barred)| barred)),
+        barred: deleting
+            .or_else(|| EXCLUSIONS.into_iter().find(|(annotation, _)| has(annotation)).map(|(_, exclusion)| exclusion)),
         goes_first: has(keys::REMOVE_FIRST),
         revision: Revision(host.resource_version()),
     }
@@ -106,7 +107,7 @@ pub fn consumer(host: &DynamicObject) -> Option<Consumer> {
 }
 
 fn nics(hardware: &Value) -> Vec<Observation> {
-    let sighting =
+    let observation =
         |nic: &Value| Some(Observation::new(parsed(&nic["mac"])?, nic["ip"].as_str().and_then(parse_address)));
-    items(&hardware["nics"]).iter().filter_map(sighting).collect()
+    items(&hardware["nics"]).iter().filter_map(observation).collect()
 }

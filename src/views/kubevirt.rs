@@ -28,7 +28,7 @@ pub fn instance_facts(instance: &DynamicObject) -> Facts {
     let reported =
         items(&status["interfaces"]).iter().filter(|nic| nic["name"].as_str().is_some_and(|n| !n.is_empty()));
 
-    let mut sightings = Vec::new();
+    let mut observations = Vec::new();
     for nic in reported {
         let declaration =
             declared.iter().find(|declaration| declaration["name"] == nic["name"]).unwrap_or(&Value::Null);
@@ -36,19 +36,20 @@ pub fn instance_facts(instance: &DynamicObject) -> Facts {
         let first = nic["ipAddress"].as_str().and_then(parse_address);
         let addresses = first.into_iter().chain(addresses(&nic["ipAddresses"])).filter(|_| is_running);
         match masquerade(mac, declaration) {
-            Some(sighting) => sightings.push(sighting),
-            None => sightings.extend(Observation::of_nic(mac, addresses)),
+            Some(observation) => observations.push(observation),
+            None => observations.extend(Observation::of_nic(mac, addresses)),
         }
     }
     for declaration in declared {
-        if let Some(mac) = parsed(&declaration["macAddress"]).filter(|&mac| sightings.iter().all(|s| s.mac != mac)) {
-            sightings.push(masquerade(mac, declaration).unwrap_or(Observation::new(mac, None)));
+        if let Some(mac) = parsed(&declaration["macAddress"]).filter(|&mac| observations.iter().all(|s| s.mac != mac)) {
+            observations.push(masquerade(mac, declaration).unwrap_or(Observation::new(mac, None)));
         }
     }
-    Facts { sightings, host: None }
+    Facts { sightings: observations, host: None }
 }
 
-/// Status shows the pod's address, which the guest does not have, or the guest's, which every such guest shares.
+/// Flags an interface that uses masquerade, which has no usable address. Status shows either the pod's, which the guest
+/// does not have, or the guest's, which is the same in every such guest.
 fn masquerade(mac: Mac, declaration: &Value) -> Option<Observation> {
     declaration["masquerade"]
         .is_object()

@@ -3,6 +3,7 @@
 pub mod baremetalhost;
 pub mod kubevirt;
 pub mod networks;
+pub mod sources;
 pub mod virtlet;
 
 use std::net::IpAddr;

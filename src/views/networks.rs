@@ -18,7 +18,7 @@ pub fn service_cidr_resource() -> ApiResource {
     resource("networking.k8s.io", "v1", "ServiceCIDR", "servicecidrs")
 }
 
-/// Empty for an object that says nothing of them.
+/// Reads the networks from a Node, a ServiceCIDR or kubeadm's ConfigMap. Any other object gives none.
 pub fn networks_of(object: &DynamicObject) -> Networks {
     let listed = |value: &Value| items(value).iter().filter_map(parsed).collect();
     let is_kubeadm_config =

@@ -18,7 +18,7 @@ pub fn is_vm(pod: &ObjectMeta) -> bool {
     pod.annotations.as_ref().and_then(|all| all.get(RUNTIME)).is_some_and(|runtime| runtime == "virtlet.cloud")
 }
 
-/// Empty for any pod that is not a running Virtlet VM.
+/// Reads the VM's MACs and addresses. A pod that is not a running Virtlet VM gives none.
 pub fn pod_facts(pod: &DynamicObject) -> Facts {
     let is_running = pod.data["status"]["phase"] == "Running" && pod.metadata.deletion_timestamp.is_none();
     let status = NETWORK_STATUS
@@ -28,7 +28,7 @@ pub fn pod_facts(pod: &DynamicObject) -> Facts {
     let networks: Value = status.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
     let pod_address = pod.data["status"]["podIP"].as_str().and_then(parse_address);
 
-    let mut sightings = Vec::new();
+    let mut observations = Vec::new();
     for network in items(&networks) {
         let Some(mac) = parsed(&network["mac"]) else { continue };
         let mut addresses = addresses(&network["ips"]);
@@ -36,7 +36,7 @@ pub fn pod_facts(pod: &DynamicObject) -> Facts {
         if addresses.is_empty() && (network["default"] == true || items(&networks).len() == 1) {
             addresses.extend(pod_address);
         }
-        sightings.extend(Observation::of_nic(mac, addresses));
+        observations.extend(Observation::of_nic(mac, addresses));
     }
-    Facts { sightings, host: None }
+    Facts { sightings: observations, host: None }
 }

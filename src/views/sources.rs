@@ -1,0 +1,49 @@
+//! The kinds of Kubernetes object that are address sources. A new one needs a view here and a row in [`SOURCES`].
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{ApiResource, DynamicObject, ObjectMeta};
+
+use super::{baremetalhost, kubevirt, virtlet};
+use crate::domain::{Facts, OriginKind};
+
+pub struct ObjectSource {
+    pub kind: OriginKind,
+    pub resource: fn() -> ApiResource,
+    /// A field selector that spares us objects that cannot matter.
+    pub fields: &'static str,
+    /// Whether an object is worth parsing.
+    pub may_matter: fn(&ObjectMeta) -> bool,
+    pub facts: fn(&DynamicObject) -> Facts,
+}
+
+/// The watches, the operator's RBAC rules and the kinds that `-f` reads all come from this table.
+pub static SOURCES: &[ObjectSource] = &[
+    ObjectSource {
+        kind: OriginKind::BareMetalHost,
+        resource: baremetalhost::host_resource,
+        fields: "",
+        may_matter: |_| true,
+        facts: baremetalhost::host_facts,
+    },
+    ObjectSource {
+        kind: OriginKind::HardwareData,
+        resource: baremetalhost::hardware_resource,
+        fields: "",
+        may_matter: |_| true,
+        facts: baremetalhost::hardware_facts,
+    },
+    ObjectSource {
+        kind: OriginKind::VirtletPod,
+        resource: || ApiResource::erase::<Pod>(&()),
+        fields: "status.phase=Running",
+        may_matter: virtlet::is_vm,
+        facts: virtlet::pod_facts,
+    },
+    ObjectSource {
+        kind: OriginKind::VirtualMachineInstance,
+        resource: kubevirt::instance_resource,
+        fields: "",
+        may_matter: |_| true,
+        facts: kubevirt::instance_facts,
+    },
+];
