@@ -7,7 +7,7 @@ use std::{collections::HashMap, fmt::Debug, pin::pin, time::Duration};
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
-    Api, Client, Resource,
+    Api, Client, Resource, ResourceExt,
     api::{ApiResource, DynamicObject, PartialObjectMeta},
     runtime::watcher::{self, Event, watcher},
 };
@@ -30,9 +30,9 @@ const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 /// How many objects to list at a time. All watches list at once after an outage, so this sets the peak of memory.
 const PAGE: u32 = 50;
-/// For a kind whose objects are large.
+/// The page size for a kind whose objects are large.
 pub const SMALL_PAGE: u32 = 20;
-/// For the first list of a kind that has thousands of small objects, which decides how soon the operator starts.
+/// The page size for the first list of a kind with thousands of small objects. That list decides the start-up time.
 pub const LARGE_PAGE: u32 = 500;
 /// How long one page of a list may take.
 const LIST_DEADLINE: Duration = Duration::from_secs(90);
@@ -42,7 +42,7 @@ pub type Metadata = PartialObjectMeta<DynamicObject>;
 
 pub enum Change<K> {
     Put(K),
-    /// Also sent for what vanished while the watch was down.
+    /// The object has been deleted. This is also sent for one that vanished while the watch was down.
     Gone(Key),
     State(SourceState),
 }
@@ -59,7 +59,7 @@ impl Watch {
         Self { resource, namespace: namespace.into(), config: watcher::Config::default().page_size(PAGE) }
     }
 
-    /// Later lists have no larger pages than usual.
+    /// Sets the page size. One above the default applies to the first list only, to bound memory during a relist.
     pub fn pages_of(mut self, size: u32) -> Self {
         self.config = self.config.page_size(size);
         self
@@ -82,14 +82,15 @@ impl Watch {
         }
     }
 
-    /// Never returns.
+    /// Passes every change to `on`, and lists again after each error. It never returns.
     pub async fn follow<K: Watched>(mut self, client: Client, mut on: impl FnMut(Change<K>)) {
         let mut known = HashMap::new();
         let mut delay = FIRST_RETRY;
         on(Change::State(SourceState::Syncing));
         loop {
             let began = Instant::now();
-            // A watcher that resumes says nothing until the next event, so only a new list can prove recovery.
+            // Each round starts with a new list. A watch that resumed would be silent until the next event, so we could
+            // not tell that it had recovered.
             let ended = self.until_error(&client, &mut known, &mut on).await;
             if !known.is_empty() {
                 self.config.page_size = self.config.page_size.min(Some(PAGE));
@@ -111,14 +112,17 @@ impl Watch {
         }
     }
 
-    /// Lists, then watches. `known` holds what `on` has been told of, across calls, and whether the last list had it.
+    /// Lists, and then watches until an error.
+    ///
+    /// `known` carries the objects that `on` has been given from one call to the next, so that those missing from a new
+    /// list can be reported as gone. Its values say whether the current list has had each object.
     pub async fn until_error<K: Watched>(
         &self,
         client: &Client,
         known: &mut HashMap<Key, bool>,
         on: &mut impl FnMut(Change<K>),
     ) -> Ended {
-        // In a task of its own, so that the next page of a list is on its way while this one is worked through.
+        // A separate task reads the stream, so that the next page of a list is fetched while this one is handled.
         let (sender, mut events) = mpsc::channel(self.config.page_size.unwrap_or(PAGE) as usize);
         let mut source = watcher(self.api::<K>(client), self.config.clone()).map_ok(Box::new).boxed();
         let mut reader = JoinSet::new();
@@ -145,18 +149,22 @@ impl Watch {
                     known.values_mut().for_each(|is_listed| *is_listed = false);
                 }
                 Event::Apply(object) | Event::InitApply(object) => {
-                    known.insert(Key::of(&object), true);
+                    let (key, version) = (Key::of(&object), object.resource_version().unwrap_or_default());
                     on(Change::Put(object));
+                    tracing::trace!("saw version {version} of {} {key}", self.resource.kind);
+                    known.insert(key, true);
                 }
                 Event::Delete(object) => {
                     let key = Key::of(&object);
                     known.remove(&key);
-                    on(Change::Gone(key));
+                    on(Change::Gone(key.clone()));
+                    tracing::trace!("saw the deletion of {} {key}", self.resource.kind);
                 }
                 Event::InitDone => {
                     is_listing = false;
                     known.extract_if(|_, is_listed| !*is_listed).for_each(|(key, _)| on(Change::Gone(key)));
                     on(Change::State(SourceState::Ready));
+                    tracing::trace!("listed all {}", self.resource.plural);
                 }
             }
         }

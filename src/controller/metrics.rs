@@ -14,7 +14,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::Context;
+use super::{Context, driver::Enqueuer};
 use crate::{
     crd::{Phase, RunStatus},
     domain::{Attempt, SourceState},
@@ -71,7 +71,7 @@ pub fn render(context: &Context) -> String {
     text
 }
 
-/// Read from the state at each scrape, so that they cannot drift from it.
+/// The gauges are computed from the state at each scrape, so that they cannot drift from it.
 fn gauges(Context { state, shared_index, leadership, .. }: &Context) -> Registry {
     let mut registry = Registry::with_prefix("bpa");
     let mut add = |name: &str, help: &str, values: Vec<(Labels, usize)>| {
@@ -91,9 +91,12 @@ fn gauges(Context { state, shared_index, leadership, .. }: &Context) -> Registry
     );
     add("known_macs", "MACs that some source knows", plain(shared_index.index().macs().count()));
 
-    let queue_depth = [("Provisioning", &state.clusters), ("Software", &state.software)];
-    let queue_depth = queue_depth.map(|(kind, enqueuer)| (vec![("kind", kind.into())], enqueuer.queue_depth()));
-    add("reconcile_queue_depth", "Resources that wait for a pass", queue_depth.into());
+    let by_kind = |count: fn(&Enqueuer) -> usize| {
+        let queues = [("Provisioning", &state.clusters), ("Software", &state.software)];
+        queues.map(|(kind, queue)| (vec![("kind", kind.into())], count(queue))).into()
+    };
+    add("reconcile_queue_depth", "Resources that wait for a pass", by_kind(Enqueuer::queue_depth));
+    add("reconciles_in_flight", "Passes that are under way", by_kind(Enqueuer::in_flight));
 
     let count = |phase: &Phase| state.phases.lock().values().filter(|its| *its == phase).count();
     let phases = Phase::value_variants().iter().map(|phase| (vec![("phase", format!("{phase:?}"))], count(phase)));

@@ -122,10 +122,11 @@ fn changes_to_it_are_reverted_and_nothing_is_written_at_rest() {
     });
     edge.await_reason("Installed");
 
-    settle();
+    site.await_reconciled();
     let before = writes(&site);
     site.restart();
-    settle();
+    site.operator().await_log(&["monitor{", "listed all nodes"]);
+    site.await_reconciled();
     assert_eq!(writes(&site), before, "{:#?}", site.operator_requests());
 }
 

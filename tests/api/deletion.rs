@@ -43,7 +43,7 @@ fn hosts_stay_claimed_until_the_running_installer_has_stopped() {
     edge.delete();
     until(|| site.get("Pod", name_of(&pod)), |pod| pod["metadata"]["deletionTimestamp"].is_string());
     until(|| edge.status(), |status| status["phase"] == "Deleting");
-    settle();
+    site.await_reconciled();
     assert_eq!(site.claim_on(1)["name"], "edge");
 
     site.delete_now("Pod", name_of(&pod));
@@ -120,7 +120,7 @@ fn reset_wipes_the_hosts_before_it_frees_them() {
     let site = Site::with_hosts(&[1, 2]);
     let (edge, reset) = delete_with_reset(&site);
     assert_mentions(&site.config_of(&reset)["hosts"], &[&site.machine(1).mac, &site.machine(2).mac]);
-    settle();
+    site.await_reconciled();
     assert_eq!(site.claim_on(2)["name"], "edge");
 
     site.succeed(&reset);

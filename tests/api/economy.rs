@@ -20,7 +20,7 @@ fn an_install_takes_few_writes_and_rest_takes_none() {
 
     let edge = site.install(site.spec(&[1, 2, 3], &[4, 5]));
     edge.await_event("Installed");
-    settle();
+    site.await_idle();
     let writes = Vec::from_iter(calls.lock().drain(..).filter(Call::is_write).map(|call| call.path));
     assert!(writes.len() <= 16 + 5, "{writes:#?}");
 
@@ -29,6 +29,6 @@ fn an_install_takes_few_writes_and_rest_takes_none() {
     site.patch("BareMetalHost", "machine-2", json!({"metadata": {"annotations": {"note": "dusty"}}}));
     site.patch_status("BareMetalHost", "machine-6", json!({"provisioning": {"state": "deprovisioning"}}));
     site.create(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "unrelated"}}));
-    settle();
+    site.await_idle();
     assert_eq!((calls.lock().clone(), site.operator().metric("bpa_reconciles_total")), (vec![], reconciles));
 }

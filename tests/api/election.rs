@@ -56,6 +56,7 @@ fn a_crashed_leader_is_replaced_and_its_job_is_not_repeated() {
     drop(first);
     edge.complete(1);
     await_lead(&second);
+    site.adopt(second.replica);
     edge.assert_jobs_stay_at(1);
 }
 
@@ -88,6 +89,6 @@ fn deleting_the_lease_does_not_make_a_second_leader() {
     let site = Site::stopped(&[]);
     let (first, second) = (start(&site, FOR_EVER), start(&site, FOR_EVER));
     site.beside("bpa-system").delete("Lease", &site.name);
-    settle();
+    second.replica.await_log(&["the Lease has been deleted; waiting"]);
     assert_eq!([&first, &second].map(|it| it.replica.metric("bpa_leader")), [1.0, 0.0]);
 }

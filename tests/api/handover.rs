@@ -134,7 +134,7 @@ fn a_move_that_is_killed_after_each_write_ends_with_one_manager_and_no_run() {
 fn a_dry_run_and_a_refusal_change_nothing_and_an_abort_undoes_a_move() {
     let (source, target) = two_sites();
     let edge = source.cluster("edge");
-    settle();
+    source.await_reconciled();
     let snapshot =
         |site: &Site| ["Provisioning", "ConfigMap", "Secret", "BareMetalHost"].map(|kind| site.list(kind, ""));
     let before = (snapshot(&source), snapshot(&target));

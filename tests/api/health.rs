@@ -37,12 +37,14 @@ fn the_new_clusters_nodes_show_in_status() {
     assert_eq!(node["version"], "v1.34.3");
     assert_eq!(node["providerID"], format!("test://{second}"));
 
-    settle();
+    site.await_reconciled();
     let before = edge.object();
     let heartbeat =
         json!({"conditions": [{"type": "Ready", "status": "True", "lastHeartbeatTime": "2030-01-01T00:00:00Z"}]});
-    site.patch_status("Node", &first, heartbeat);
-    settle();
+    await_next_second();
+    let version = site.patch_status("Node", &first, heartbeat)["metadata"]["resourceVersion"].take();
+    site.operator().await_log(&["monitor{", &format!("saw version {} of Node", text(&version))]);
+    site.await_idle();
     assert_eq!(edge.object(), before, "a heartbeat is no news");
 
     site.restart();

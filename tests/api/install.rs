@@ -116,7 +116,8 @@ fn a_waiting_resource_is_not_written_again() {
     let site = Site::with_hosts(&[1]);
     let edge = site.apply("edge", site.spec(&[1], &[2]));
     edge.await_reason("WaitingForHosts");
-    settle();
+    site.await_idle();
+    await_next_second();
     let version = || edge.object()["metadata"]["resourceVersion"].take();
     let before = version();
 
@@ -127,9 +128,9 @@ fn a_waiting_resource_is_not_written_again() {
         json!({"provisioning": {"state": "externally provisioned"}}),
     );
     site.patch("Secret", SSH_SECRET, json!({"stringData": {"note": "rotated"}}));
-    settle();
+    site.await_idle();
     site.restart();
-    (0..5).for_each(|_| settle());
+    site.await_idle();
     assert_eq!(version(), before);
 }
 
@@ -139,11 +140,8 @@ fn a_reconcile_lists_nothing_and_a_changed_host_leaves_other_clusters_alone() {
     let (edge, bystander) = (site.apply("edge", site.spec(&[1], &[2])), site.apply("bystander", site.spec(&[99], &[])));
     edge.await_reason("WaitingForHosts");
     bystander.await_reason("WaitingForHosts");
-    let earlier = eventually(|| {
-        let count = site.operator_requests().len();
-        settle();
-        (site.operator_requests().len() == count).then_some(count).ok_or("the operator never comes to rest")
-    });
+    site.await_idle();
+    let earlier = site.operator_requests().len();
 
     site.write_leases(&[site.machine(1).lease()]);
     site.create(site.machine(2).host());
@@ -162,7 +160,9 @@ fn the_inventory_does_not_change_under_a_live_job() {
     let before = site.config_of(&job);
 
     edge.edit(site.spec(&[1], &[2]));
-    site.write_leases(&[site.machine(1).at(&site.machine(9).address).lease()]);
+    // The second lease is a marker: once its MAC is known, the operator has believed the new file.
+    site.write_leases(&[site.machine(1).at(&site.machine(9).address).lease(), site.machine(8).lease()]);
+    until(|| json!(site.operator().metric("bpa_known_macs")), |macs| *macs == 3.0);
     edge.await_reason("Installing");
     edge.assert_jobs_stay_at(1);
     assert_eq!(site.config_of(&job), before);

@@ -87,7 +87,11 @@ fn a_reporter_that_is_no_sidecar_publishes_and_ends_with_the_installer() {
 
     let sandbox = Sandbox::new(&site, &job, &sshd.machine());
     let mut reporter = start_reporter(&site, &job, &pod_spec(&job)["containers"][1], &sandbox.path("/run/bpa/out"));
-    settle();
+    // A reporter that took the installer for finished would publish at most one more step.
+    for step in ["first step", "second step"] {
+        std::fs::write(sandbox.path("/run/bpa/out").join("step"), step).unwrap();
+        until(|| site.cluster("edge").status(), |status| status["step"] == step);
+    }
     assert!(reporter.is_running(), "it did not wait for the installer");
     sandbox.run(RELEASED_KUD, &[]).exits(0);
     assert_eq!(reporter.await_exit().code(), Some(0));

@@ -166,7 +166,7 @@ fn hosts_are_imaged_and_later_released_in_metal3s_order() {
     assert_eq!((&spec["online"], &spec["userData"]), (&json!(false), &Value::Null));
     set_state(&site, 2, "deprovisioning");
     edge.await_message("Deleting", &["deprovision", "machine-2", "Orphan"]);
-    settle();
+    site.await_reconciled();
     assert_eq!(claimed(&site), ["machine-2"]);
     set_state(&site, 2, "available");
     edge.await_gone();

@@ -18,7 +18,7 @@ fn runs_take_turns_in_the_order_of_arrival_across_a_restart_and_a_failure() {
     first.await_job(1);
     // Named against the order of their arrival, which has whole seconds.
     let [second, third, fourth] = [("y", 2), ("x", 3), ("w", 4)].map(|(name, slot)| {
-        settle();
+        await_next_second();
         let cluster = site.apply(name, site.spec(&[slot], &[]));
         await_place(&cluster, usize::from(slot) - 1);
         cluster
@@ -48,7 +48,7 @@ fn clusters_that_arrive_together_fill_the_slots_and_no_more() {
     for started in [2, 4, 6] {
         let jobs = || Vec::from_iter(clusters.iter().flat_map(Cluster::jobs));
         eventually(|| (jobs().len() >= started).then_some(()).ok_or("a slot is idle"));
-        settle();
+        site.await_reconciled();
         assert_eq!(jobs().len(), started);
         site.list("Job", "").iter().filter(|job| !is_finished(job)).for_each(|job| site.succeed(job));
     }

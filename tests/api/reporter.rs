@@ -115,7 +115,7 @@ fn the_operator_does_not_load_such_a_kubeconfig_from_the_secret_either() {
             |it| it["status"] == "False" && text(&it["message"]).contains(field),
         );
     }
-    settle();
+    site.await_reconciled();
     assert!(!site.file("ran").exists());
 }
 

@@ -108,7 +108,7 @@ fn a_resource_restored_with_a_new_uid_and_no_status_recognises_its_cluster() {
 fn a_resource_restored_ahead_of_its_record_waits_for_it() {
     let site = Site::with_hosts(&[1]);
     let edge = site.install(site.spec(&[1], &[]));
-    settle();
+    site.await_reconciled();
     let backup = lose(&site, &edge);
     let mut config_maps = site.list("ConfigMap", &format!("cluster={}", edge.label));
     // Once the record is back, the operator makes the others itself.

@@ -140,7 +140,9 @@ fn orphaned_vms_are_untouched() {
     let before = look();
     edge.delete();
     edge.await_gone();
-    settle();
+    site.operator().await_log(&["saw the deletion of Provisioning"]);
+    site.await_idle();
+    assert!(before.iter().all(|part| part["metadata"]["ownerReferences"].is_null()), "it would be garbage-collected");
     assert_eq!(look(), before);
 }
 

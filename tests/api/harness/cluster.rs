@@ -157,10 +157,10 @@ impl Cluster<'_> {
         self.await_reason("Installed");
     }
 
-    /// Asserts that the cluster has had this many Jobs, and that no more follow.
+    /// Asserts that the cluster has had this many Jobs, and that another reconcile starts no more.
     #[track_caller]
     pub fn assert_jobs_stay_at(&self, count: usize) {
-        settle();
+        self.site.await_reconciled();
         let jobs = self.jobs();
         assert_eq!(jobs.len(), count, "{:?}", jobs.iter().map(name_of).collect::<Vec<_>>());
     }

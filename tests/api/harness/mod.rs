@@ -5,6 +5,7 @@
 mod cluster;
 mod history;
 mod hypervisor;
+mod idle;
 pub mod kstatus;
 mod kubelet;
 mod plane;
@@ -23,6 +24,7 @@ use std::{
 
 pub use cluster::*;
 pub use hypervisor::*;
+pub use idle::*;
 pub use kubelet::*;
 pub use plane::*;
 pub use process::*;
@@ -58,9 +60,4 @@ pub fn until(look: impl Fn() -> Value, accept: impl Fn(&Value) -> bool) -> Value
         let seen = look();
         if accept(&seen) { Ok(seen) } else { Err(format!("last saw {seen:#}")) }
     })
-}
-
-/// Gives the operator time to do something that it must not do.
-pub fn settle() {
-    sleep(Duration::from_secs(2));
 }

@@ -138,6 +138,10 @@ impl Site {
         Ref::map(self.operator.borrow(), |operator| operator.as_ref().unwrap())
     }
 
+    pub(super) fn has_operator(&self) -> bool {
+        self.operator.borrow().is_some()
+    }
+
     /// Takes over the operator's process. Dropping it is a crash.
     pub fn take_operator(&self) -> Replica {
         self.operator.take().unwrap()
@@ -169,7 +173,8 @@ impl Drop for Site {
     fn drop(&mut self) {
         let log = self.operator_log();
         // The test runner shows this only for a test that failed.
-        println!("--- the operator's log in {}\n{log}", self.name);
+        let without_watch_events = Vec::from_iter(log.lines().filter(|line| !line.contains("TRACE")));
+        println!("--- the operator's log in {}\n{}", self.name, without_watch_events.join("\n"));
         if std::thread::panicking() {
             return;
         }
