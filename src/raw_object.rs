@@ -24,7 +24,7 @@ pub struct RawObject {
 }
 
 impl RawObject {
-    /// Null if there is no such top-level field.
+    /// Parses one top-level field, or returns null if there is none of that name.
     pub fn field(&self, name: &str) -> Value {
         self.fields.iter().find(|(known, _)| known == name).map_or(Value::Null, |(_, text)| parse(text))
     }
@@ -46,7 +46,8 @@ fn parse(text: &RawValue) -> Value {
     serde_json::from_str(text.get()).unwrap_or_default()
 }
 
-/// All but `managedFields`, which can be half of an object, and which the server keeps when an update leaves it out.
+/// Reads `ObjectMeta` without `managedFields`, which can be half of an object. Dropping it is safe, because the server
+/// keeps it when an update leaves it out.
 #[derive(Deserialize)]
 #[serde(remote = "ObjectMeta", rename_all = "camelCase")]
 struct Metadata {

@@ -20,7 +20,7 @@ pub struct Args {
 }
 
 pub fn run(Args { shell }: Args) -> anyhow::Result<Answer> {
-    // Written straight to a closed pipe, the generator would panic.
+    // The script is buffered because the generator panics if it writes to a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "bpa", &mut script);
     pour(&script).map(|_| Answer::Yes)

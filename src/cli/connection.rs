@@ -35,7 +35,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Another cluster, in the same namespace as `client`.
+    /// A connection to another cluster that uses the same namespace as `client`.
     pub fn beside(client: &Client, kubeconfig: PathBuf, context: Option<String>) -> Self {
         Self { kubeconfig: Some(kubeconfig), context, namespace: Some(client.default_namespace().into()) }
     }
@@ -67,7 +67,7 @@ impl Connection {
             || Config::infer().await.is_ok()
     }
 
-    /// A resource that the user named, with the means to change it.
+    /// Reads a resource that the user named, and also returns the API through which to change it.
     pub async fn find<K: Resource<DynamicType = ()>>(&self, name: &str) -> anyhow::Result<(Objects, DynamicObject)> {
         let client = self.client().await?;
         Ok((Objects::of::<K>(&client, client.default_namespace()), find::<K>(&client, name).await?))
@@ -103,7 +103,7 @@ pub async fn find<K: Resource<DynamicType = ()>>(client: &Client, name: &str) ->
     bail!("there is no {kind} {name} in the namespace {namespace}; {hint}")
 }
 
-/// The namespace to list, where none means all of them.
+/// The namespace to list. An empty string means all of them.
 pub fn scope(client: &Client, all_namespaces: bool) -> &str {
     if all_namespaces { "" } else { client.default_namespace() }
 }

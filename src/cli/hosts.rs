@@ -63,7 +63,7 @@ struct Host {
     bare_metal_host: Option<String>,
     expires: Option<Timestamp>,
     message: String,
-    /// Best first.
+    /// The best evidence comes first.
     evidence: Vec<Piece>,
     #[serde(skip_serializing_if = "Option::is_none")]
     nearest: Option<Vec<Mac>>,

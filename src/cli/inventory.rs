@@ -74,7 +74,7 @@ pub async fn run(Args { name, output, list, host }: Args, connection: &Connectio
     print(&text).map(|()| Answer::Yes)
 }
 
-/// The address that a node has left may be another machine's by now.
+/// Prefers the address that a node has moved to, because its recorded one may be another machine's by now.
 fn ssh_target(member: &Member, status: &ProvisioningStatus) -> SshTarget {
     let node = status.nodes.iter().find(|node| node.name == member.name.as_str());
     let moved_to = node.and_then(|node| node.observed_address.as_ref()?.parse().ok());

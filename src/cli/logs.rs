@@ -48,9 +48,9 @@ pub struct Args {
 
 pub enum Log {
     Open(Pin<Box<dyn AsyncBufRead + Send>>),
-    /// Why there is none yet.
+    /// There is no log yet, for this reason.
     Awaited(String),
-    /// Why there will be none.
+    /// There will be no log, for this reason.
     Unavailable(String),
 }
 

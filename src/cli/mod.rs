@@ -79,7 +79,7 @@ enum Verb {
     Report(report::Args),
 }
 
-/// How a verb that ran to its end came out. One that could not, exits 2.
+/// The result of a verb that ran to its end, which gives exit status 0 or 1. An error gives 2.
 #[derive(Clone, Copy, PartialEq)]
 enum Answer {
     Yes,
@@ -100,7 +100,7 @@ pub fn main() -> ExitCode {
     }
     let Cli { verb, connection } = plugin::parse();
     start_logging(&verb);
-    // The work is waiting for I/O. More threads would cost CPU to wake each other, and memory for their heaps.
+    // One thread is enough for work that mostly waits for I/O. More would cost CPU for wake-ups, and memory for heaps.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let answer = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
         let answer = runtime.block_on(run(verb, &connection));

@@ -88,7 +88,7 @@ impl Output {
     }
 }
 
-/// Text from outside, made unable to move the cursor or start a row.
+/// Strips control characters from untrusted text, so that it cannot move the cursor or start a new row.
 pub fn one_line(text: &str) -> String {
     clip(text, 4096)
 }
@@ -119,7 +119,7 @@ pub fn span(seconds: u64) -> String {
     if small == 0 { format!("{large}{unit}") } else { format!("{large}{unit}{small}{subunit}") }
 }
 
-/// Zero for a time that another machine's clock put in the future.
+/// Formats the time from `start` to `end`. It is zero if another machine's clock has put `start` in the future.
 pub fn between(start: &Time, end: Timestamp) -> String {
     span(u64::try_from(end.as_second() - start.0.as_second()).unwrap_or(0))
 }

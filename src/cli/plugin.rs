@@ -50,7 +50,7 @@ pub fn complete() -> ExitCode {
     print(&answer).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-/// `None` where a path belongs.
+/// The completions of a partly typed word, or `None` if the shell should complete a file name.
 fn candidates(before: &[String], partial: &str) -> Option<Vec<String>> {
     let mut root = Cli::command();
     root.build();

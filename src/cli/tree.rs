@@ -27,7 +27,7 @@ use crate::{
 
 const ANSWER_DEADLINE: Duration = Duration::from_secs(8);
 const AT_ONCE: usize = 32;
-/// Far beyond any real nesting. A cluster that makes up children cannot keep us going.
+/// This is deeper than any real nesting. It stops a cluster that invents children from making the walk endless.
 const MAX_DEPTH: usize = 8;
 
 /// Show this cluster's clusters, their nodes, and the clusters that those manage in turn
@@ -71,7 +71,7 @@ pub async fn run(Args { all_namespaces, output }: Args, connection: &Connection)
     print(&output.render(|| json!({"server": server, "clusters": clusters}), text)).map(|()| Answer::Yes)
 }
 
-/// `above` are the Provisionings on the way here.
+/// Builds the subtree of each Provisioning. `above` holds their ancestors, from the root down.
 async fn branches(manager: &Client, provisionings: Vec<DynamicObject>, above: &[&DynamicObject]) -> Vec<Cluster> {
     let branch = async |provisioning: DynamicObject| {
         let state = State::of(&provisioning);

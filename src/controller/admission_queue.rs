@@ -1,4 +1,4 @@
-//! The clusters whose next run waits for `--max-concurrent-installs`, the longest unready first.
+//! The clusters that wait for a slot under `--max-concurrent-installs`. The one that has been unready longest is first.
 //!
 //! The order follows from the resources alone, so it survives a restart.
 
@@ -18,7 +18,7 @@ pub struct AdmissionQueue {
     enqueue_times: HashMap<Key, Timestamp>,
 }
 
-/// Since when a cluster has waited to be Ready.
+/// The time by which a cluster is ordered: when it stopped being Ready, or when it was created if it has no status.
 pub fn enqueue_time(provisioning: &DynamicObject, now: Timestamp) -> Timestamp {
     let since = match crd::read_status::<ProvisioningStatus>(provisioning).ready() {
         Some(ready) => Some(ready.last_transition_time.clone()).filter(|_| ready.status != "True"),
@@ -28,21 +28,19 @@ pub fn enqueue_time(provisioning: &DynamicObject, now: Timestamp) -> Timestamp {
 }
 
 impl AdmissionQueue {
-    /// Where a cluster stands, or would, among those that the free slots do not reach.
+    /// The cluster's position among those that must wait, counting from 1, or `None` if a free slot is left for it.
+    /// `enqueued_at` is used if the cluster is not in the queue yet.
     pub fn position(&self, key: &Key, enqueued_at: Timestamp, free_slots: usize) -> Option<usize> {
         let entry = (self.enqueue_times.get(key).copied().unwrap_or(enqueued_at), key.clone());
         (self.order.range(..entry).count() + 1).checked_sub(free_slots).filter(|&position| position > 0)
     }
 
-    /// Returns whether the line changed. A cluster that is in it keeps its ticket.
+    /// Adds a cluster, or removes it with `None`, and returns whether the queue changed. A cluster that is already
+    /// queued keeps its enqueue time.
     pub fn set(&mut self, key: &Key, enqueued_at: Option<Timestamp>) -> bool {
         match enqueued_at {
-            Some(enqueued_at) => {
-                self.order.insert((*self.enqueue_times.entry(key.clone()).or_insert(enqueued_at), key.clone()))
-            }
-            None => {
-                self.enqueue_times.remove(key).is_some_and(|enqueued_at| self.order.remove(&(enqueued_at, key.clone())))
-            }
+            Some(time) => self.order.insert((*self.enqueue_times.entry(key.clone()).or_insert(time), key.clone())),
+            None => self.enqueue_times.remove(key).is_some_and(|time| self.order.remove(&(time, key.clone()))),
         }
     }
 

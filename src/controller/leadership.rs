@@ -1,6 +1,7 @@
-//! The right to write, and the layer of the client that enforces it.
+//! Whether this replica leads, and the client layer that refuses its writes when it does not.
 //!
-//! A timer alone would not do: a process that was paused wakes with its reconciles ready to run ahead of any timer.
+//! Exiting on a timer would not be enough. When a paused process resumes, its reconciles may run before the timer does,
+//! so the lease deadline is checked just before each write is sent.
 
 use std::{
     sync::Arc,
@@ -20,7 +21,7 @@ use tower::{BoxError, Layer, Service};
 #[derive(Default)]
 pub struct Leadership {
     status: Mutex<Status>,
-    /// Read-locked by each write that is on its way.
+    /// Each write in flight holds a read lock, so that `end` can wait for them all by taking the write lock.
     writes: RwLock<()>,
 }
 
@@ -28,14 +29,17 @@ pub struct Leadership {
 enum Status {
     #[default]
     Standby,
-    /// `None` without an election.
+    /// Holds the lease deadline. There is none with `--no-leader-election`.
     LeadingUntil(Option<Instant>),
     Ended,
 }
 
 impl Leadership {
     pub fn is_held(&self) -> bool {
-        matches!(*self.status.lock(), Status::LeadingUntil(deadline) if deadline.is_none_or(|deadline| Instant::now() < deadline))
+        match *self.status.lock() {
+            Status::LeadingUntil(deadline) => deadline.is_none_or(|deadline| Instant::now() < deadline),
+            Status::Standby | Status::Ended => false,
+        }
     }
 
     pub fn extend(&self, deadline: Option<Instant>) {
@@ -45,7 +49,7 @@ impl Leadership {
         }
     }
 
-    /// Refuses every later write. Returns whether those on their way were all answered in time.
+    /// Refuses every later write. Returns whether the writes in flight were all answered within `limit`.
     pub async fn end(&self, limit: Duration) -> bool {
         *self.status.lock() = Status::Ended;
         timeout(limit, self.writes.write()).await.is_ok()
@@ -82,7 +86,7 @@ where
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
         let (is_write, leadership) = (request.method() != Method::GET, self.leadership.clone());
-        // Nothing is sent until this is polled.
+        // The request is not sent until this future is polled, so the check below comes first.
         let response = self.inner.call(request);
         if !is_write {
             return response.boxed();

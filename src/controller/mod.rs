@@ -1,4 +1,4 @@
-//! The running operator: watches in, plans carried out. All of its decisions are the planner's.
+//! The running operator. It watches the cluster, asks the planner what to do, and carries out the plan.
 
 mod admission_queue;
 mod apply;
@@ -47,7 +47,7 @@ use crate::{
 
 /// How long the first reconciles wait for the sources, so that a restart does not rewrite every status.
 const SOURCE_PATIENCE: Duration = Duration::from_secs(20);
-/// Each call takes a connection with buffers of its own, and one cluster may claim hundreds of hosts at once.
+/// Bounds memory: each call takes a connection with its own buffers, and one cluster may claim hundreds of hosts.
 const CALLS_AT_ONCE: usize = 128;
 
 /// How long a leader that is stopping waits for the answers to its last writes.
@@ -109,7 +109,7 @@ struct Context {
 /// Runs until SIGTERM or SIGINT, or until the lead is lost, which is an error.
 pub async fn run(mut config: Config, settings: Settings) -> anyhow::Result<()> {
     let mut stop = pin!(shutdown::signal()?);
-    // kube would repeat a write for minutes, below the layer that knows whether we still lead.
+    // kube's retries happen below the fencing layer, so they could repeat a write for minutes after leadership is lost.
     config.default_retry = false;
     let leadership = Arc::<Leadership>::default();
     let unfenced = client::builder(config.clone())?.build();
@@ -149,7 +149,7 @@ pub async fn run(mut config: Config, settings: Settings) -> anyhow::Result<()> {
     let mut tasks = JoinSet::new();
     state.set_unsynced(ELECTION, Some("starting".into()));
     tasks.spawn(probes::serve(listener, context.clone()));
-    // A standby lists nothing, so that a new leader starts from every write of the old one.
+    // The watches start only after the election, so that a new leader's first lists include all the old one's writes.
     tokio::select! {
         () = &mut stop => return release(&election).await,
         () = election.acquire(|trouble| state.set_unsynced(ELECTION, trouble)) => {}
@@ -175,7 +175,7 @@ pub async fn run(mut config: Config, settings: Settings) -> anyhow::Result<()> {
         _ = &mut controllers => bail!("the controllers stopped"),
         ended = tasks.join_next() => bail!("a background task stopped: {ended:?}"),
     }
-    // A write that may yet land must have the rest of the lease to do so.
+    // If a write is still in flight, the Lease is left to expire, so that the write cannot land under the next leader.
     if leadership.end(WRITE_PATIENCE).await { release(&election).await } else { Ok(()) }
 }
 
@@ -208,7 +208,7 @@ async fn await_first_lists(context: &Context) {
     }
 }
 
-/// An API server that is down when we start is waited for, as one that goes down later is.
+/// Retries until the API server answers, so that an outage at start-up is no more fatal than a later one.
 async fn await_server_minor(client: &Client) -> u32 {
     loop {
         match server_minor(client).await {

@@ -1,4 +1,4 @@
-//! Follows the networks of the cluster that the operator runs in, which clusters on its VMs must keep clear of.
+//! Watches the networks of the cluster that the operator runs in. A cluster on its VMs must not overlap them.
 
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ fn watches() -> [Watch; 3] {
     ]
 }
 
-/// The items of a list of built-in objects do not say what kind they are.
+/// Fills in the object's kind first, because the items of a list of built-in objects do not have one.
 fn networks(watch_kind: &kube::api::ApiResource, mut object: DynamicObject) -> Networks {
     object.types = Some(TypeMeta { api_version: watch_kind.api_version.clone(), kind: watch_kind.kind.clone() });
     networks_of(&object)
@@ -43,7 +43,7 @@ pub fn follow(client: &Client, state: &Arc<State>, tasks: &mut JoinSet<()>) {
                 Change::Put(object) => (Key::of(&object), Some(networks(&resource, object.parse()))),
                 Change::Gone(key) => (key, None),
                 Change::State(SourceState::Syncing) => return,
-                // Flags can stand in for these, so a failure holds nothing up.
+                // The subnets can also be given as flags, so a failing watch does not block reconciles.
                 Change::State(current) => {
                     if let (Some(_), SourceState::Failing(cause)) = (state.unsynced.lock().remove(&name), current) {
                         tracing::warn!("cannot watch {name} for this cluster's own subnets: {cause}");
@@ -56,7 +56,7 @@ pub fn follow(client: &Client, state: &Arc<State>, tasks: &mut JoinSet<()>) {
     }
 }
 
-/// The same, read once.
+/// Reads the same networks once, for `bpa plan`.
 pub async fn read(client: &Client) -> ApiResult<Networks> {
     let mut all = Vec::new();
     for Watch { resource, namespace, .. } in watches() {

@@ -23,7 +23,7 @@ pub async fn serve(listener: TcpListener, context: Arc<Context>) {
 
 /// A leader is ready once everything has been listed, and a standby once it can read the Lease.
 ///
-/// A source that fails is a cluster's trouble, and shows in its status.
+/// A failing source does not make the operator unready. It shows in the status of the clusters that depend on it.
 async fn ready(State(context): State<Arc<Context>>) -> (StatusCode, String) {
     let loading = || watches::is_syncing(&context.shared_index).then(|| "the sources are loading".into());
     match context.state.unsynced().or_else(loading) {

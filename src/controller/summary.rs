@@ -9,19 +9,19 @@ use serde_json::json;
 use super::Context;
 use crate::{crd::InstallerKind, domain::SourceState};
 
-/// The key in [`Summary::images`] of the one that is no installer's.
+/// The key of the reporter's image in [`Summary::images`]. The other keys are installers.
 pub const REPORTER: &str = "reporter";
 
 #[derive(Serialize, Deserialize, Default)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Summary {
     pub version: String,
-    /// The list or the permission that keeps it from planning anything.
+    /// The unsynced watch or missing permission that keeps the operator from reconciling.
     pub blocked_by: Option<String>,
-    /// Those of the Provisionings that it acts on; none means all.
+    /// The namespaces whose Provisionings it acts on. An empty list means all.
     pub namespaces: Vec<String>,
     pub sources: BTreeMap<String, SourceState>,
-    /// By installer, less those that are disabled.
+    /// The image of each enabled installer, and of the reporter.
     pub images: BTreeMap<String, String>,
     pub image_pull_secrets: Vec<String>,
 }

@@ -83,7 +83,7 @@ impl fmt::Display for Origin {
     }
 }
 
-/// One thing that is followed: a watch, a `--leases` path or a libvirt connection.
+/// One running source, with a state of its own: a watch, a `--leases` path or a libvirt connection.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SourceInstance {
     pub kind: OriginKind,
@@ -120,12 +120,12 @@ pub struct Observation {
     pub caveat: Option<ObservationFlag>,
 }
 
-/// Why a sighting cannot be taken at face value.
+/// Why an observation cannot be taken at face value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ObservationFlag {
     /// The VM is behind its pod's NAT, so no address that reaches it is its own.
     Masquerade,
-    /// Its file no longer says so, but may be half-written. It still stands, though no Job may start on it.
+    /// The lease is no longer in its file, but the file may be half-written. It still counts, but starts no Job.
     Unconfirmed,
 }
 
@@ -134,7 +134,7 @@ impl Observation {
         Self { mac, address, renewed: None, expires: None, caveat: None }
     }
 
-    /// One sighting for each address family of a NIC, or one with no address if it has none.
+    /// One observation for each address family of a NIC, or one with no address if it has none.
     ///
     /// The first usable address of a family is the NIC's own; later ones are aliases, or virtual addresses that move.
     pub fn of_nic(mac: Mac, addresses: impl IntoIterator<Item = IpAddr>) -> Vec<Self> {
@@ -156,7 +156,7 @@ impl Observation {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Facts {
     pub sightings: Vec<Observation>,
-    /// Only a BareMetalHost has this. A HardwareData has its capacity alone.
+    /// The state of a BareMetalHost. A HardwareData fills in only the capacity, and other origins have none.
     pub host: Option<Box<HostState>>,
 }
 
@@ -177,7 +177,7 @@ pub struct HostState {
     pub revision: Revision,
 }
 
-/// In one allocation, as `KEY=VALUE` lines. No label holds either separator.
+/// A host's labels, stored as `KEY=VALUE` lines in one string to save memory. No label can contain `=` or a newline.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Labels(Box<str>);
 
@@ -199,7 +199,8 @@ impl Labels {
     }
 }
 
-/// The `resourceVersion` that facts were read from. A new one alone is no change, so all are equal.
+/// The `resourceVersion` that facts were read from. All revisions compare as equal, so that a change to a field that we
+/// do not read starts no reconcile.
 #[derive(Clone, Debug, Default)]
 pub struct Revision(pub Option<String>);
 
@@ -211,7 +212,7 @@ impl PartialEq for Revision {
 
 impl Eq for Revision {}
 
-/// Zero where inspection has not said.
+/// A host's CPUs and memory. A value is zero if inspection has not reported it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Capacity {
     pub cpus: u64,
@@ -259,7 +260,7 @@ pub fn parse_address(text: &str) -> Option<IpAddr> {
     bare.parse::<IpAddr>().ok().map(|address| address.to_canonical())
 }
 
-/// Whether an address can lead to one other machine from anywhere.
+/// Whether other machines could reach a node at this address. That rules out loopback, link-local and the like.
 pub fn is_usable(address: IpAddr) -> bool {
     let is_local = match address {
         IpAddr::V4(v4) => v4.is_link_local() || v4.is_broadcast() || v4.octets()[0] == 0,

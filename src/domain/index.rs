@@ -10,8 +10,8 @@ use super::{Capacity, Facts, HostState, Key, Mac, Observation, Origin, OriginKin
 
 #[derive(Default, Debug)]
 pub struct HostIndex {
-    feeds: BTreeMap<SourceInstance, SourceState>,
-    /// Sightings are sorted, so that a large lease file is compared with its last version by binary search.
+    sources: BTreeMap<SourceInstance, SourceState>,
+    /// Observations are sorted, so that a large lease file is compared with its last version by binary search.
     origins: HashMap<Arc<Origin>, Facts>,
     by_mac: HashMap<Mac, Vec<(Arc<Origin>, Observation)>>,
     by_address: HashMap<IpAddr, Vec<Mac>>,
@@ -26,11 +26,11 @@ impl HostIndex {
         let (origin, old) = self.origins.remove_entry(&origin).unwrap_or_else(|| (Arc::new(origin), Facts::default()));
 
         let mut changed = Vec::new();
-        for gone in old.sightings.iter().filter(|sighting| facts.sightings.binary_search(sighting).is_err()) {
+        for gone in old.sightings.iter().filter(|observation| facts.sightings.binary_search(observation).is_err()) {
             self.note_affected(gone, &mut changed);
             self.unlink(&origin, gone);
         }
-        for new in facts.sightings.iter().filter(|sighting| old.sightings.binary_search(sighting).is_err()) {
+        for new in facts.sightings.iter().filter(|observation| old.sightings.binary_search(observation).is_err()) {
             self.note_affected(new, &mut changed);
             self.link(&origin, *new);
         }
@@ -47,12 +47,12 @@ impl HostIndex {
     }
 
     /// Returns whether the state changed.
-    pub fn set_state(&mut self, feed: SourceInstance, state: SourceState) -> bool {
-        self.feeds.insert(feed, state.clone()) != Some(state)
+    pub fn set_state(&mut self, instance: SourceInstance, state: SourceState) -> bool {
+        self.sources.insert(instance, state.clone()) != Some(state)
     }
 
     pub fn sources(&self) -> impl Iterator<Item = (&SourceInstance, &SourceState)> {
-        self.feeds.iter()
+        self.sources.iter()
     }
 
     /// Every known MAC, in no particular order.
@@ -61,13 +61,14 @@ impl HostIndex {
     }
 
     pub fn observations(&self, mac: Mac) -> impl Iterator<Item = (&Origin, &Observation)> {
-        self.by_mac.get(&mac).into_iter().flatten().map(|(origin, sighting)| (&**origin, sighting))
+        self.by_mac.get(&mac).into_iter().flatten().map(|(origin, observation)| (&**origin, observation))
     }
 
     /// Every statement that some MAC has this address.
     pub fn observations_at(&self, address: IpAddr) -> impl Iterator<Item = (&Origin, &Observation)> {
         let macs = self.by_address.get(&address).into_iter().flatten();
-        macs.flat_map(|&mac| self.observations(mac)).filter(move |(_, sighting)| sighting.address == Some(address))
+        macs.flat_map(|&mac| self.observations(mac))
+            .filter(move |(_, observation)| observation.address == Some(address))
     }
 
     pub fn host(&self, key: &Key) -> Option<&HostState> {
@@ -82,7 +83,7 @@ impl HostIndex {
 
     pub fn macs_of(&self, host: &Key) -> Vec<Mac> {
         let mut macs =
-            Vec::from_iter(self.inspection(host).flat_map(|facts| &facts.sightings).map(|sighting| sighting.mac));
+            Vec::from_iter(self.inspection(host).flat_map(|facts| &facts.sightings).map(|observation| observation.mac));
         macs.sort_unstable();
         macs.dedup();
         macs
@@ -93,36 +94,36 @@ impl HostIndex {
         stated.find(|capacity| *capacity != Capacity::default()).unwrap_or_default()
     }
 
-    /// What a host and its HardwareData say.
+    /// The facts from a BareMetalHost and from its HardwareData.
     fn inspection(&self, host: &Key) -> impl Iterator<Item = &Facts> {
         let kinds = [OriginKind::BareMetalHost, OriginKind::HardwareData];
         kinds.into_iter().filter_map(|kind| self.origins.get(&Origin { kind, key: host.clone() }))
     }
 
     /// An address that one MAC gains or loses matters to every other MAC that was seen at it.
-    fn note_affected(&self, sighting: &Observation, changed: &mut Vec<Mac>) {
-        changed.push(sighting.mac);
-        changed.extend(sighting.address.and_then(|address| self.by_address.get(&address)).into_iter().flatten());
+    fn note_affected(&self, observation: &Observation, changed: &mut Vec<Mac>) {
+        changed.push(observation.mac);
+        changed.extend(observation.address.and_then(|address| self.by_address.get(&address)).into_iter().flatten());
     }
 
-    fn link(&mut self, origin: &Arc<Origin>, sighting: Observation) {
-        let sightings = self.by_mac.entry(sighting.mac).or_default();
-        sightings.reserve_exact(1);
-        sightings.push((origin.clone(), sighting));
+    fn link(&mut self, origin: &Arc<Origin>, observation: Observation) {
+        let observations = self.by_mac.entry(observation.mac).or_default();
+        observations.reserve_exact(1);
+        observations.push((origin.clone(), observation));
         // Every guest has 127.0.0.1, and indexing that would make each change touch them all.
-        if let Some(address) = sighting.address.filter(|&address| super::is_usable(address)) {
+        if let Some(address) = observation.address.filter(|&address| super::is_usable(address)) {
             let macs = self.by_address.entry(address).or_insert_with(|| Vec::with_capacity(1));
-            if !macs.contains(&sighting.mac) {
-                macs.push(sighting.mac);
+            if !macs.contains(&observation.mac) {
+                macs.push(observation.mac);
             }
         }
     }
 
     fn unlink(&mut self, origin: &Origin, gone: &Observation) {
-        let Some(sightings) = self.by_mac.get_mut(&gone.mac) else { return };
-        sightings.retain(|(from, sighting)| sighting != gone || **from != *origin);
-        let keeps_address = sightings.iter().any(|(_, sighting)| sighting.address == gone.address);
-        if sightings.is_empty() {
+        let Some(observations) = self.by_mac.get_mut(&gone.mac) else { return };
+        observations.retain(|(from, observation)| observation != gone || **from != *origin);
+        let keeps_address = observations.iter().any(|(_, observation)| observation.address == gone.address);
+        if observations.is_empty() {
             self.by_mac.remove(&gone.mac);
         }
         if let Some(address) = gone.address.filter(|_| !keeps_address)

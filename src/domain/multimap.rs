@@ -1,4 +1,5 @@
-//! Sets by key, for the many keys that have one or two values. A tree's smallest node would take room for eleven.
+//! A map from each key to a set of values. Most keys have one or two, so a set is a sorted `Vec`: a `BTreeSet` would
+//! allocate room for eleven.
 
 use std::{borrow::Borrow, collections::HashMap, hash::Hash};
 
@@ -30,7 +31,7 @@ impl<K: Hash + Eq, V: Ord> MultiMap<K, V> {
         }
     }
 
-    /// In order.
+    /// Returns the key's values, sorted.
     pub fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> &[V]
     where
         K: Borrow<Q>,

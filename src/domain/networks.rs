@@ -4,7 +4,8 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use ipnet::IpNet;
 
-/// In the order tried. Sites tend to number from the bottom of 10/8, and Docker takes 172.17/16.
+/// The ranges to pick a subnet from, in order. Sites tend to number from the bottom of 10/8, so its top half comes
+/// first. 172.17/16 is left out because Docker takes it.
 const PRIVATE_IPV4: [&str; 5] = ["10.128.0.0/9", "10.0.0.0/9", "172.24.0.0/13", "172.20.0.0/14", "172.18.0.0/15"];
 const PRIVATE_IPV6: [&str; 1] = ["fd62:7061::/32"];
 
@@ -12,7 +13,7 @@ const PRIVATE_IPV6: [&str; 1] = ["fd62:7061::/32"];
 pub struct Networks {
     pub pods: BTreeSet<IpNet>,
     pub services: BTreeSet<IpNet>,
-    /// Those of its nodes.
+    /// The addresses of the cluster's nodes.
     pub addresses: BTreeSet<IpAddr>,
 }
 

@@ -20,7 +20,7 @@ pub struct Pool {
     pub recipe: MachineTemplate,
 }
 
-/// How to get one more machine. Every field has been checked, so [`Size::of`] cannot fail on it.
+/// How a pool chooses or makes a machine. Every field has been checked, so [`Size::of`] cannot fail on it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub enum MachineTemplate {
     BareMetal(BareMetalPool),
@@ -30,7 +30,7 @@ pub enum MachineTemplate {
 }
 
 impl MachineTemplate {
-    /// Those that it names, in the Provisioning's namespace.
+    /// The names of the Secrets that the template refers to. They are in the Provisioning's namespace.
     pub fn secrets(&self) -> impl Iterator<Item = &String> {
         let (user_data, network_data) = match self {
             Self::BareMetal(pool) => (&pool.user_data_secret, pool.network_data_secret.as_ref()),
@@ -52,7 +52,7 @@ pub struct PoolMachine {
     pub state: MachineState,
 }
 
-/// All that it takes to find the machine again once its pool has left the spec.
+/// Identifies the host or VM behind a machine. It is enough to destroy the machine after its pool has left the spec.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase", rename_all_fields = "camelCase")]
 pub enum InfrastructureRef {
@@ -64,10 +64,10 @@ pub enum InfrastructureRef {
 
 impl InfrastructureRef {
     /// Where a node's VM goes. `None` for a pool that makes no VMs.
-    pub fn of_vm(recipe: &MachineTemplate, owner: &Key, cluster: &str, node: &NodeName) -> Option<Self> {
+    pub fn of_vm(template: &MachineTemplate, owner: &Key, cluster: &str, node: &NodeName) -> Option<Self> {
         let name = vm_name(cluster, node);
         let or_default = |name: &Option<String>| name.clone().unwrap_or_else(|| "default".into());
-        match recipe {
+        match template {
             MachineTemplate::BareMetal(_) => None,
             MachineTemplate::Libvirt(pool) => Some(Self::Libvirt {
                 connection: pool.connection.clone(),
@@ -108,12 +108,13 @@ impl fmt::Display for InfrastructureRef {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum MachineState {
-    /// A host whose claim is not certain yet. Nothing else has been done to it.
+    /// The host is reserved, but our claim on it is not confirmed yet. Nothing else has been done to it.
     Chosen,
-    /// It may be partly made.
+    /// The machine is being provisioned, and may partly exist.
     Ordered,
-    /// One that goes missing from now on is reported, and not made again.
+    /// The machine has been provisioned. If it goes missing now, that is reported and it is not made again.
     Made,
+    /// The machine is being deleted or released.
     Leaving,
 }
 
@@ -126,8 +127,8 @@ pub struct Size {
 }
 
 impl Size {
-    pub fn of(recipe: &MachineTemplate) -> Result<Self, String> {
-        let (cpu, memory, disk) = match recipe {
+    pub fn of(template: &MachineTemplate) -> Result<Self, String> {
+        let (cpu, memory, disk) = match template {
             MachineTemplate::BareMetal(pool) => (pool.min_cpu, &pool.min_memory, None),
             MachineTemplate::Libvirt(pool) => (pool.cpu, &pool.memory, pool.disk_size.as_ref()),
             MachineTemplate::KubeVirt(pool) => {
@@ -173,7 +174,7 @@ impl Pool {
         }
         let count = usize::try_from(spec.count).ok().filter(|&count| count <= MAX_NODES);
         let count = count.ok_or_else(|| format!("count is {}; write a number from 0 to {MAX_NODES}", spec.count))?;
-        let recipe = match spec.clone() {
+        let template = match spec.clone() {
             PoolSpec { bare_metal: Some(pool), libvirt: None, kubevirt: None, virtlet: None, .. } => {
                 MachineTemplate::BareMetal(pool)
             }
@@ -190,14 +191,14 @@ impl Pool {
                 return Err("a pool is of one kind; set exactly one of bareMetal, libvirt, kubevirt and virtlet".into());
             }
         };
-        Size::of(&recipe)?;
-        match &recipe {
+        Size::of(&template)?;
+        match &template {
             MachineTemplate::BareMetal(pool) => check_bare_metal(pool),
             MachineTemplate::Libvirt(pool) => check_libvirt(pool),
             MachineTemplate::KubeVirt(pool) => check_kubevirt(pool),
             MachineTemplate::Virtlet(pool) => check_virtlet(pool),
         }?;
-        Ok(Self { name: spec.name.clone(), role: spec.role, count, recipe })
+        Ok(Self { name: spec.name.clone(), role: spec.role, count, recipe: template })
     }
 
     pub fn node_name(&self, number: usize) -> NodeName {
@@ -211,7 +212,8 @@ impl Pool {
     }
 }
 
-/// The same for the same node of the same Provisioning, and in the locally administered range.
+/// Derives a VM's MAC from its Provisioning and node name, so that a retry gets the same one. It is in the locally
+/// administered range.
 pub fn vm_mac(owner: &Key, node: &NodeName) -> Mac {
     format!("52{}", short_hash(&(owner, node))).parse().expect("twelve hex digits that start with 52 are a MAC")
 }

@@ -1,4 +1,4 @@
-//! From a MAC to an address: weighs the evidence, and keeps the reason for each piece's fate.
+//! Resolves a MAC to an address by weighing the evidence, and keeps the reason why each piece was or was not used.
 
 use std::{cmp::Reverse, collections::HashSet, fmt, net::IpAddr};
 
@@ -63,7 +63,7 @@ pub struct Resolution {
     pub outcome: Outcome,
     /// The BareMetalHost that has this MAC, whichever source gave the address.
     pub host: Option<Key>,
-    /// Best first.
+    /// Everything that the sources say about the MAC, with the best evidence first.
     pub evidence: Vec<Evidence>,
     /// When a lease that bears on this outcome runs out, in Unix seconds.
     pub valid_until: Option<i64>,
@@ -72,19 +72,26 @@ pub struct Resolution {
 pub fn resolve(index: &HostIndex, mac: Mac, scope: &Scope) -> Resolution {
     let mut evidence: Vec<Evidence> = index
         .observations(mac)
-        .map(|(origin, sighting)| {
-            let verdict = objection(index, origin, sighting, scope)
-                .or_else(|| better_claim(index, origin, sighting, scope))
+        .map(|(origin, observation)| {
+            let verdict = objection(index, origin, observation, scope)
+                .or_else(|| better_claim(index, origin, observation, scope))
                 .unwrap_or(Verdict::Outranked);
-            Evidence { origin: origin.clone(), sighting: *sighting, verdict }
+            Evidence { origin: origin.clone(), sighting: *observation, verdict }
         })
         .collect();
-    evidence.sort_by_cached_key(|Evidence { origin, sighting, .. }| {
-        let family = sighting.address.map_or(2, |address| u8::from(address.is_ipv6()));
-        let freshness = Reverse((sighting.renewed, sighting.expires.unwrap_or(i64::MAX)));
-        (rank(origin, sighting, scope.now), family, sighting.caveat, freshness, origin.clone(), sighting.address)
+    evidence.sort_by_cached_key(|Evidence { origin, sighting: observation, .. }| {
+        let family = observation.address.map_or(2, |address| u8::from(address.is_ipv6()));
+        let freshness = Reverse((observation.renewed, observation.expires.unwrap_or(i64::MAX)));
+        (
+            rank(origin, observation, scope.now),
+            family,
+            observation.caveat,
+            freshness,
+            origin.clone(),
+            observation.address,
+        )
     });
-    // A boot MAC says nothing new beside the same host's inspected NIC.
+    // A host can give one MAC twice: as its boot MAC, with no address, and as an inspected NIC. Keep only the better.
     let mut seen = HashSet::new();
     evidence.retain(|piece| seen.insert(piece.origin.clone()) || piece.sighting.address.is_some());
 
@@ -110,17 +117,20 @@ pub fn resolve(index: &HostIndex, mac: Mac, scope: &Scope) -> Resolution {
     Resolution { mac, outcome, host, evidence, valid_until }
 }
 
-/// Another machine that the evidence puts at an address that we only remember for `mac`.
+/// Finds another machine that now has the address that we recorded for `mac`, and the origin that says so.
 pub fn other_holder(index: &HostIndex, mac: Mac, address: IpAddr, scope: &Scope) -> Option<(Mac, Origin)> {
     let scope = &Scope { virtlet_only: false, ..scope.clone() };
-    index.observations_at(address).filter(|(_, sighting)| sighting.mac != mac).find_map(|(origin, sighting)| {
-        let holds_it = resolve(index, sighting.mac, scope).evidence.iter().any(|piece| {
-            // What inspection once saw counts only while nothing newer is known of that machine.
-            let is_current = piece.verdict == Verdict::Chosen || piece.origin.kind.source() != Source::BareMetalHost;
-            piece.is_candidate() && piece.sighting.address == Some(address) && is_current
-        });
-        holds_it.then(|| (sighting.mac, origin.clone()))
-    })
+    index.observations_at(address).filter(|(_, observation)| observation.mac != mac).find_map(
+        |(origin, observation)| {
+            let holds_it = resolve(index, observation.mac, scope).evidence.iter().any(|piece| {
+                // A BareMetalHost's address dates from its inspection, so it counts only if no better source has one.
+                let is_current =
+                    piece.verdict == Verdict::Chosen || piece.origin.kind.source() != Source::BareMetalHost;
+                piece.is_candidate() && piece.sighting.address == Some(address) && is_current
+            });
+            holds_it.then(|| (observation.mac, origin.clone()))
+        },
+    )
 }
 
 /// Why the index cannot be trusted with this resolution yet: a source that could overrule it is not loaded, or
@@ -130,25 +140,26 @@ pub fn not_synced_reason(index: &HostIndex, resolution: &Resolution, scope: &Sco
         Outcome::Found { origin, .. } => Some(origin),
         _ => None,
     };
-    let feed_doubt = index.sources().find_map(|(feed, state)| {
-        let matters = match feed.kind {
+    let unsynced_source = index.sources().find_map(|(instance, state)| {
+        let matters = match instance.kind {
             OriginKind::VirtletPod => true,
             _ if scope.virtlet_only => *state == SourceState::Syncing,
             OriginKind::LeaseFile => !winner.is_some_and(|origin| origin.kind.source().is_vm()),
             // One hung hypervisor must not hold up the machines that are not its guests.
             OriginKind::LibvirtDomain => {
                 *state == SourceState::Syncing
-                    || winner.is_none_or(|origin| origin.kind == feed.kind && origin.key.namespace == feed.scope)
+                    || winner
+                        .is_none_or(|origin| origin.kind == instance.kind && origin.key.namespace == instance.scope)
             }
             _ => true,
         };
         match state {
-            SourceState::Syncing if matters => Some(format!("{feed} is still loading")),
-            SourceState::Failing(cause) if matters => Some(format!("{feed} is failing: {cause}")),
+            SourceState::Syncing if matters => Some(format!("{instance} is still loading")),
+            SourceState::Failing(cause) if matters => Some(format!("{instance} is failing: {cause}")),
             _ => None,
         }
     });
-    feed_doubt.or_else(|| {
+    unsynced_source.or_else(|| {
         let chosen = resolution.evidence.iter().find(|piece| piece.verdict == Verdict::Chosen)?;
         let is_unconfirmed = chosen.sighting.caveat == Some(ObservationFlag::Unconfirmed);
         is_unconfirmed
@@ -156,42 +167,42 @@ pub fn not_synced_reason(index: &HostIndex, resolution: &Resolution, scope: &Sco
     })
 }
 
-/// Lower is better.
-fn rank(origin: &Origin, sighting: &Observation, now: i64) -> u8 {
+/// Ranks evidence by how current its source is. A lower rank wins.
+fn rank(origin: &Origin, observation: &Observation, now: i64) -> u8 {
     match origin.kind.source() {
         Source::Virtlet | Source::KubeVirt | Source::Libvirt => 0,
-        Source::Lease if !sighting.is_expired(now) => 1,
+        Source::Lease if !observation.is_expired(now) => 1,
         Source::Lease => 2,
         Source::BareMetalHost => 3,
     }
 }
 
-/// What rules a sighting out, whatever else is known.
-fn objection(index: &HostIndex, origin: &Origin, sighting: &Observation, scope: &Scope) -> Option<Verdict> {
+/// What rules an observation out, whatever else is known.
+fn objection(index: &HostIndex, origin: &Origin, observation: &Observation, scope: &Scope) -> Option<Verdict> {
     let source = origin.kind.source();
     let is_believed = scope.vm_namespaces.as_ref().is_none_or(|believed| believed.contains(&origin.key.namespace));
-    Some(match sighting.address {
+    Some(match observation.address {
         _ if source.is_tenant_written() && !is_believed => Verdict::OtherNamespace,
         _ if origin.kind == OriginKind::HardwareData && index.host(&origin.key).is_none() => Verdict::NoBareMetalHost,
-        _ if sighting.caveat == Some(ObservationFlag::Masquerade) => Verdict::Masquerade,
+        _ if observation.caveat == Some(ObservationFlag::Masquerade) => Verdict::Masquerade,
         None => Verdict::NoAddress,
         Some(address) if !is_usable(address) => Verdict::Unusable,
-        _ if sighting.is_expired(scope.now) && !scope.accept_expired_leases => Verdict::Expired,
+        _ if observation.is_expired(scope.now) && !scope.accept_expired_leases => Verdict::Expired,
         _ if scope.virtlet_only && source != Source::Virtlet => Verdict::NotVirtlet,
         _ => return None,
     })
 }
 
-fn better_claim(index: &HostIndex, origin: &Origin, sighting: &Observation, scope: &Scope) -> Option<Verdict> {
-    let own_rank = rank(origin, sighting, scope.now);
+fn better_claim(index: &HostIndex, origin: &Origin, observation: &Observation, scope: &Scope) -> Option<Verdict> {
+    let own_rank = rank(origin, observation, scope.now);
     let is_better = |(rival_origin, rival): &(&Origin, &Observation)| {
         let rival_rank = rank(rival_origin, rival, scope.now);
-        let is_newer = rival.renewed.zip(sighting.renewed).is_some_and(|(theirs, ours)| theirs > ours);
-        rival.mac != sighting.mac
+        let is_newer = rival.renewed.zip(observation.renewed).is_some_and(|(theirs, ours)| theirs > ours);
+        rival.mac != observation.mac
             && (rival_rank < own_rank || rival_rank == own_rank && is_newer)
             && objection(index, rival_origin, rival, scope).is_none()
     };
-    let rivals = index.observations_at(sighting.address?).filter(is_better);
+    let rivals = index.observations_at(observation.address?).filter(is_better);
     rivals.min().map(|(by, rival)| Verdict::GivenTo { mac: rival.mac, by: by.clone() })
 }
 
@@ -218,7 +229,8 @@ fn decide(index: &HostIndex, mac: Mac, evidence: &[Evidence], hosts: &[&Key], sc
     }
 }
 
-/// Evidence that rank alone may not overrule: a second VM, or metal that a pod or VMI lays claim to.
+/// Finds evidence that makes a conflict even though it ranks lower. That is a second VM with the MAC, or any
+/// disagreement when a pod or VMI, which a tenant can forge, has the MAC of a BareMetalHost.
 fn contradiction<'a>(best: &Evidence, evidence: &'a [Evidence], is_metal: bool) -> Option<&'a Evidence> {
     let source = |piece: &Evidence| piece.origin.kind.source();
     let confirms = |origin: &Origin| {
@@ -233,7 +245,7 @@ fn contradiction<'a>(best: &Evidence, evidence: &'a [Evidence], is_metal: bool) 
 }
 
 impl Evidence {
-    /// Whether nothing but better evidence for the same MAC stands against it.
+    /// Whether this evidence is usable, whether or not better evidence for the same MAC outranks it.
     pub fn is_candidate(&self) -> bool {
         matches!(self.verdict, Verdict::Chosen | Verdict::Agrees | Verdict::Outranked)
     }
@@ -318,12 +330,12 @@ impl Resolution {
             }
             Outcome::NoAddress if self.evidence.is_empty() => {
                 let near = nearest(index, self.mac, scope).first().map(|near| format!("the nearest known is {near}"));
-                let absent = index
-                    .sources()
-                    .filter(|(feed, state)| feed.kind == OriginKind::LeaseFile && **state == SourceState::Absent);
+                let absent = index.sources().filter(|(instance, state)| {
+                    instance.kind == OriginKind::LeaseFile && **state == SourceState::Absent
+                });
                 let hints: Vec<_> = near
                     .into_iter()
-                    .chain(absent.map(|(feed, _)| format!("there is no lease file at {}", feed.scope)))
+                    .chain(absent.map(|(instance, _)| format!("there is no lease file at {}", instance.scope)))
                     .collect();
                 let hints = if hints.is_empty() { String::new() } else { format!(" ({})", hints.join("; ")) };
                 format!("no source knows this MAC{hints}; check it, or start the machine")
@@ -342,8 +354,9 @@ pub fn nearest(index: &HostIndex, mac: Mac, scope: &Scope) -> Vec<Mac> {
         differences.map(|bits| usize::from(bits & 0xf0 != 0) + usize::from(bits & 0x0f != 0)).sum()
     };
     let is_visible = |other: Mac| {
-        let mut sightings = index.observations(other);
-        sightings.any(|(origin, sighting)| objection(index, origin, sighting, scope) != Some(Verdict::OtherNamespace))
+        let mut observations = index.observations(other);
+        observations
+            .any(|(origin, observation)| objection(index, origin, observation, scope) != Some(Verdict::OtherNamespace))
     };
     let mut near: Vec<(usize, Mac)> = index
         .macs()

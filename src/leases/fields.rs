@@ -14,7 +14,7 @@ pub(super) struct Line<'a> {
 }
 
 impl Line<'_> {
-    /// A fault in a line that may still grow is not yet a fault.
+    /// Reports a bad field. If the line has no newline yet, it is only unfinished, since the server may be writing it.
     pub fn stop(&self, expected: &'static str, field: &[u8]) -> Stop {
         if !self.terminated {
             return Stop::Unfinished { at: self.at };
@@ -33,7 +33,7 @@ pub(super) fn lines(text: &[u8]) -> impl Iterator<Item = Line<'_>> {
     })
 }
 
-/// Decimal digits and nothing else.
+/// Parses a number that has only decimal digits, with no sign or spaces.
 pub(super) fn number(text: &[u8]) -> Option<i64> {
     if text.is_empty() {
         return None;

@@ -20,7 +20,7 @@ pub(super) struct Journal {
 type Turn = u32;
 
 impl Journal {
-    /// `None` says that no machine we could name holds the address any longer.
+    /// Adds a record. `None` cancels the address's earlier leases: it is free, or its holder has no usable MAC.
     pub fn record(&mut self, address: IpAddr, lease: Option<Lease>) {
         let turn = self.leases.len() as Turn * 2 + Turn::from(lease.is_some());
         self.leases.extend(lease);

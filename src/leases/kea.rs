@@ -18,7 +18,7 @@ const NON_TEMPORARY_ADDRESS: i64 = 0;
 /// The columns that we read. The first three are in every schema.
 const COLUMNS: [&[u8]; 6] = [b"address", b"valid_lifetime", b"expire", b"hwaddr", b"state", b"lease_type"];
 
-/// Kea writes the first. The others come from a spreadsheet.
+/// Kea writes commas. The others appear in a file that was saved from a spreadsheet.
 const SEPARATORS: [u8; 3] = *b",;\t";
 
 #[derive(Default)]
@@ -71,7 +71,7 @@ fn read_row(line: &Line<'_>, header: &Header, journal: &mut Journal) -> Result<(
         match (cells.next(), *place) {
             (Some(cell), Some(place)) => values[place] = Some(bare(cell)),
             (Some(_), None) => {}
-            // The tabs before empty last cells went with the line's white space.
+            // Trimming the line has removed the tabs before any empty cells at its end.
             (None, None) if header.separator == b'\t' => {}
             (None, _) => return Err(line.stop("as many columns as the header has", line.text)),
         }

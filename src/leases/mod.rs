@@ -33,14 +33,14 @@ pub enum Format {
     Libvirt,
 }
 
-/// The last word of a lease file on one address. Times are Unix seconds.
+/// A lease file's latest record for one address. Times are Unix seconds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Lease {
     pub mac: Mac,
     pub address: IpAddr,
     /// When the server last heard from the client, where the format says.
     pub renewed: Option<i64>,
-    /// `None` is never.
+    /// When the lease runs out, or `None` if it never does.
     pub expires: Option<i64>,
     /// The server has taken the address back, whatever `expires` says.
     pub reclaimed: bool,
@@ -51,7 +51,7 @@ pub struct Lease {
 pub struct LeaseFile {
     /// `None` when there is nothing but white space and comments, as before a server's first lease.
     pub format: Option<Format>,
-    /// Live and expired ones. Released and declined addresses, and those with no Ethernet address, are left out.
+    /// The live and expired leases. Released and declined ones, and those with no Ethernet address, are left out.
     pub leases: Vec<Lease>,
     /// The line of a last record that is cut short, and so was left out.
     pub unfinished_line: Option<usize>,
@@ -147,7 +147,7 @@ fn line_number(text: &[u8], at: usize) -> usize {
     memchr::memchr_iter(b'\n', &text[..at]).count() + 1
 }
 
-/// Enough of a line to find it by, and little enough for a status message.
+/// Shortens a line for a status message, keeping enough to find it by.
 fn excerpt(text: &[u8]) -> String {
     let line = text[..text.len().min(48)].split(|&byte| byte == b'\n').next().unwrap_or_default();
     String::from_utf8_lossy(line.trim_ascii_end()).into_owned()

@@ -61,7 +61,7 @@ pub async fn make(
     vm.make(parts(context, &vm, machine, pool).await?).await
 }
 
-/// In the foreground, the VirtualMachine stays until its instance and its disk are gone.
+/// Foreground deletion keeps the VirtualMachine until its instance and its disk are gone, so we can wait for all three.
 pub async fn destroy(context: &ProviderContext<'_>, machine: &PoolMachine) -> Result<(), ProviderError> {
     OwnedVm::new(context, machine_resource(), machine)?.destroy(DeleteParams::foreground()).await
 }
@@ -107,7 +107,7 @@ async fn parts(
         },
     });
     let mut manifest = context.templates.render_yaml(templates::KUBEVIRT, &values).map_err(ProviderError)?;
-    // A template escapes values, not keys.
+    // Templates escape values but not keys, so the node selector is added after rendering.
     if let Some(spec) = manifest.pointer_mut("/spec/template/spec").and_then(|spec| spec.as_object_mut()) {
         spec.extend(pool.node_selector.iter().map(|labels| ("nodeSelector".into(), json!(labels))));
     }

@@ -54,7 +54,7 @@ impl SourceSettings {
 
 /// Starts one task for each source. `namespaces` are those of the Provisionings; none means all.
 ///
-/// Every feed has a state before this returns, so that no plan can mistake a source not yet started for an empty one.
+/// Every source has a state before this returns, so that no plan can mistake one that has not started for an empty one.
 pub fn follow(
     client: &Client,
     settings: &SourceSettings,
@@ -69,7 +69,7 @@ pub fn follow(
 
 /// Reads the sources that are not Kubernetes objects, once.
 ///
-/// A lease path that cannot be read is an error. A hypervisor that cannot be reached is a failing feed.
+/// A lease path that cannot be read is an error. A hypervisor that cannot be reached is only marked as failing.
 pub async fn read_local(settings: &SourceSettings, index: &mut HostIndex) -> anyhow::Result<()> {
     leases::read_once(&settings.leases, index)?;
     libvirt::read_once(&settings.hypervisors, index).await;

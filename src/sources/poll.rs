@@ -23,15 +23,15 @@ pub(super) struct Round {
     pub pause: Duration,
 }
 
-/// How long a poll may take before its feed is failing.
+/// How long a poll may take before its source is marked as failing.
 #[derive(Clone, Copy)]
 pub(super) struct Deadlines {
-    /// Every cluster waits for a feed's first poll.
+    /// The first poll has a deadline of its own, because every cluster waits for it.
     pub first: Duration,
     pub later: Duration,
 }
 
-/// Calls `poll` for ever. A late poll is waited for, never overtaken, so a hung source costs one thread.
+/// Calls `poll` for ever. No poll starts while a late one still runs, so a hung source costs only one thread.
 pub(super) fn spawn(
     instance: SourceInstance,
     deadlines: Deadlines,

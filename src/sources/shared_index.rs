@@ -8,8 +8,9 @@ use crate::domain::{Facts, HostIndex, Mac, Origin, SourceInstance, SourceState};
 
 /// What changed in the index.
 pub enum Notice {
-    /// With the `resourceVersion` of the BareMetalHost that changed, if one did.
+    /// These MACs may now resolve differently. If a BareMetalHost caused that, this also has its `resourceVersion`.
     Macs(Vec<Mac>, Option<String>),
+    /// A source has entered this state.
     Feed(SourceState),
 }
 

@@ -149,7 +149,7 @@ pub(super) async fn permissions(client: &Client, home: &str) -> ApiResult<Vec<Fi
     }])
 }
 
-/// Each single request that an RBAC rule allows.
+/// Expands an RBAC rule into the single requests that it allows, since an access review takes one at a time.
 fn requests(rule: &Value, namespace: &str) -> Vec<Value> {
     let names = if rule["resourceNames"].is_array() { items(&rule["resourceNames"]) } else { &[Value::Null] };
     let mut all = Vec::new();

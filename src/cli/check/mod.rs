@@ -53,7 +53,7 @@ impl Finding {
     }
 }
 
-/// Someone who may not read one thing still learns of the others.
+/// Turns a refusal into a warning, so that a user who lacks one permission still gets the other checks.
 fn or_unknown(findings: ApiResult<Vec<Finding>>) -> anyhow::Result<Vec<Finding>> {
     match findings {
         Err(error) if error.code() == Some(403) => Ok(vec![

@@ -31,7 +31,7 @@ pub(super) fn sources(summary: Option<&Summary>) -> Vec<Finding> {
     summary.sources.iter().map(finding).collect()
 }
 
-/// Those that Provisionings name, or else the one that a first cluster would use.
+/// Checks the SSH Secrets that Provisionings name. If there are none, it checks the default Secret.
 pub(super) async fn ssh_secrets(client: &Client, namespace: &str) -> ApiResult<Vec<Finding>> {
     let provisionings = Objects::of::<Provisioning>(client, namespace).list("").await?;
     let named = provisionings
@@ -77,7 +77,8 @@ fn key_fault(secret: &Secret) -> Option<&'static str> {
     }
 }
 
-/// Goes by what kubelets have pulled, or failed to. No registry is asked, since ours is not their view of it.
+/// Checks images by what kubelets have pulled or failed to pull. It asks no registry, because this machine's network
+/// and credentials are not the nodes'.
 pub(super) async fn images(client: &Client, namespace: &str, summary: Option<&Summary>) -> ApiResult<Vec<Finding>> {
     let Some(summary) = summary else { return Ok(unknown()) };
     let pods = Objects::of::<Pod>(client, namespace).list(&format!("{}={}", keys::MANAGED_BY, keys::OPERATOR)).await?;

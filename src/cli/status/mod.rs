@@ -55,7 +55,7 @@ pub async fn run(Args { name, all_namespaces, output }: Args, connection: &Conne
     print(&output.render(list, || view.list(&all, all_namespaces))).map(|()| Answer::Yes)
 }
 
-/// As kubectl prints it.
+/// The resource as `kubectl get -o json` prints it.
 fn as_data(provisioning: &DynamicObject) -> Value {
     let (mut object, kind) = (provisioning.clone(), kind::<Provisioning>());
     object.types = Some(kube::api::TypeMeta { api_version: kind.api_version, kind: kind.kind });
@@ -65,7 +65,7 @@ fn as_data(provisioning: &DynamicObject) -> Value {
 /// A heading, whether it is shown, and the cell of a row.
 type Column<'a, Row> = (&'a str, bool, &'a dyn Fn(&Row) -> Option<String>);
 
-/// Nothing at all for no rows.
+/// Formats a table. With no rows, the header is left out too.
 fn columns<Row>(rows: &[Row], columns: &[Column<Row>]) -> String {
     let shown = || columns.iter().filter(|(_, is_shown, _)| *is_shown);
     let header = (!rows.is_empty()).then(|| shown().map(|(heading, ..)| heading.to_string()).collect());
@@ -123,7 +123,7 @@ impl View {
             let steps = plan.steps.iter().zip(1..).map(|(step, number)| format!("  {number}. {}\n", one_line(step)));
             format!("Plan {}:\n{}", one_line(&plan.id), steps.collect::<String>())
         });
-        // Ready's message is above, and Reconciling and Stalled repeat it.
+        // Ready's message has been printed above, and Reconciling and Stalled only repeat it.
         let troubles =
             status.conditions.iter().filter(|c| c.type_ != "Ready" && c.status != "True").map(|c| &c.message);
         let warnings = troubles.chain(&status.warnings).map(|warning| format!("Warning: {}\n", one_line(warning)));

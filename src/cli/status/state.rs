@@ -34,7 +34,7 @@ impl State {
         !self.is_outdated && !self.is_retrying
     }
 
-    /// `None` while status describes the past.
+    /// Ready's reason, or `None` until the operator has seen the latest edit or retry.
     pub fn reason(&self) -> Option<Reason> {
         self.status.reason().filter(|_| self.is_current())
     }
@@ -47,12 +47,12 @@ impl State {
         self.is_current() && self.holds("Ready")
     }
 
-    /// Ready or stalled: nothing more happens by itself.
+    /// Whether the cluster is Ready or stalled, so that nothing more will happen by itself.
     pub fn is_settled(&self) -> bool {
         self.is_ready() || self.is_current() && self.holds("Stalled")
     }
 
-    /// The reason and the message of `Ready`, unless they describe the past.
+    /// Ready's reason and message, unless they are out of date.
     pub fn message(&self) -> String {
         match self.status.ready() {
             None => "the operator has not seen it yet".into(),

@@ -1,4 +1,4 @@
-//! Turns a series of statuses into lines of news, and a picture of the present. Pure: times are arguments.
+//! Turns a series of statuses into log lines ("news") and a live summary ("the picture"). Pure: times are arguments.
 
 use std::collections::HashMap;
 
@@ -14,7 +14,7 @@ use crate::{
 pub struct News {
     pub mark: Mark,
     pub text: String,
-    /// Whether the picture of the present shows it too, so that a terminal needs no line for it.
+    /// Whether the live summary also shows this, in which case a terminal does not print the line.
     pub is_pictured: bool,
 }
 

@@ -60,7 +60,7 @@ fn declarations<'a>(scanner: &mut Scanner<'a>, journal: &mut Journal, hosts: &mu
 enum Binding {
     Active,
     Reclaimed,
-    /// Given back, found in use by a stranger, or kept for the failover peer.
+    /// No client holds the address: it was released, found in use by an unknown machine, or kept for the failover peer.
     Nobody,
 }
 

@@ -36,12 +36,12 @@ fn within(theirs: &str, login: &Login) -> Result<String, String> {
     add_login(&mut after, login)?;
     let changed: Config = after.clone().into_iter().filter(|(key, value)| before.get(key) != Some(value)).collect();
     let edited = without(theirs, &changed) + &fields(&changed);
-    // Flow style, or an anchor in a changed field, defeats an edit by lines.
+    // Editing by lines goes wrong with flow style, or an anchor in a changed field. All fields are then rewritten.
     let is_faithful = parse(&edited).is_ok_and(|read| read == after);
     Ok(if is_faithful { edited } else { format!("{HEADER}\n{}", fields(&after)) })
 }
 
-/// A MIME archive of their part and then ours, which adds to their lists.
+/// Builds a MIME archive of the user's part and then ours. cloud-init merges ours by appending to the user's lists.
 fn beside(their_part: &str, login: &Login) -> Result<String, String> {
     let merging = "merge_how: list(append)+dict(no_replace,recurse_list)+str()";
     let ours = part("text/cloud-config", &within(&format!("{HEADER}\n{merging}"), login)?);
@@ -59,7 +59,7 @@ fn part(content_type: &str, text: &str) -> String {
 
 fn parse(text: &str) -> Result<Config, String> {
     let mut options = serde_saphyr::Options::default();
-    // As cloud-init reads `permissions: 0644`, and a key that is given twice.
+    // These options read `permissions: 0644`, and a key that is given twice, as cloud-init does.
     options.legacy_octal_numbers = true;
     options.duplicate_keys = serde_saphyr::DuplicateKeyPolicy::LastWins;
     options.ignore_binary_tag_for_string = true;
@@ -80,7 +80,7 @@ fn fields(config: &Config) -> String {
     config.iter().map(field).collect()
 }
 
-/// The text less the lines of those top-level fields.
+/// Removes the lines of these top-level fields from the text.
 fn without(text: &str, fields: &Config) -> String {
     let mut is_dropped = false;
     let kept = text.lines().filter(|line| {
@@ -101,7 +101,7 @@ fn add_login(config: &mut Config, login: &Login) -> Result<(), String> {
     if login.user == "root" {
         config.entry("disable_root").or_insert(false.into());
     }
-    // To name any user is to drop the image's own, unless it is named too.
+    // Once `users` is set, cloud-init creates the image's default user only if the list names it.
     let users = config.entry("users").or_insert(json!(["default"]));
     if let Some(names) = users.as_str() {
         *users = names.split(',').map(str::trim).collect();

@@ -18,7 +18,7 @@ use crate::{
     domain::NodeName,
 };
 
-/// As Metal3, KubeVirt and Cluster API spell it.
+/// The Secret keys for user data, as Metal3, KubeVirt and Cluster API spell them.
 const USER_DATA_KEYS: [&str; 3] = ["userData", "userdata", "value"];
 const PASSWORDLESS_SUDO: &str = "ALL=(ALL) NOPASSWD:ALL";
 

@@ -1,4 +1,4 @@
-//! Stands for this module in a build without libvirt.
+//! Replaces the libvirt provider in a build without libvirt. Every call fails, and says why.
 
 use super::{ProviderContext, ProviderError};
 use crate::{crd::LibvirtPool, domain::PoolMachine, sources::NOT_BUILT_IN};

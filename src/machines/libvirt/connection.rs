@@ -58,7 +58,7 @@ pub fn cannot(action: impl AsRef<str>) -> impl FnOnce(Error) -> String {
     move |error| format!("cannot {}: {}", action.as_ref(), error.message().trim_end())
 }
 
-/// Reads "no such object" as nothing.
+/// Turns a "no such object" error into `None`.
 pub fn found<T>(lookup: Result<T, Error>) -> Result<Option<T>, Error> {
     use ErrorNumber::{NoDomain, NoNetwork, NoStoragePool, NoStorageVolume};
     match lookup {

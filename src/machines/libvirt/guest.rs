@@ -15,7 +15,7 @@ const MARK: (&str, &str) = ("https://bpa.akraino.org/libvirt", "machine");
 const MARK_VERSION: &str = "1";
 const VOLUME_SUFFIXES: [&str; 2] = [".bpa-disk.qcow2", ".bpa-seed.img"];
 
-/// All that it takes to find a machine's parts.
+/// Identifies a machine's domain, volumes and DHCP reservation.
 pub struct Guest {
     pub domain: String,
     pub owner: Key,
@@ -25,7 +25,7 @@ pub struct Guest {
     pub network: String,
 }
 
-/// What else it takes to make them.
+/// What is needed to create a [`Guest`], but not to find or destroy one.
 pub struct CreateRequest {
     pub size: Size,
     pub base_volume: String,
@@ -36,7 +36,7 @@ pub struct CreateRequest {
 }
 
 impl Guest {
-    /// The disk, and the first-boot data.
+    /// The names of the disk and of the first-boot volume.
     pub fn volumes(&self) -> [String; 2] {
         VOLUME_SUFFIXES.map(|suffix| format!("{}{suffix}", self.domain))
     }

@@ -1,7 +1,8 @@
 //! The steps that make and destroy a guest.
 //!
-//! A volume has no room for a mark, so the domain vouches for it: the domain is defined first, and only when no volume
-//! has either name, and it is undefined last. A crash between any two steps thus leaves nothing without an owner.
+//! A volume has no metadata in which to name its owner, so it counts as ours if its domain is. The domain is therefore
+//! defined first, and only if neither volume exists yet, and is undefined last. A crash between any two steps then
+//! leaves nothing without an owner.
 
 use std::net::Ipv4Addr;
 
@@ -20,7 +21,7 @@ use crate::{
     templates::{LIBVIRT_DOMAIN, LIBVIRT_VOLUME},
 };
 
-/// A guest that nothing stands in the way of.
+/// Everything that the steps need to create a guest, once [`survey`] has found no obstacle.
 pub struct Blueprint<'a> {
     connection: &'a Connection,
     guest: &'a Guest,
@@ -41,22 +42,22 @@ pub const MAKING: [MakingStep; 6] = [define, create_disk, create_seed, reserve, 
 pub type DestroyingStep = fn(&Connection, &Guest, &Domain) -> Outcome;
 pub const DESTROYING: [DestroyingStep; 4] = [stop, delete_volumes, |at, guest, _| unreserve(at, guest), undefine];
 
-enum Namesake {
+enum Existing {
     Absent,
     Foreign,
     Ours(Domain),
 }
 
-fn namesake(connection: &Connection, guest: &Guest) -> Outcome<Namesake> {
+fn existing_domain(connection: &Connection, guest: &Guest) -> Outcome<Existing> {
     let unreadable = || cannot(format!("read domain {}", guest.domain));
     let Some(domain) = found(Domain::lookup_by_name(connection, &guest.domain)).map_err(unreadable())? else {
-        return Ok(Namesake::Absent);
+        return Ok(Existing::Absent);
     };
     let is_ours = guest.owns(&domain.get_xml_desc(0).map_err(unreadable())?)?;
-    Ok(if is_ours { Namesake::Ours(domain) } else { Namesake::Foreign })
+    Ok(if is_ours { Existing::Ours(domain) } else { Existing::Foreign })
 }
 
-/// Changes nothing.
+/// Checks that the guest can be created, and renders its XML. It changes nothing on the hypervisor.
 pub fn survey<'a>(connection: &'a Connection, guest: &'a Guest, request: &CreateRequest) -> Outcome<Blueprint<'a>> {
     let Guest { domain: name, storage_pool, network, .. } = guest;
     let storage = Storage::open(connection, storage_pool)?
@@ -66,13 +67,13 @@ pub fn survey<'a>(connection: &'a Connection, guest: &'a Guest, request: &Create
         .ok_or_else(|| format!("there is no network {network}; create it, or correct network"))?;
     let address = reservations.choose()?;
 
-    let (uuid, is_running) = match namesake(connection, guest)? {
-        Namesake::Foreign => return Err(format!("domain {name} is not this Provisioning's; rename it, or the pool")),
-        Namesake::Ours(domain) => {
+    let (uuid, is_running) = match existing_domain(connection, guest)? {
+        Existing::Foreign => return Err(format!("domain {name} is not this Provisioning's; rename it, or the pool")),
+        Existing::Ours(domain) => {
             let read = || Ok((Some(domain.get_uuid_string()?), domain.is_active()?));
             read().map_err(cannot(format!("read domain {name}")))?
         }
-        Namesake::Absent => match unowned_volumes(&storage, guest)?.first() {
+        Existing::Absent => match unowned_volumes(&storage, guest)?.first() {
             Some(volume) => return Err(format!("volume {volume} exists without its domain; delete or rename it")),
             None => (None, false),
         },
@@ -132,7 +133,7 @@ pub fn make(connection: &Connection, guest: &Guest, request: &CreateRequest) -> 
     MAKING.iter().try_for_each(|step| step(&blueprint))
 }
 
-/// One that has not started is defined anew, so that a spec which stopped it from starting can be corrected.
+/// A domain that is not running is defined again, so that correcting the spec can fix one that failed to start.
 fn define(it: &Blueprint) -> Outcome {
     if !it.is_running {
         Domain::define_xml(it.connection, &it.domain_xml)
@@ -154,7 +155,7 @@ fn create_seed(it: &Blueprint) -> Outcome {
         return Ok(());
     }
     let [_, name] = it.guest.volumes();
-    // Nothing shows whether an earlier upload was cut short.
+    // An earlier upload may have been cut short, and there is no way to tell, so the volume is made again.
     it.storage.delete(&name)?;
     let volume = it.storage.create(&name, &it.seed_xml)?;
     it.storage.upload(&volume, &it.seed).map_err(cannot(format!("upload volume {name}")))
@@ -172,7 +173,7 @@ fn start(it: &Blueprint) -> Outcome {
     Ok(())
 }
 
-/// Last, so that a hypervisor which reboots never starts half a machine.
+/// This step comes last, so that a hypervisor which reboots never starts a half-made machine.
 fn set_autostart(it: &Blueprint) -> Outcome {
     let domain = Domain::lookup_by_name(it.connection, &it.guest.domain);
     let set = domain.and_then(|domain| domain.set_autostart(it.autostart));
@@ -180,10 +181,10 @@ fn set_autostart(it: &Blueprint) -> Outcome {
 }
 
 pub fn destroy(connection: &Connection, guest: &Guest) -> Outcome {
-    match namesake(connection, guest)? {
-        Namesake::Ours(domain) => DESTROYING.iter().try_for_each(|step| step(connection, guest, &domain)),
+    match existing_domain(connection, guest)? {
+        Existing::Ours(domain) => DESTROYING.iter().try_for_each(|step| step(connection, guest, &domain)),
         // Whoever removed or renamed the domain may still want its disk, so only the reservation goes.
-        Namesake::Absent | Namesake::Foreign => unreserve(connection, guest),
+        Existing::Absent | Existing::Foreign => unreserve(connection, guest),
     }
 }
 

@@ -32,7 +32,7 @@ struct Holder {
 #[derive(Debug, Default)]
 struct Dhcp {
     ranges: Vec<RangeInclusive<u32>>,
-    /// The hypervisor's own addresses too.
+    /// The DHCP reservations, and the hypervisor's own addresses.
     reserved: Vec<Holder>,
 }
 
@@ -60,7 +60,7 @@ impl<'a> Reservations<'a> {
         Ok(Some(Self { guest, network, forms }))
     }
 
-    /// Called just before each change, since some drivers keep both forms as one.
+    /// Each form is read just before it is changed, because with some drivers changing one also changes the other.
     fn read(&self, form: Form) -> Outcome<Dhcp> {
         let flags = if form == STORED { sys::VIR_NETWORK_XML_INACTIVE } else { 0 };
         let xml = self.network.get_xml_desc(flags).or_else(|error| match error.code() {

@@ -9,7 +9,7 @@ use super::{
     guest::is_a_guests_volume,
 };
 
-/// Below the largest message that any libvirtd takes.
+/// Uploads are sent in pieces of this size, which is below every libvirtd's limit for a message.
 const CHUNK: usize = 64 << 10;
 
 pub struct Storage<'a> {
@@ -31,7 +31,7 @@ impl<'a> Storage<'a> {
         Ok(Some(Self { connection, pool, name }))
     }
 
-    /// Where its volumes are, which must be known before they exist.
+    /// The pool's directory. The domain is defined before its volumes exist, so their paths are built from this.
     pub fn folder(&self) -> Outcome<String> {
         let xml = self.pool.get_xml_desc(0).map_err(cannot(format!("read storage pool {}", self.name)))?;
         let document = parse(&xml)?;
@@ -45,7 +45,7 @@ impl<'a> Storage<'a> {
     /// The path and format of the volume that the disk is a layer over.
     pub fn base(&self, request: &CreateRequest) -> Outcome<Value> {
         let name = &request.base_volume;
-        // It would change under the new disk, and may hold another cluster's keys.
+        // Another machine's disk would change under the new one, and may hold another cluster's keys.
         if is_a_guests_volume(name) {
             return Err(format!("volume {name} belongs to a pool's machine; set baseVolume to an image"));
         }

@@ -24,8 +24,8 @@ struct Queue {
 
 static QUEUES: Mutex<BTreeMap<String, Arc<Queue>>> = Mutex::new(BTreeMap::new());
 
-/// Runs blocking work on a thread of its own. Late work keeps its turn, so a hung hypervisor costs one thread, and
-/// while it does, other callers are turned away at once.
+/// Runs blocking work on a thread of its own. Work that misses its deadline keeps the lock, so a hung hypervisor costs
+/// only one thread. Until that work ends, other callers fail at once.
 pub async fn take(
     uri: &str,
     deadline: Duration,
@@ -50,7 +50,7 @@ pub async fn take(
 fn run(uri: &str, mut turn: OwnedMutexGuard<Option<Connection>>, work: impl FnOnce(&Connection) -> Outcome) -> Outcome {
     let connection = turn.take().map_or_else(|| Connection::open(uri), Ok)?;
     work(&connection)?;
-    // The queue and this turn hold one reference each, and so does everyone who waits.
+    // The connection is kept only if someone is waiting. The queue, this turn and each waiter hold one reference.
     if Arc::strong_count(OwnedMutexGuard::mutex(&turn)) > 2 {
         *turn = Some(connection);
     }

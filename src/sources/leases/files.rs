@@ -35,7 +35,7 @@ const OTHER_ENDINGS: [&str; 17] = [
     ".md",
 ];
 
-/// Enough to get past a write, and few enough that a server which never rests cannot hold us up.
+/// How many times to read a file that changes while it is read. The limit keeps a busy server from holding us up.
 const READ_ATTEMPTS: usize = 3;
 
 #[derive(Debug, thiserror::Error)]
@@ -111,7 +111,8 @@ impl Database {
         Self { path: path.into(), is_named: true }
     }
 
-    /// Whether this is some other file that shares a folder with lease files. One named like them gets no such pardon.
+    /// Whether the error only means that this is an unrelated file in the folder. A file that is named like a lease
+    /// file is never ignored.
     pub fn is_stranger(&self, error: &Error) -> bool {
         let name = self.path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
         let is_unknown = matches!(error, Error::Invalid { source: LeaseError::UnknownFormat { .. }, .. });
@@ -148,7 +149,7 @@ impl Database {
         Ok(Reading { file: reader.finish(), fingerprint: fingerprint(&parts, usize::MAX), is_continuation })
     }
 
-    /// Oldest first. Another server's `.1` is a backup, so only Kea's files count as companions.
+    /// Reads the file and its companions, oldest first. Only Kea has companions: another server's `.1` is a backup.
     fn read_parts(&self) -> Result<Vec<(PathBuf, Vec<u8>)>, Error> {
         let is_kea = |content: &[u8]| leases::format_of(content) == Some(Format::Kea);
         let main = read_file(&self.path);
@@ -193,7 +194,7 @@ fn read_file(path: &Path) -> Result<Vec<u8>, Error> {
     Ok(content)
 }
 
-/// Of the first `limit` bytes of the parts, as if they were one file.
+/// Hashes the first `limit` bytes of the parts, as if they were one file.
 fn fingerprint(parts: &[(PathBuf, Vec<u8>)], limit: usize) -> Fingerprint {
     let (mut hasher, mut length) = (DefaultHasher::new(), 0);
     for (_, content) in parts {

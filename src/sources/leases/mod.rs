@@ -34,7 +34,7 @@ const POLL: Duration = Duration::from_millis(250);
 const REST_PER_WORK: u32 = 4;
 /// A file system that takes longer than this has hung.
 const DEADLINES: Deadlines = Deadlines { first: Duration::from_secs(60), later: Duration::from_secs(60) };
-/// How long a file may be unreadable or missing before that is a fault, and not a writer caught in the act.
+/// How long a file may be unreadable or missing before the source is failing. Until then it may just be mid-write.
 const GRACE: Duration = Duration::from_secs(3);
 /// How long the leases of a file that has left its folder are kept, unconfirmed, in case it comes back.
 const FORGET: Duration = Duration::from_secs(30);
@@ -80,7 +80,7 @@ struct Follower {
     path: PathBuf,
     files: BTreeMap<PathBuf, FollowedFile>,
     first_poll: Option<Instant>,
-    /// True until the files have been seen at rest.
+    /// This is true from start-up until a poll finds that no file has changed.
     is_loading: bool,
 }
 
@@ -96,7 +96,7 @@ struct Trouble {
     since: Instant,
     cause: String,
     is_missing: bool,
-    /// A file in a folder that is no lease file, and never was.
+    /// Whether this is an unrelated file that shares a folder with the lease files.
     is_stranger: bool,
 }
 
@@ -145,7 +145,7 @@ impl Follower {
         let fault = self.files.values().find_map(|file| {
             let trouble = file.trouble.as_ref()?;
             let is_harmless = has_good_file && (trouble.is_stranger || trouble.is_missing);
-            // While a file that was once read is in its grace, its leases are unconfirmed, which is caution enough.
+            // During the grace period the file's leases are unconfirmed, which already stops Jobs from using them.
             let is_in_grace = file.settler.has_read() && now - trouble.since < GRACE;
             (!is_harmless && !is_in_grace).then(|| trouble.cause.clone())
         });
@@ -168,7 +168,8 @@ impl FollowedFile {
         if self.stamp != stamp {
             (self.stamp, self.changed_at) = (stamp, now);
         } else {
-            // Each wait ends with another read. The first also catches a write within the time stamp's resolution.
+            // An unchanged file is read again as each settling delay ends. The first of these reads also catches a
+            // write that came too soon after the last one to change the time stamp.
             let has_ended = |wait: &Duration| self.read_at - self.changed_at < *wait && now - self.changed_at >= *wait;
             let is_retry_due =
                 self.trouble.as_ref().is_some_and(|trouble| !trouble.is_stranger) && now - self.read_at >= GRACE;

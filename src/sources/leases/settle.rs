@@ -15,7 +15,7 @@ use crate::{domain::Mac, leases::Lease};
 
 /// How long a file must be at rest before a lease that it adds or alters is believed.
 const SHORT_WAIT: Duration = Duration::from_secs(1);
-/// The same for a lease that is simply gone, which is just what a writer that has stalled would leave.
+/// How long before a missing lease is believed to be gone. It is longer because a stalled writer looks just the same.
 const LONG_WAIT: Duration = Duration::from_secs(5);
 /// A busy dnsmasq never rests, so a difference that has lasted this many times its wait is believed anyway.
 const BUSY_FACTOR: u32 = 6;
@@ -25,7 +25,7 @@ type LeaseKey = (Mac, IpAddr);
 
 #[derive(Default)]
 pub(super) struct Settler {
-    /// Each with whether the file confirms it.
+    /// The leases in use, each with whether the file still confirms it.
     believed: HashMap<LeaseKey, (Lease, bool)>,
     /// When each difference that is not yet believed was first seen.
     waiting: HashMap<LeaseKey, Instant>,
@@ -47,7 +47,7 @@ impl Settler {
         self.has_read
     }
 
-    /// The times at rest after which the same content may be judged differently.
+    /// How long after its last change the file must be read again, because a pending difference may then be believed.
     pub fn waits(&self) -> &'static [Duration] {
         if self.waiting.is_empty() { &[SHORT_WAIT] } else { &[SHORT_WAIT, LONG_WAIT] }
     }
@@ -68,7 +68,7 @@ impl Settler {
         std::mem::replace(&mut self.believed, believed) != self.believed
     }
 
-    /// For a file that cannot be read. Returns whether the leases changed.
+    /// Marks every lease as unconfirmed, because the file cannot be read. Returns whether that changed any.
     pub fn unconfirm_all(&mut self) -> bool {
         self.waiting.clear();
         self.believed.values_mut().map(|(_, is_confirmed)| std::mem::take(is_confirmed)).filter(|&was| was).count() > 0
@@ -95,7 +95,7 @@ impl Settler {
                 // A file that ends in the middle of a record says nothing of what came after it.
                 (false, false) => Duration::MAX,
             };
-            // A slow writer is not a busy one: each time that we catch it in mid-record, the count starts again.
+            // A file that ends in mid-record has a slow writer, not a busy one, so the `BUSY_FACTOR` clock restarts.
             let since = waited.get(key).copied().filter(|_| is_finished).unwrap_or(now);
             if at_rest >= wait || now - since >= wait.saturating_mul(BUSY_FACTOR) {
                 believed.extend(new.map(|lease| (*key, (lease, true))));
@@ -108,7 +108,7 @@ impl Settler {
     }
 }
 
-/// No old record of a journal can end later than the latest one that we have seen.
+/// Such a lease is believed at once: an old record in a half-written journal cannot expire later than the one we know.
 fn is_same_or_renewed(old: &Lease, new: &Lease) -> bool {
     old.reclaimed == new.reclaimed && new.expires.unwrap_or(i64::MAX) >= old.expires.unwrap_or(i64::MAX)
 }

@@ -68,8 +68,8 @@ fn facts(nics: &[Mac], leased: &Addresses, reported: &Addresses) -> Facts {
     let of_nic = |&mac: &Mac| {
         let of = |all: &Addresses| all.iter().filter(|(owner, _)| *owner == mac).map(|pair| pair.1).collect::<Vec<_>>();
         let (leased, mut reported) = (of(leased), of(reported));
-        // A guest may have left its lease for a static address, so it is believed first; of its addresses, a leased
-        // one is surely its own. libvirt lists the newest lease last.
+        // The agent's addresses come first, because the guest may have swapped its lease for a static address. Among
+        // them a leased one is preferred, since it cannot be an alias. libvirt lists the newest lease last.
         reported.sort_by_key(|address| !leased.contains(address));
         Observation::of_nic(mac, reported.into_iter().chain(leased.into_iter().rev()))
     };

@@ -15,11 +15,11 @@ use super::{
 };
 use crate::domain::{Facts, HostIndex, Key, Origin, OriginKind, SourceInstance, SourceState};
 
-/// Short beside the time that a guest takes to boot, and each poll costs a few calls for every domain.
+/// This is short compared with a guest's boot. It is no shorter because each poll makes a few calls for every domain.
 const POLL: Duration = Duration::from_secs(3);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
-/// A guest agent that has stopped answering takes libvirt five seconds to give up on.
+/// Later polls get longer, because libvirt waits five seconds for each guest agent that has stopped answering.
 const DEADLINES: Deadlines = Deadlines { first: Duration::from_secs(5), later: Duration::from_secs(30) };
 
 pub const NOT_BUILT_IN: &str =
