@@ -1,6 +1,23 @@
 //! Runs a reconcile function on kube's scheduler: one call at a time for each object, with a deadline and back-off.
+//!
+//! kube's `Controller` expects to watch a resource and cache it in a store. We want only its scheduler, because we run
+//! our own watches and each reconcile reads its objects live. So the `Controller` gets a watch stream that never
+//! yields, and all requests come through `reconcile_on`, which is why kube's `unstable-runtime` feature is on.
+//!
+//! The scheduler drops a request for an object that is not in its store, so it gets a fake store. That holds an empty
+//! object, with only a name and a namespace, for each resource that [`Enqueuer::register`] has been called for.
+//!
+//! kube has no back-off for each object, so errors are handled here, and every reconcile looks like a success to it.
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
 use futures::{StreamExt, stream};
 use kube::{
@@ -21,15 +38,15 @@ use tracing::Instrument;
 
 use super::{
     Context,
-    agenda::{Agenda, Echo, Outlook},
+    expectations::{Expectations, ReconcileResult, SelfEvent, Verdict},
 };
 use crate::{client::CallError, domain::Key, error::describe, jitter::jittered};
 
-/// Also bounds an answer that starts and never ends.
+/// The limit for a whole reconcile. The client limits only the wait for an answer to start, not for it to end.
 const DEADLINE: Duration = Duration::from_secs(60);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
-/// Enough to keep an API server busy, and few enough not to be throttled by it.
+/// How many reconciles run at once: enough to keep an API server busy, and few enough not to be throttled by it.
 const CONCURRENCY: u16 = 16;
 
 #[derive(Debug, thiserror::Error)]
@@ -45,8 +62,8 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether the plan was merely out of date, or the API server asked for patience.
-    pub fn is_passing(&self) -> bool {
+    /// Whether a retry should cure it, because the plan was out of date or the API server is throttling us.
+    pub fn is_transient(&self) -> bool {
         match self {
             Self::Call(error) => error.is_conflict() || error.code() == Some(429),
             Self::HostTaken(_) => true,
@@ -55,68 +72,81 @@ impl Error {
     }
 }
 
-pub type Reconciled = Result<Outlook, Error>;
+pub type Reconciled = Result<ReconcileResult, Error>;
 
-/// Asks for reconciles.
-pub struct Waker {
+/// The sending end of a work queue, through which watches ask for reconciles.
+pub struct Enqueuer {
     resource: ApiResource,
-    /// The scheduler drops a request for an object that is not in its store. Reconciles read objects live, so the
-    /// store holds names alone.
+    /// The fake store.
     names: Mutex<Writer<DynamicObject>>,
     requests: UnboundedSender<ObjectRef<DynamicObject>>,
-    agenda: Arc<Mutex<Agenda>>,
+    expectations: Arc<Mutex<Expectations>>,
+    in_flight: Arc<AtomicUsize>,
 }
 
+/// The receiving end of a work queue, which runs the reconciles.
 pub struct Queue {
     resource: ApiResource,
     names: Store<DynamicObject>,
     requests: UnboundedReceiver<ObjectRef<DynamicObject>>,
-    agenda: Arc<Mutex<Agenda>>,
+    expectations: Arc<Mutex<Expectations>>,
+    in_flight: Arc<AtomicUsize>,
 }
 
-pub fn queue(resource: ApiResource) -> (Waker, Queue) {
+pub fn queue(resource: ApiResource) -> (Enqueuer, Queue) {
     let mut writer = Writer::new(resource.clone());
+    // The scheduler runs nothing until its store has finished a first list.
     writer.apply_watcher_event(&Event::InitDone);
     let (sender, receiver) = unbounded_channel();
-    let agenda = Arc::<Mutex<Agenda>>::default();
-    let queue =
-        Queue { resource: resource.clone(), names: writer.as_reader(), requests: receiver, agenda: agenda.clone() };
-    (Waker { resource, names: Mutex::new(writer), requests: sender, agenda }, queue)
+    let expectations = Arc::<Mutex<Expectations>>::default();
+    let in_flight = Arc::<AtomicUsize>::default();
+    let queue = Queue {
+        resource: resource.clone(),
+        names: writer.as_reader(),
+        requests: receiver,
+        expectations: expectations.clone(),
+        in_flight: in_flight.clone(),
+    };
+    (Enqueuer { resource, names: Mutex::new(writer), requests: sender, expectations, in_flight }, queue)
 }
 
-impl Waker {
+impl Enqueuer {
     fn name_only(&self, key: &Key) -> DynamicObject {
         DynamicObject::new(&key.name, &self.resource).within(&key.namespace)
     }
 
-    /// Makes an object one that can be woken.
-    pub fn add(&self, key: &Key) {
+    /// Adds a resource to the fake store. Until then, requests to reconcile it are ignored.
+    pub fn register(&self, key: &Key) {
         self.names.lock().apply_watcher_event(&Event::Apply(self.name_only(key)));
     }
 
-    pub fn remove(&self, key: &Key) {
+    pub fn unregister(&self, key: &Key) {
         let mut names = self.names.lock();
         names.apply_watcher_event(&Event::Delete(self.name_only(key)));
-        self.agenda.lock().forget(key);
+        self.expectations.lock().forget(key);
     }
 
-    pub fn wake(&self, key: &Key) {
-        self.wake_for(key, None);
+    pub fn enqueue(&self, key: &Key) {
+        self.enqueue_unless_expected(key, None);
     }
 
-    /// Wakes the object unless its last pass foresaw this.
-    pub fn wake_for(&self, key: &Key, echo: Option<Echo>) {
+    /// Asks for a reconcile, which is skipped if the previous one expected this event.
+    pub fn enqueue_unless_expected(&self, key: &Key, event: Option<SelfEvent>) {
         let object = ObjectRef::new_with(&key.name, self.resource.clone()).within(&key.namespace);
         let names = self.names.lock();
         if names.as_reader().get(&object).is_some() {
-            self.agenda.lock().note(key, echo);
-            // The receiver goes only when the process is stopping.
+            self.expectations.lock().record_trigger(key, event);
+            // This fails only when the process is stopping.
             let _ = self.requests.send(object);
         }
     }
 
-    pub fn backlog(&self) -> usize {
-        self.agenda.lock().backlog()
+    pub fn queue_depth(&self) -> usize {
+        self.expectations.lock().queue_depth()
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.in_flight.load(SeqCst)
     }
 }
 
@@ -125,11 +155,20 @@ impl Queue {
     where
         Work: Future<Output = Reconciled> + Send + 'static,
     {
-        let Self { resource, names, mut requests, agenda } = self;
-        let driver = Arc::new(Driver { context, kind: resource.kind.clone(), agenda, failures: Mutex::default() });
+        let Self { resource, names, mut requests, expectations, in_flight } = self;
+        let driver = Arc::new(Driver {
+            context,
+            kind: resource.kind.clone(),
+            expectations,
+            in_flight,
+            failures: Mutex::default(),
+        });
         let attempt = move |object: Arc<DynamicObject>, driver: Arc<Driver>| async move {
+            // Counted before it leaves the queue, so that the metrics never show a gap between the two.
+            driver.in_flight.fetch_add(1, SeqCst);
             let again = driver.attempt(Key::of(&*object), reconcile).await;
-            Ok::<_, Infallible>(again.map_or_else(Action::await_change, Action::requeue))
+            driver.in_flight.fetch_sub(1, SeqCst);
+            Ok::<_, Infallible>(Action::requeue(again))
         };
         Controller::for_stream_with(stream::pending(), names, resource)
             .reconcile_on(stream::poll_fn(move |task| requests.poll_recv(task)))
@@ -143,40 +182,39 @@ impl Queue {
 struct Driver {
     context: Arc<Context>,
     kind: String,
-    agenda: Arc<Mutex<Agenda>>,
-    /// In a row.
+    expectations: Arc<Mutex<Expectations>>,
+    in_flight: Arc<AtomicUsize>,
+    /// Counts each object's consecutive failures, for the back-off.
     failures: Mutex<HashMap<Key, u32>>,
 }
 
 impl Driver {
-    /// Returns when to come back with no event.
-    async fn attempt<Work>(&self, key: Key, reconcile: fn(Arc<Context>, Key) -> Work) -> Option<Duration>
+    /// Reconciles an object unless that can be skipped. Returns how long to wait for an event before doing so again.
+    async fn attempt<Work>(&self, key: Key, reconcile: fn(Arc<Context>, Key) -> Work) -> Duration
     where
         Work: Future<Output = Reconciled>,
     {
         let began = Instant::now();
-        if let Some(recheck) = self.agenda.lock().excuse(&key, began) {
-            return recheck;
+        if let Verdict::Skip { requeue_after } = self.expectations.lock().should_skip(&key, began) {
+            return requeue_after;
         }
         let span = tracing::info_span!(parent: None, "reconcile", kind = self.kind, object = %key);
         let work = timeout(DEADLINE, reconcile(self.context.clone(), key.clone())).instrument(span.clone());
         let outcome = work.await.unwrap_or(Err(Error::Deadline));
         let _entered = span.enter();
         let (result, again) = match outcome {
-            Ok(outlook) => {
+            Ok(result) => {
                 tracing::debug!("done");
                 self.failures.lock().remove(&key);
-                let recheck = outlook.recheck;
-                self.agenda.lock().rest(key, outlook, Instant::now());
-                ("success", recheck)
+                ("success", self.expectations.lock().record_result(key, result, Instant::now()))
             }
-            Err(error) if error.is_passing() => {
+            Err(error) if error.is_transient() => {
                 tracing::debug!("planning again: {}", describe(&error));
-                ("retry", Some(self.back_off(key)))
+                ("retry", self.back_off(key))
             }
             Err(error) => {
                 tracing::warn!("{}", describe(&error));
-                ("error", Some(self.back_off(key)))
+                ("error", self.back_off(key))
             }
         };
         self.context.metrics.count_reconcile(&self.kind, result, began.elapsed());

@@ -14,7 +14,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::Context;
+use super::{Context, driver::Enqueuer};
 use crate::{
     crd::{Phase, RunStatus},
     domain::{Attempt, SourceState},
@@ -71,8 +71,8 @@ pub fn render(context: &Context) -> String {
     text
 }
 
-/// Read from the state at each scrape, so that they cannot drift from it.
-fn gauges(Context { state, hub, tenure, .. }: &Context) -> Registry {
+/// The gauges are computed from the state at each scrape, so that they cannot drift from it.
+fn gauges(Context { state, shared_index, leadership, .. }: &Context) -> Registry {
     let mut registry = Registry::with_prefix("bpa");
     let mut add = |name: &str, help: &str, values: Vec<(Labels, usize)>| {
         let family = Family::<Labels, Gauge>::default();
@@ -82,31 +82,39 @@ fn gauges(Context { state, hub, tenure, .. }: &Context) -> Registry {
         registry.register(name, help, family);
     };
     let plain = |value: usize| vec![(Labels::new(), value)];
-    add("leader", "Whether this replica leads", plain(tenure.holds().into()));
-    add("runs_active", "Jobs that are under way", plain(state.active_runs(&state.ledger.lock()).len()));
-    add("runs_queued", "Jobs that wait for --max-concurrent-installs", plain(state.line.lock().waiting().len()));
-    add("known_macs", "MACs that some source knows", plain(hub.index().macs().count()));
+    add("leader", "Whether this replica leads", plain(leadership.is_held().into()));
+    add("runs_active", "Jobs that are under way", plain(state.active_runs(&state.claim_index.lock()).len()));
+    add(
+        "runs_queued",
+        "Jobs that wait for --max-concurrent-installs",
+        plain(state.admission_queue.lock().waiting().len()),
+    );
+    add("known_macs", "MACs that some source knows", plain(shared_index.index().macs().count()));
 
-    let backlog = [("Provisioning", &state.clusters), ("Software", &state.software)];
-    let backlog = backlog.map(|(kind, waker)| (vec![("kind", kind.into())], waker.backlog()));
-    add("reconcile_queue_depth", "Resources that wait for a pass", backlog.into());
+    let by_kind = |count: fn(&Enqueuer) -> usize| {
+        let queues = [("Provisioning", &state.clusters), ("Software", &state.software)];
+        queues.map(|(kind, queue)| (vec![("kind", kind.into())], count(queue))).into()
+    };
+    add("reconcile_queue_depth", "Resources that wait for a pass", by_kind(Enqueuer::queue_depth));
+    add("reconciles_in_flight", "Passes that are under way", by_kind(Enqueuer::in_flight));
 
     let count = |phase: &Phase| state.phases.lock().values().filter(|its| *its == phase).count();
     let phases = Phase::value_variants().iter().map(|phase| (vec![("phase", format!("{phase:?}"))], count(phase)));
     add("clusters", "Provisionings by phase", phases.collect());
 
-    let mut feeds = BTreeMap::<Labels, usize>::new();
-    for (feed, current) in hub.index().sources() {
+    let mut instances = BTreeMap::<Labels, usize>::new();
+    for (instance, current) in shared_index.index().sources() {
         for (name, holds) in [
             ("absent", *current == SourceState::Absent),
             ("syncing", *current == SourceState::Syncing),
             ("ready", *current == SourceState::Ready),
             ("failing", matches!(current, SourceState::Failing(_))),
         ] {
-            *feeds.entry(vec![("source", feed.kind.source().to_string()), ("state", name.into())]).or_default() +=
-                usize::from(holds);
+            *instances
+                .entry(vec![("source", instance.kind.source().to_string()), ("state", name.into())])
+                .or_default() += usize::from(holds);
         }
     }
-    add("source_feeds", "Watches, lease paths and libvirt connections by state", feeds.into_iter().collect());
+    add("source_feeds", "Watches, lease paths and libvirt connections by state", instances.into_iter().collect());
     registry
 }

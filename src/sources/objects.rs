@@ -1,68 +1,26 @@
-//! The sources that are Kubernetes objects. A new one is a view in `api` and a row in [`SOURCES`].
+//! Watches or lists the Kubernetes objects that [`SOURCES`] names, and puts what they say in the host index.
 
 use anyhow::Context;
-use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Client,
-    api::{ApiResource, DynamicObject, ListParams, ObjectMeta},
+    api::{DynamicObject, ListParams},
 };
 use tokio::task::JoinSet;
 
-use super::{Hub, SourceSettings};
+use super::{SharedIndex, SourceSettings};
+pub use crate::views::sources::{ObjectSource, SOURCES};
 use crate::{
-    domain::{Facts, HostIndex, Key, Origin, OriginKind, SourceInstance, SourceState},
-    lazy::Lazy,
-    views::{baremetalhost, kubevirt, virtlet},
+    domain::{Facts, HostIndex, Key, Origin, SourceInstance, SourceState},
+    raw_object::RawObject,
     watch::{Change, LARGE_PAGE, Watch},
 };
-
-pub struct ObjectSource {
-    pub kind: OriginKind,
-    pub resource: fn() -> ApiResource,
-    /// A field selector that spares us objects that cannot matter.
-    pub fields: &'static str,
-    /// Whether an object is worth parsing.
-    pub may_matter: fn(&ObjectMeta) -> bool,
-    pub facts: fn(&DynamicObject) -> Facts,
-}
-
-pub static SOURCES: &[ObjectSource] = &[
-    ObjectSource {
-        kind: OriginKind::BareMetalHost,
-        resource: baremetalhost::host_resource,
-        fields: "",
-        may_matter: |_| true,
-        facts: baremetalhost::host_facts,
-    },
-    ObjectSource {
-        kind: OriginKind::HardwareData,
-        resource: baremetalhost::hardware_resource,
-        fields: "",
-        may_matter: |_| true,
-        facts: baremetalhost::hardware_facts,
-    },
-    ObjectSource {
-        kind: OriginKind::VirtletPod,
-        resource: || ApiResource::erase::<Pod>(&()),
-        fields: "status.phase=Running",
-        may_matter: virtlet::is_vm,
-        facts: virtlet::pod_facts,
-    },
-    ObjectSource {
-        kind: OriginKind::VirtualMachineInstance,
-        resource: kubevirt::instance_resource,
-        fields: "",
-        may_matter: |_| true,
-        facts: kubevirt::instance_facts,
-    },
-];
 
 impl ObjectSource {
     fn origin(&self, key: Key) -> Origin {
         Origin { kind: self.kind, key }
     }
 
-    fn read(&self, object: Lazy) -> (Origin, Facts) {
+    fn read(&self, object: RawObject) -> (Origin, Facts) {
         let origin = self.origin(Key::of(&object));
         (origin, if (self.may_matter)(&object.metadata) { (self.facts)(&object.parse()) } else { Facts::default() })
     }
@@ -88,20 +46,21 @@ pub(super) fn follow(
     client: &Client,
     settings: &SourceSettings,
     namespaces: &[String],
-    hub: &Hub,
+    shared_index: &SharedIndex,
     tasks: &mut JoinSet<()>,
 ) {
     for source in SOURCES {
         for watch in source.watches(settings, namespaces) {
-            let (hub, feed) = (hub.clone(), SourceInstance { kind: source.kind, scope: watch.namespace.clone() });
-            hub.set_state(&feed, SourceState::Syncing);
-            tasks.spawn(watch.follow(client.clone(), move |change: Change<Lazy>| match change {
+            let (shared_index, instance) =
+                (shared_index.clone(), SourceInstance { kind: source.kind, scope: watch.namespace.clone() });
+            shared_index.set_state(&instance, SourceState::Syncing);
+            tasks.spawn(watch.follow(client.clone(), move |change: Change<RawObject>| match change {
                 Change::Put(object) => {
                     let (origin, facts) = source.read(object);
-                    hub.put(origin, facts);
+                    shared_index.put(origin, facts);
                 }
-                Change::Gone(key) => hub.put(source.origin(key), Facts::default()),
-                Change::State(state) => hub.set_state(&feed, state),
+                Change::Gone(key) => shared_index.put(source.origin(key), Facts::default()),
+                Change::State(state) => shared_index.set_state(&instance, state),
             }));
         }
     }
@@ -116,7 +75,7 @@ pub async fn read_cluster(
 ) -> anyhow::Result<()> {
     for source in SOURCES {
         for watch in source.watches(settings, namespaces) {
-            let api = watch.api::<Lazy>(client);
+            let api = watch.api::<RawObject>(client);
             let mut params = ListParams::default().fields(source.fields).limit(LARGE_PAGE);
             loop {
                 let page = match api.list(&params).await {

@@ -12,7 +12,7 @@ use super::{
     output::{Mark, Output, is_coloured, one_line},
     print,
 };
-use crate::{client::Call, error::describe, manifests};
+use crate::{client::ApiResult, error::describe, manifests};
 
 /// Test the CRDs, the operator, its permissions and sources, the SSH Secrets and the images
 ///
@@ -53,8 +53,8 @@ impl Finding {
     }
 }
 
-/// Someone who may not read one thing still learns of the others.
-fn or_unknown(findings: Call<Vec<Finding>>) -> anyhow::Result<Vec<Finding>> {
+/// Turns a refusal into a warning, so that a user who lacks one permission still gets the other checks.
+fn or_unknown(findings: ApiResult<Vec<Finding>>) -> anyhow::Result<Vec<Finding>> {
     match findings {
         Err(error) if error.code() == Some(403) => Ok(vec![
             Mark::Warning.found(format!("not checked: {}", describe(&error))).fix("run this as an administrator"),

@@ -68,8 +68,8 @@ fn facts(nics: &[Mac], leased: &Addresses, reported: &Addresses) -> Facts {
     let of_nic = |&mac: &Mac| {
         let of = |all: &Addresses| all.iter().filter(|(owner, _)| *owner == mac).map(|pair| pair.1).collect::<Vec<_>>();
         let (leased, mut reported) = (of(leased), of(reported));
-        // A guest may have left its lease for a static address, so it is believed first; of its addresses, a leased
-        // one is surely its own. libvirt lists the newest lease last.
+        // The agent's addresses come first, because the guest may have swapped its lease for a static address. Among
+        // them a leased one is preferred, since it cannot be an alias. libvirt lists the newest lease last.
         reported.sort_by_key(|address| !leased.contains(address));
         Observation::of_nic(mac, reported.into_iter().chain(leased.into_iter().rev()))
     };
@@ -130,8 +130,13 @@ mod tests {
             pairs.iter().map(|(mac, ip)| (mac.parse().unwrap(), ip.parse().unwrap())).collect()
         };
         let facts = facts(&[A.parse().unwrap()], &parse(leased), &parse(reported));
-        assert!(facts.sightings.iter().all(|sighting| sighting.mac.to_string() == A));
-        facts.sightings.iter().filter_map(|sighting| Some(sighting.address?.to_string())).collect::<Vec<_>>().join(" ")
+        assert!(facts.sightings.iter().all(|observation| observation.mac.to_string() == A));
+        facts
+            .sightings
+            .iter()
+            .filter_map(|observation| Some(observation.address?.to_string()))
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     #[test]

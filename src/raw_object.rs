@@ -17,14 +17,14 @@ use serde::{
 use serde_json::{Map, Value, value::RawValue};
 
 #[derive(Clone, Debug, Default)]
-pub struct Lazy {
+pub struct RawObject {
     pub metadata: ObjectMeta,
     types: TypeMeta,
     fields: Vec<(String, Box<RawValue>)>,
 }
 
-impl Lazy {
-    /// Null if there is no such top-level field.
+impl RawObject {
+    /// Parses one top-level field, or returns null if there is none of that name.
     pub fn field(&self, name: &str) -> Value {
         self.fields.iter().find(|(known, _)| known == name).map_or(Value::Null, |(_, text)| parse(text))
     }
@@ -46,7 +46,8 @@ fn parse(text: &RawValue) -> Value {
     serde_json::from_str(text.get()).unwrap_or_default()
 }
 
-/// All but `managedFields`, which can be half of an object, and which the server keeps when an update leaves it out.
+/// Reads `ObjectMeta` without `managedFields`, which can be half of an object. Dropping it is safe, because the server
+/// keeps it when an update leaves it out.
 #[derive(Deserialize)]
 #[serde(remote = "ObjectMeta", rename_all = "camelCase")]
 struct Metadata {
@@ -68,13 +69,13 @@ struct Metadata {
     managed_fields: Option<Vec<ManagedFieldsEntry>>,
 }
 
-impl<'de> Deserialize<'de> for Lazy {
+impl<'de> Deserialize<'de> for RawObject {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         input.deserialize_map(Self::default())
     }
 }
 
-impl<'de> Visitor<'de> for Lazy {
+impl<'de> Visitor<'de> for RawObject {
     type Value = Self;
 
     fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
@@ -96,7 +97,7 @@ impl<'de> Visitor<'de> for Lazy {
     }
 }
 
-impl Resource for Lazy {
+impl Resource for RawObject {
     type DynamicType = ApiResource;
     type Scope = DynamicResourceScope;
 
