@@ -45,7 +45,7 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Answer> 
     let tell = |step: &str| say(format_args!("{} {step}", Mark::Started.sign(is_coloured)));
     let handover = Handover::new(source, target, &name, &tell);
     let outcome = match (args.dry_run, args.abort) {
-        (true, _) => handover.rehearse().await,
+        (true, _) => handover.dry_run().await,
         (_, true) => handover.abort().await,
         _ => handover.carry_out().await,
     };

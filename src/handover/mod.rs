@@ -9,15 +9,15 @@
 //! All state is in those marks, and each step finds its objects through others that it changes last. So a move that
 //! is killed anywhere goes on from there, and at most one side is ever unfrozen.
 
-mod cargo;
-mod copies;
-mod marks;
-mod obstacles;
+mod annotations;
+mod graph;
+mod preflight;
+mod target;
 
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Client, ResourceExt, api::DynamicObject};
 
-use self::{cargo::Cargo, copies::Copies};
+use self::{graph::ObjectGraph, target::TargetObjects};
 use crate::{
     client::{CallError, Objects},
     crd::{Provisioning, keys},
@@ -32,9 +32,9 @@ pub enum Error {
     Call(#[from] CallError),
 }
 
-type Step<T = ()> = Result<T, Error>;
+type Result<T = ()> = std::result::Result<T, Error>;
 
-fn refuse<T>(cause: impl Into<String>) -> Step<T> {
+fn refuse<T>(cause: impl Into<String>) -> Result<T> {
     Err(Error::Refused(cause.into()))
 }
 
@@ -55,13 +55,13 @@ pub struct Handover<'a> {
 /// How far an earlier call got.
 enum Progress {
     /// Perhaps frozen and partly copied, for the target that has this id.
-    Uncommitted(Box<Cargo>, String),
+    Uncommitted(Box<ObjectGraph>, String),
     /// With the copy's UID.
     Committed(String),
     Done,
 }
 
-fn mark<'a>(object: &'a DynamicObject, key: &str) -> Option<&'a String> {
+fn annotation<'a>(object: &'a DynamicObject, key: &str) -> Option<&'a String> {
     object.annotations().get(key)
 }
 
@@ -71,58 +71,58 @@ impl<'a> Handover<'a> {
         Self { key: Key::new(source.default_namespace(), name), source, target, tell }
     }
 
-    pub async fn rehearse(&self) -> Step<Outcome> {
+    pub(crate) async fn dry_run(&self) -> Result<Outcome> {
         Ok(match self.progress().await? {
-            Progress::Uncommitted(cargo, _) => Outcome::WouldMove(self.check(&cargo).await?.describe()),
+            Progress::Uncommitted(graph, _) => Outcome::WouldMove(self.check(&graph).await?.describe()),
             Progress::Committed(_) => Outcome::WouldFinish,
             Progress::Done => Outcome::Moved,
         })
     }
 
-    pub async fn carry_out(&self) -> Step<Outcome> {
+    pub async fn carry_out(&self) -> Result<Outcome> {
         let successor = match self.progress().await? {
-            Progress::Uncommitted(cargo, target) => self.copy(&cargo, &target).await?,
+            Progress::Uncommitted(graph, target) => self.copy(&graph, &target).await?,
             Progress::Committed(successor) => successor,
             Progress::Done => return Ok(Outcome::Moved),
         };
-        if let Some(cargo) = Cargo::find(&self.source, &self.key).await? {
+        if let Some(graph) = ObjectGraph::discover(&self.source, &self.key).await? {
             (self.tell)("Letting go in the source");
-            marks::commit(&self.target, &self.key, &successor).await?;
-            marks::remove(&self.source, &cargo).await?;
+            annotations::commit(&self.target, &self.key, &successor).await?;
+            annotations::remove(&self.source, &graph).await?;
         }
         (self.tell)("Starting to manage it in the target");
-        marks::thaw(&self.target, &self.copied().await?).await.map(|()| Outcome::Moved)
+        annotations::resume(&self.target, &self.copied().await?).await.map(|()| Outcome::Moved)
     }
 
-    pub async fn abort(&self) -> Step<Outcome> {
-        let Progress::Uncommitted(cargo, _) = self.progress().await? else {
+    pub async fn abort(&self) -> Result<Outcome> {
+        let Progress::Uncommitted(graph, _) = self.progress().await? else {
             return refuse("the move is past its point of no return; finish it without --abort, then move it back");
         };
         (self.tell)("Removing the copies from the target");
-        copies::discard(&self.target, &cargo).await?;
-        marks::thaw(&self.source, &cargo).await.map(|()| Outcome::Stayed)
+        target::discard(&self.target, &graph).await?;
+        annotations::resume(&self.source, &graph).await.map(|()| Outcome::Stayed)
     }
 
-    async fn progress(&self) -> Step<Progress> {
+    async fn progress(&self) -> Result<Progress> {
         let (source, target) = tokio::try_join!(identity(&self.source), identity(&self.target))?;
         if source == target {
             return refuse("the source and the target are one cluster; give the other's kubeconfig");
         }
         let copy = Objects::of::<Provisioning>(&self.target, &self.key.namespace).get(&self.key.name).await?;
-        let Some(cargo) = Cargo::find(&self.source, &self.key).await? else {
-            return match copy.filter(|copy| mark(copy, keys::MOVED_FROM).is_some()) {
-                Some(copy) if mark(&copy, keys::MOVING).is_none() => Ok(Progress::Done),
-                Some(copy) if mark(&copy, keys::SUCCESSOR) == copy.metadata.uid.as_ref() => {
+        let Some(graph) = ObjectGraph::discover(&self.source, &self.key).await? else {
+            return match copy.filter(|copy| annotation(copy, keys::MOVED_FROM).is_some()) {
+                Some(copy) if annotation(&copy, keys::MOVING).is_none() => Ok(Progress::Done),
+                Some(copy) if annotation(&copy, keys::SUCCESSOR) == copy.metadata.uid.as_ref() => {
                     Ok(Progress::Committed(copy.uid().unwrap_or_default()))
                 }
                 _ => refuse(format!("the source has no Provisioning {}; check -n and --context", self.key)),
             };
         };
-        if cargo.destination().is_some_and(|destination| *destination != target) {
+        if graph.destination().is_some_and(|destination| *destination != target) {
             return refuse("an earlier move, with another target, is unfinished; finish that one, or --abort it");
         }
-        match mark(&cargo.provisioning.object, keys::SUCCESSOR) {
-            None => Ok(Progress::Uncommitted(Box::new(cargo), target)),
+        match annotation(&graph.provisioning.object, keys::SUCCESSOR) {
+            None => Ok(Progress::Uncommitted(Box::new(graph), target)),
             Some(successor) if copy.and_then(|copy| copy.uid()).as_ref() == Some(successor) => {
                 Ok(Progress::Committed(successor.clone()))
             }
@@ -130,19 +130,21 @@ impl<'a> Handover<'a> {
         }
     }
 
-    async fn check(&self, cargo: &Cargo) -> Step<Copies> {
-        obstacles::in_source(cargo)?;
-        let copies = Copies::prepare(&self.target, cargo).await?;
-        obstacles::in_target(&self.target, cargo).await.map(|()| copies)
+    async fn check(&self, graph: &ObjectGraph) -> Result<TargetObjects> {
+        preflight::check_source(graph)?;
+        let copies = TargetObjects::prepare(&self.target, graph).await?;
+        preflight::check_target(&self.target, graph).await.map(|()| copies)
     }
 
     /// Steps 1 to 3. Returns the successor's UID.
-    async fn copy(&self, cargo: &Cargo, target: &str) -> Step<String> {
-        self.check(cargo).await?;
+    async fn copy(&self, graph: &ObjectGraph, target: &str) -> Result<String> {
+        self.check(graph).await?;
         (self.tell)("Freezing the cluster and pausing its hosts in the source");
-        marks::freeze(&self.source, cargo, target).await?;
+        annotations::pause(&self.source, graph, target).await?;
         // Until it was frozen, anything may have changed.
-        let Some(frozen) = Cargo::find(&self.source, &self.key).await? else { return refuse("it has been deleted") };
+        let Some(frozen) = ObjectGraph::discover(&self.source, &self.key).await? else {
+            return refuse("it has been deleted");
+        };
         let copies = match self.check(&frozen).await {
             Err(Error::Refused(cause)) => {
                 return refuse(format!("{cause}. It stays frozen until you run this again, or add --abort"));
@@ -152,18 +154,18 @@ impl<'a> Handover<'a> {
         (self.tell)("Copying its objects to the target");
         copies.write(&self.target).await?;
         let successor = self.copied().await?.provisioning.object.uid().unwrap_or_default();
-        marks::commit(&self.source, &self.key, &successor).await.map(|()| successor)
+        annotations::commit(&self.source, &self.key, &successor).await.map(|()| successor)
     }
 
-    async fn copied(&self) -> Step<Cargo> {
-        Cargo::find(&self.target, &self.key)
+    async fn copied(&self) -> Result<ObjectGraph> {
+        ObjectGraph::discover(&self.target, &self.key)
             .await?
             .map_or_else(|| refuse("its copy in the target has been deleted"), Ok)
     }
 }
 
 /// The same for one cluster, whichever address or credentials reach it.
-async fn identity(client: &Client) -> Step<String> {
+async fn identity(client: &Client) -> Result<String> {
     let system = Objects::of::<Namespace>(client, "").get("kube-system").await?;
     system.and_then(|system| system.uid()).map_or_else(|| refuse("a cluster has no namespace kube-system"), Ok)
 }

@@ -5,6 +5,7 @@
 #![allow(deprecated, reason = "the deprecated names are defined and converted here")]
 
 pub mod api;
+mod handover;
 pub mod installer;
 pub mod model;
 pub mod plan;

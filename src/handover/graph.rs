@@ -8,11 +8,11 @@ use kube::{
     api::{ApiResource, DynamicObject},
 };
 
-use super::mark;
+use super::annotation;
 use crate::{
     client::{Call, Objects, kind, typed},
     crd::{InstallerKind, Provisioning, Software, keys},
-    domain::*,
+    domain::{ClusterSpec, Key, Record, address_map_name, inventory_name, is_dns_name, kubeconfig_name, record_name},
     planner::{StoredRecord, owner},
     views::baremetalhost::{consumer, hardware_resource, host_resource},
 };
@@ -28,64 +28,64 @@ const HOST_SECRETS: [&str; 5] = [
 ];
 
 #[derive(Clone)]
-pub struct Item {
-    pub resource: ApiResource,
-    pub object: DynamicObject,
+pub(super) struct GraphObject {
+    pub(super) resource: ApiResource,
+    pub(super) object: DynamicObject,
     /// Whether something that stays may use it too.
-    pub is_shared: bool,
+    pub(super) is_shared: bool,
 }
 
-impl Item {
-    pub fn key(&self) -> Key {
+impl GraphObject {
+    pub(super) fn key(&self) -> Key {
         Key::of(&self.object)
     }
 
-    pub fn objects(&self, client: &Client) -> Objects {
+    pub(super) fn api(&self, client: &Client) -> Objects {
         Objects::new(client, &self.resource, &self.key().namespace)
     }
 }
 
-impl fmt::Display for Item {
+impl fmt::Display for GraphObject {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{} {}", self.resource.kind, self.key())
     }
 }
 
-pub struct Cargo {
-    pub provisioning: Item,
-    pub stored: StoredRecord,
-    pub record: Option<Item>,
+pub(super) struct ObjectGraph {
+    pub(super) provisioning: GraphObject,
+    pub(super) stored: StoredRecord,
+    pub(super) record: Option<GraphObject>,
     /// Those that it has claimed.
-    pub hosts: Vec<Item>,
+    pub(super) hosts: Vec<GraphObject>,
     /// What the Provisioning, the record and the hosts refer to.
-    pub rest: Vec<Item>,
+    pub(super) referenced: Vec<GraphObject>,
 }
 
-impl Cargo {
-    pub async fn find(client: &Client, key: &Key) -> Call<Option<Self>> {
+impl ObjectGraph {
+    pub(super) async fn discover(client: &Client, key: &Key) -> Call<Option<Self>> {
         let Some(provisioning) = read(client, kind::<Provisioning>(), key).await? else { return Ok(None) };
         let record = read(client, kind::<ConfigMap>(), &key.sibling(record_name(&key.name))).await?;
         let stored = StoredRecord::read(record.clone().and_then(|record| typed(record.object)), key);
-        let mut cargo = Self { provisioning, record: None, stored, hosts: Vec::new(), rest: Vec::new() };
-        if let Some(decoded) = cargo.stored.decoded().cloned() {
-            cargo.record = record;
-            cargo.add_own(client, &decoded).await?;
-            cargo.add_hosts(client, &decoded).await?;
+        let mut graph = Self { provisioning, record: None, stored, hosts: Vec::new(), referenced: Vec::new() };
+        if let Some(decoded) = graph.stored.decoded().cloned() {
+            graph.record = record;
+            graph.add_own(client, &decoded).await?;
+            graph.add_hosts(client, &decoded).await?;
         }
-        Ok(Some(cargo))
+        Ok(Some(graph))
     }
 
     /// Each before whatever it is found through.
-    pub fn items(&self) -> impl DoubleEndedIterator<Item = &Item> {
-        self.rest.iter().chain(&self.hosts).chain(&self.record).chain([&self.provisioning])
+    pub(super) fn in_deletion_order(&self) -> impl DoubleEndedIterator<Item = &GraphObject> {
+        self.referenced.iter().chain(&self.hosts).chain(&self.record).chain([&self.provisioning])
     }
 
     /// The target that it is frozen for.
-    pub fn destination(&self) -> Option<&String> {
-        self.record.iter().chain([&self.provisioning]).find_map(|item| mark(&item.object, keys::MOVING))
+    pub(super) fn destination(&self) -> Option<&String> {
+        self.record.iter().chain([&self.provisioning]).find_map(|entry| annotation(&entry.object, keys::MOVING))
     }
 
-    pub fn ssh_secret(&self) -> Option<Key> {
+    pub(super) fn ssh_secret(&self) -> Option<Key> {
         let spec = ClusterSpec::parse(&self.provisioning.object).ok()?;
         Some(self.provisioning.key().sibling(spec.settings.ssh.secret))
     }
@@ -97,11 +97,11 @@ impl Cargo {
             [(map(), inventory_name(cluster)), (map(), address_map_name(cluster)), (secret(), kubeconfig_name(cluster))]
         {
             let found = read(client, resource, &key.sibling(name)).await?;
-            self.rest.extend(found.filter(|item| owner(&item.object.metadata).as_ref() == Some(&key)));
+            self.referenced.extend(found.filter(|entry| owner(&entry.object.metadata).as_ref() == Some(&key)));
         }
         let software =
             Objects::of::<Software>(client, &key.namespace).list(&format!("{}={cluster}", keys::CLUSTER)).await?;
-        self.rest.extend(software.into_iter().map(|object| Item {
+        self.referenced.extend(software.into_iter().map(|object| GraphObject {
             resource: kind::<Software>(),
             object,
             is_shared: false,
@@ -124,7 +124,7 @@ impl Cargo {
         for name in BTreeSet::from_iter(record.hosts()) {
             if let Some(host) = read(client, host_resource(), name).await?.filter(|host| is_ours(&host.object)) {
                 self.hosts.push(host);
-                self.rest.extend(read(client, hardware_resource(), name).await?);
+                self.referenced.extend(read(client, hardware_resource(), name).await?);
             }
         }
         let mut used_by_others = BTreeSet::new();
@@ -138,16 +138,18 @@ impl Cargo {
         Ok(())
     }
 
-    fn add(&mut self, found: Option<Item>, is_shared: bool) {
-        let is_new = |new: &Item| !self.rest.iter().any(|old| old.resource == new.resource && old.key() == new.key());
-        let found = found.filter(is_new).map(|item| Item { is_shared, ..item });
-        self.rest.extend(found);
+    fn add(&mut self, found: Option<GraphObject>, is_shared: bool) {
+        let is_new = |new: &GraphObject| {
+            !self.referenced.iter().any(|old| old.resource == new.resource && old.key() == new.key())
+        };
+        let found = found.filter(is_new).map(|entry| GraphObject { is_shared, ..entry });
+        self.referenced.extend(found);
     }
 }
 
-async fn read(client: &Client, resource: ApiResource, key: &Key) -> Call<Option<Item>> {
+async fn read(client: &Client, resource: ApiResource, key: &Key) -> Call<Option<GraphObject>> {
     let object = Objects::new(client, &resource, &key.namespace).get(&key.name).await?;
-    Ok(object.map(|object| Item { resource, object, is_shared: false }))
+    Ok(object.map(|object| GraphObject { resource, object, is_shared: false }))
 }
 
 fn secrets_of(host: &DynamicObject) -> impl Iterator<Item = Key> {

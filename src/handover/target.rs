@@ -10,10 +10,9 @@ use kube::{
 use serde_json::{Value, json};
 
 use super::{
-    Cargo, Step,
-    cargo::Item,
-    mark,
-    marks::{self, OUR_PAUSE},
+    ObjectGraph, Result, annotation,
+    annotations::{self, OUR_PAUSE},
+    graph::GraphObject,
     refuse,
 };
 use crate::{
@@ -25,13 +24,13 @@ use crate::{
 };
 
 /// The Provisioning first, since its mark keeps the target's operator from acting on the rest.
-pub struct Copies(Vec<Item>);
+pub(super) struct TargetObjects(Vec<GraphObject>);
 
-impl Copies {
+impl TargetObjects {
     /// Refuses whatever the target would not take whole, and writes nothing.
-    pub async fn prepare(target: &Client, cargo: &Cargo) -> Step<Self> {
-        let mut all = Vec::from_iter(cargo.items().rev().map(|item| copy_of(item, cargo)));
-        rename_ssh_secret(target, cargo, &mut all).await?;
+    pub(super) async fn prepare(target: &Client, graph: &ObjectGraph) -> Result<Self> {
+        let mut all = Vec::from_iter(graph.in_deletion_order().rev().map(|entry| copy_of(entry, graph)));
+        rename_ssh_secret(target, graph, &mut all).await?;
         let mut copies = Vec::new();
         for copy in all {
             if !serves(target, &copy.resource).await? {
@@ -40,9 +39,9 @@ impl Copies {
                     "the target lacks the CRD {plural}.{group}; install it there, with its operator"
                 ));
             }
-            match copy.objects(target).get(&copy.key().name).await? {
+            match copy.api(target).get(&copy.key().name).await? {
                 None => require_admitted(target, &copy).await?,
-                Some(earlier) if is_copy(&earlier, cargo) => {}
+                Some(earlier) if is_copy(&earlier, graph) => {}
                 Some(theirs) if has_same_data(&theirs, &copy) && copy.resource == kind::<Secret>() => continue,
                 // KUD's settings describe the site that the Job runs in.
                 Some(_) if copy.is_shared && copy.resource == kind::<ConfigMap>() => continue,
@@ -53,11 +52,11 @@ impl Copies {
         Ok(Self(copies))
     }
 
-    pub fn describe(&self) -> Vec<String> {
-        self.0.iter().map(Item::to_string).collect()
+    pub(super) fn describe(&self) -> Vec<String> {
+        self.0.iter().map(GraphObject::to_string).collect()
     }
 
-    pub async fn write(self, target: &Client) -> Step {
+    pub(super) async fn write(self, target: &Client) -> Result {
         let namespaces = Objects::of::<Namespace>(target, "");
         for name in BTreeSet::from_iter(self.0.iter().map(|copy| copy.key().namespace)) {
             if namespaces.get(&name).await?.is_none() {
@@ -65,8 +64,8 @@ impl Copies {
             }
         }
         for mut copy in self.0 {
-            let objects = copy.objects(target);
-            let written = marks::until_unchanged(async || {
+            let objects = copy.api(target);
+            let written = annotations::retry_on_conflict(async || {
                 let earlier = objects.get(&copy.key().name).await?;
                 copy.object.metadata.resource_version = earlier.and_then(|earlier| earlier.resource_version());
                 objects.put(&copy.object).await
@@ -83,57 +82,58 @@ impl Copies {
 }
 
 /// Deletes what an unfinished move has made. The Provisioning goes last, as it keeps the rest frozen.
-pub async fn discard(target: &Client, cargo: &Cargo) -> Step {
-    let renamed = cargo.ssh_secret().and_then(|name| cargo.rest.iter().find(|item| item.key() == name)).cloned().map(
-        |mut item| {
-            item.object.metadata.name = Some(own_ssh_secret_name(cargo));
-            item
-        },
-    );
-    for item in renamed.iter().chain(cargo.items()) {
-        marks::delete(&item.objects(target), &item.key().name, |object| is_copy(object, cargo)).await?;
+pub(super) async fn discard(target: &Client, graph: &ObjectGraph) -> Result {
+    let renamed =
+        graph.ssh_secret().and_then(|name| graph.referenced.iter().find(|entry| entry.key() == name)).cloned().map(
+            |mut entry| {
+                entry.object.metadata.name = Some(own_ssh_secret_name(graph));
+                entry
+            },
+        );
+    for entry in renamed.iter().chain(graph.in_deletion_order()) {
+        annotations::delete(&entry.api(target), &entry.key().name, |object| is_copy(object, graph)).await?;
     }
     Ok(())
 }
 
-fn is_copy(object: &DynamicObject, cargo: &Cargo) -> bool {
-    mark(object, keys::MOVED_FROM) == cargo.provisioning.object.metadata.uid.as_ref()
+fn is_copy(object: &DynamicObject, graph: &ObjectGraph) -> bool {
+    annotation(object, keys::MOVED_FROM) == graph.provisioning.object.metadata.uid.as_ref()
 }
 
-fn has_same_data(theirs: &DynamicObject, copy: &Item) -> bool {
+fn has_same_data(theirs: &DynamicObject, copy: &GraphObject) -> bool {
     theirs.data["data"] == copy.object.data["data"]
 }
 
 /// Without owner references, which would be stale, and others' finalizers, which their controllers put back.
-fn copy_of(item: &Item, cargo: &Cargo) -> Item {
-    let ObjectMeta { name, namespace, labels, annotations, .. } = item.object.metadata.clone();
-    let finalizers = Some(item.object.finalizers().iter().filter(|name| *name == keys::FINALIZER).cloned().collect());
+fn copy_of(entry: &GraphObject, graph: &ObjectGraph) -> GraphObject {
+    let ObjectMeta { name, namespace, labels, annotations, .. } = entry.object.metadata.clone();
+    let finalizers = Some(entry.object.finalizers().iter().filter(|name| *name == keys::FINALIZER).cloned().collect());
     let metadata = ObjectMeta { name, namespace, labels, annotations, finalizers, ..ObjectMeta::default() };
     let mut object =
-        DynamicObject { metadata, ..DynamicObject::new("", &item.resource).data(item.object.data.clone()) };
-    let marks = object.annotations_mut();
-    marks.insert(keys::MOVED_FROM.into(), cargo.provisioning.object.uid().unwrap_or_default());
-    if item.resource == host_resource() {
-        marks.entry(PAUSED.into()).or_insert(OUR_PAUSE.into());
+        DynamicObject { metadata, ..DynamicObject::new("", &entry.resource).data(entry.object.data.clone()) };
+    let annotations = object.annotations_mut();
+    annotations.insert(keys::MOVED_FROM.into(), graph.provisioning.object.uid().unwrap_or_default());
+    if entry.resource == host_resource() {
+        annotations.entry(PAUSED.into()).or_insert(OUR_PAUSE.into());
     }
-    Item { object, ..item.clone() }
+    GraphObject { object, ..entry.clone() }
 }
 
-fn own_ssh_secret_name(cargo: &Cargo) -> String {
-    format!("{}-ssh-key", cargo.stored.decoded().map_or("", Record::cluster))
+fn own_ssh_secret_name(graph: &ObjectGraph) -> String {
+    format!("{}-ssh-key", graph.stored.decoded().map_or("", Record::cluster))
 }
 
 /// The target often has a Secret of the default name, as the `bpa` plugin gives it one with another key.
-async fn rename_ssh_secret(target: &Client, cargo: &Cargo, copies: &mut [Item]) -> Step {
-    let is_it = |copy: &&mut Item| copy.resource == kind::<Secret>() && Some(copy.key()) == cargo.ssh_secret();
+async fn rename_ssh_secret(target: &Client, graph: &ObjectGraph, copies: &mut [GraphObject]) -> Result {
+    let is_it = |copy: &&mut GraphObject| copy.resource == kind::<Secret>() && Some(copy.key()) == graph.ssh_secret();
     let Some(secret) = copies.iter_mut().find(is_it) else { return Ok(()) };
-    let theirs = secret.objects(target).get(&secret.key().name).await?;
-    if theirs.is_none_or(|theirs| is_copy(&theirs, cargo) || has_same_data(&theirs, secret)) {
+    let theirs = secret.api(target).get(&secret.key().name).await?;
+    if theirs.is_none_or(|theirs| is_copy(&theirs, graph) || has_same_data(&theirs, secret)) {
         return Ok(());
     }
-    let name = own_ssh_secret_name(cargo);
+    let name = own_ssh_secret_name(graph);
     secret.object.metadata.name = Some(name.clone());
-    for Item { resource, object, .. } in copies {
+    for GraphObject { resource, object, .. } in copies {
         if *resource == kind::<Provisioning>() {
             object.data["spec"]["ssh"]["secretName"] = json!(name);
         } else if object.labels().contains_key(keys::RECORD) {
@@ -148,12 +148,12 @@ async fn rename_ssh_secret(target: &Client, cargo: &Cargo, copies: &mut [Item]) 
 }
 
 /// A namespace that is yet to be made cannot be rehearsed in, so `default` stands in for it.
-async fn require_admitted(target: &Client, copy: &Item) -> Step {
+async fn require_admitted(target: &Client, copy: &GraphObject) -> Result {
     let mut trial = copy.clone();
     if Objects::of::<Namespace>(target, "").get(&copy.key().namespace).await?.is_none() {
         trial.object.metadata.namespace = Some("default".into());
     }
-    match trial.objects(target).rehearse(&trial.object).await {
+    match trial.api(target).rehearse(&trial.object).await {
         Ok(stored) if copy.resource == kind::<Provisioning>() && stored.field("spec") != copy.object.data["spec"] => {
             refuse("the target's CRD would change the spec; upgrade the operator there")
         }

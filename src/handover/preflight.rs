@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Client;
 
-use super::{Cargo, Step, refuse};
+use super::{ObjectGraph, Result, refuse};
 use crate::{
     client::{Objects, typed},
     crd::{Provisioning, keys},
@@ -14,33 +14,33 @@ use crate::{
     views::baremetalhost::{host_facts, host_resource, host_state},
 };
 
-pub fn in_source(cargo: &Cargo) -> Step {
-    if let Some(item) = cargo.items().find(|item| item.object.metadata.deletion_timestamp.is_some()) {
-        return refuse(format!("{item} is being deleted"));
+pub(super) fn check_source(graph: &ObjectGraph) -> Result {
+    if let Some(entry) = graph.in_deletion_order().find(|entry| entry.object.metadata.deletion_timestamp.is_some()) {
+        return refuse(format!("{entry} is being deleted"));
     }
-    let record = match &cargo.stored {
+    let record = match &graph.stored {
         StoredRecord::Present(stored) if stored.0.installed => &stored.0,
         StoredRecord::Unreadable(cause) => return refuse(format!("its record cannot be read: {cause}")),
         _ => return refuse("it is not installed; wait until it is, or apply the resource in the target instead"),
     };
-    if let Err(cause) = ClusterSpec::parse(&cargo.provisioning.object) {
+    if let Err(cause) = ClusterSpec::parse(&graph.provisioning.object) {
         return refuse(cause);
     }
     if let Some(attempt) = &record.attempt {
         let state = if attempt.failure.is_some() { "has failed; retry it first" } else { "is running; wait for it" };
         return refuse(format!("Job {} {state}", attempt.run.job.name));
     }
-    in_machines(record)?;
-    if let Some(lost) = record.hosts().find(|host| !cargo.hosts.iter().any(|item| item.key() == **host)) {
+    check_machines(record)?;
+    if let Some(lost) = record.hosts().find(|host| !graph.hosts.iter().any(|entry| entry.key() == **host)) {
         return refuse(format!("BareMetalHost {lost} is gone, or not claimed by it; mend that, or remove the node"));
     }
-    match cargo.hosts.iter().find(|host| host_state(&host.object).lacks_os) {
+    match graph.hosts.iter().find(|host| host_state(&host.object).lacks_os) {
         Some(host) => refuse(format!("Metal3 is at work on {host}; wait until it is provisioned")),
         None => Ok(()),
     }
 }
 
-fn in_machines(record: &Record) -> Step {
+fn check_machines(record: &Record) -> Result {
     let guests =
         record.layout.members.iter().filter(|member| member.source.is_tenant_written()).map(|member| &member.name);
     let pooled = record.pool_machines.iter().filter(|machine| {
@@ -58,9 +58,9 @@ fn in_machines(record: &Record) -> Step {
 }
 
 /// Whatever in the target has the cluster's name or one of its machines.
-pub async fn in_target(target: &Client, cargo: &Cargo) -> Step {
-    let Some(record) = cargo.stored.decoded() else { return Ok(()) };
-    let key = cargo.provisioning.key();
+pub(super) async fn check_target(target: &Client, graph: &ObjectGraph) -> Result {
+    let Some(record) = graph.stored.decoded() else { return Ok(()) };
+    let key = graph.provisioning.key();
     let neighbours = Objects::of::<Provisioning>(target, &key.namespace).list("").await?;
     if let Some(namesake) =
         neighbours.iter().find(|other| Key::of(*other) != key && cluster_name(other) == record.cluster())
