@@ -1,67 +1,102 @@
-//! The writes that freeze, commit, remove and thaw a cluster's objects. Each can be repeated.
+//! The writes that pause, resume and delete a cluster's objects. Each can be repeated safely.
 
 use kube::{Client, ResourceExt, api::DynamicObject};
 use serde_json::{Value, json};
 
-use super::{ObjectGraph, Result, annotation, graph::GraphObject};
-use crate::{
-    client::{Call, Objects},
-    crd::{Provisioning, keys},
-    domain::Key,
-    views::baremetalhost::PAUSED,
+use super::{
+    Error, Result, annotation,
+    graph::{GraphObject, ObjectGraph},
+    lock::Lock,
 };
+use crate::{client::Objects, crd::keys, views::baremetalhost::PAUSED};
 
-/// Tells our pause from someone else's, which must outlast the move.
+/// The annotation that names the run of a move that last wrote an object. On the source's Provisioning it is the lock.
+pub(super) const MOVE_ID: &str = "bpa.akraino.org/move-id";
+/// The value of Metal3's pause annotation when a move has set it. Any other pause must outlast the move.
 pub(super) const OUR_PAUSE: &str = "bpa.akraino.org/move";
 const TRIES: usize = 10;
 
-fn annotations(all: Value) -> Value {
-    json!({"metadata": {"annotations": all}})
+/// Makes a merge patch that sets these annotations, and removes those that are null.
+pub(super) fn patch(annotations: Value) -> Value {
+    json!({"metadata": {"annotations": annotations}})
 }
 
-/// Repeats a read and a guarded write while an operator's status write comes between them.
-pub(super) async fn retry_on_conflict<T>(mut write: impl AsyncFnMut() -> Call<T>) -> Call<T> {
+/// Repeats a read and a guarded write if someone changes, creates or deletes the object between the two.
+pub(super) async fn retry_on_conflict<T>(mut write: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     for _ in 1..TRIES {
         match write().await {
-            Err(error) if error.is_conflict() => {}
+            Err(Error::Call(error)) if matches!(error.code(), Some(404 | 409)) => {}
             done => return done,
         }
     }
     write().await
 }
 
-/// The record first, and only as it was checked: a run begins by writing it, so none can begin after this.
-pub(super) async fn pause(client: &Client, graph: &ObjectGraph, target: &str) -> Result {
-    let frozen = annotations(json!({keys::MOVING: target}));
+/// Sets the annotations that `changes` gives for the object as it is now, provided that the lock is still held.
+async fn annotate(
+    client: &Client,
+    entry: &GraphObject,
+    lock: &Lock,
+    changes: impl Fn(&DynamicObject) -> Option<Value>,
+) -> Result {
+    let api = entry.api(client);
+    retry_on_conflict(async || {
+        let Some(live) = api.get(&entry.key().name).await? else { return Ok(()) };
+        let Some(changes) = changes(&live) else { return Ok(()) };
+        lock.check().await?;
+        api.merge_unchanged(&live.metadata, patch(changes)).await?;
+        Ok(())
+    })
+    .await
+}
+
+/// Stops the source's operator and Metal3 from acting on the cluster. `graph` must be older than the lock.
+pub(super) async fn pause(source: &Client, graph: &ObjectGraph, lock: &Lock, move_id: &str, target_id: &str) -> Result {
+    let paused = json!({keys::MOVING: target_id, MOVE_ID: move_id});
+    // Every run begins by writing the record. If it is still as preflight saw it, no run has begun, and none can now.
     if let Some(record) = &graph.record {
-        record.api(client).merge_unchanged(&record.object.metadata, frozen.clone()).await?;
+        record.api(source).merge_unchanged(&record.object.metadata, patch(paused.clone())).await?;
     }
-    graph.provisioning.api(client).merge(&graph.provisioning.key().name, frozen).await?;
-    for host in graph.hosts.iter().filter(|host| annotation(&host.object, PAUSED).is_none()) {
-        host.api(client).merge(&host.key().name, annotations(json!({PAUSED: OUR_PAUSE}))).await?;
+    annotate(source, &graph.provisioning, lock, |_| Some(paused.clone())).await?;
+    for host in &graph.hosts {
+        annotate(source, host, lock, |live| {
+            let is_ours = annotation(live, PAUSED).is_none_or(|pause| pause == OUR_PAUSE);
+            is_ours.then(|| json!({PAUSED: OUR_PAUSE, MOVE_ID: move_id}))
+        })
+        .await?;
     }
     Ok(())
 }
 
-pub(super) async fn commit(client: &Client, key: &Key, successor: &str) -> Result {
-    let provisionings = Objects::of::<Provisioning>(client, &key.namespace);
-    provisionings.merge(&key.name, annotations(json!({keys::SUCCESSOR: successor}))).await?;
+/// Lets the operator and Metal3 act on the cluster. The Provisioning comes last, because that releases the lock.
+pub(super) async fn resume(client: &Client, graph: &ObjectGraph, lock: &Lock) -> Result {
+    for entry in graph.in_deletion_order() {
+        annotate(client, entry, lock, |live| {
+            let our_pause = annotation(live, PAUSED).filter(|pause| *pause == OUR_PAUSE).map(|_| PAUSED);
+            let ours = [keys::MOVING, keys::SUCCESSOR, MOVE_ID].into_iter().chain(our_pause);
+            let present = Vec::from_iter(ours.filter(|key| annotation(live, key).is_some()));
+            (!present.is_empty()).then(|| present.into_iter().map(|key| (key, Value::Null)).collect())
+        })
+        .await?;
+    }
     Ok(())
 }
 
-pub(super) async fn remove(client: &Client, graph: &ObjectGraph) -> Result {
+/// Deletes the objects of a committed move from the source, except those that something else there may use.
+pub(super) async fn remove(source: &Client, graph: &ObjectGraph) -> Result {
     let hosts = Vec::from_iter(graph.hosts.iter().filter_map(|host| host.object.uid()));
     for entry in graph.in_deletion_order() {
+        let is_same = async |live: &DynamicObject| Ok(live.uid() == entry.object.uid());
         match entry.is_shared {
-            true => disown(client, entry, &hosts).await?,
-            false => delete(&entry.api(client), &entry.key().name, |live| live.uid() == entry.object.uid()).await?,
+            true => disown(source, entry, &hosts).await?,
+            false => delete(&entry.api(source), &entry.key().name, is_same).await?,
         }
     }
     Ok(())
 }
 
-/// Metal3 makes a host the owner of its Secrets, and the garbage collector must not take one that others use.
-async fn disown(client: &Client, entry: &GraphObject, owners: &[String]) -> Call<()> {
+/// Removes these owners. Metal3 makes a host own its Secrets, so a shared one would be collected with that host.
+async fn disown(client: &Client, entry: &GraphObject, owners: &[String]) -> Result {
     let mut kept = entry.object.owner_references().to_vec();
     kept.retain(|owner| !owners.contains(&owner.uid));
     if kept != entry.object.owner_references() {
@@ -71,28 +106,24 @@ async fn disown(client: &Client, entry: &GraphObject, owners: &[String]) -> Call
     Ok(())
 }
 
-/// Deletes only a version that has no finalizer, so no controller ever sees a deletion to act on.
-pub(super) async fn delete(objects: &Objects, name: &str, may_delete: impl Fn(&DynamicObject) -> bool) -> Call<()> {
+/// Deletes the version that `may_delete` has accepted.
+///
+/// The finalizers are removed first. A controller that saw the deletion would deprovision or reset the machines.
+pub(super) async fn delete(
+    api: &Objects,
+    name: &str,
+    may_delete: impl AsyncFn(&DynamicObject) -> Result<bool>,
+) -> Result {
     retry_on_conflict(async || {
-        let Some(mut live) = objects.get(name).await?.filter(&may_delete) else { return Ok(()) };
+        let Some(mut live) = api.get(name).await? else { return Ok(()) };
+        if !may_delete(&live).await? {
+            return Ok(());
+        }
         if !live.finalizers().is_empty() {
             live.metadata =
-                objects.merge_unchanged(&live.metadata, json!({"metadata": {"finalizers": null}})).await?.metadata;
+                api.merge_unchanged(&live.metadata, json!({"metadata": {"finalizers": null}})).await?.metadata;
         }
-        objects.delete_unchanged(&live.metadata).await
+        Ok(api.delete_unchanged(&live.metadata).await?)
     })
     .await
-}
-
-pub(super) async fn resume(client: &Client, graph: &ObjectGraph) -> Result {
-    for host in
-        graph.hosts.iter().filter(|host| annotation(&host.object, PAUSED).is_some_and(|pause| pause == OUR_PAUSE))
-    {
-        host.api(client).merge(&host.key().name, annotations(json!({PAUSED: null}))).await?;
-    }
-    for entry in graph.record.iter().chain([&graph.provisioning]) {
-        let resumed = annotations(json!({keys::MOVING: null, keys::SUCCESSOR: null}));
-        entry.api(client).merge(&entry.key().name, resumed).await?;
-    }
-    Ok(())
 }

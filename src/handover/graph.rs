@@ -1,4 +1,4 @@
-//! The objects that make up a cluster, as one management cluster has them.
+//! Discovers the objects that make up a cluster in one management cluster.
 
 use std::{collections::BTreeSet, fmt};
 
@@ -8,36 +8,34 @@ use kube::{
     api::{ApiResource, DynamicObject},
 };
 
-use super::annotation;
+use super::{
+    annotation,
+    references::{KUD_SETTINGS, References, secrets_of_host, secrets_of_spec},
+};
 use crate::{
     client::{Call, Objects, kind, typed},
     crd::{InstallerKind, Provisioning, Software, keys},
-    domain::{ClusterSpec, Key, Record, address_map_name, inventory_name, is_dns_name, kubeconfig_name, record_name},
+    domain::{ClusterSpec, Key, Record, address_map_name, inventory_name, kubeconfig_name, record_name},
     planner::{StoredRecord, owner},
     views::baremetalhost::{consumer, hardware_resource, host_resource},
 };
-
-const KUD_SETTINGS: &str = "kud-installer";
-/// The fields of a BareMetalHost's spec that name a Secret.
-const HOST_SECRETS: [&str; 5] = [
-    "/bmc/credentialsName",
-    "/userData/name",
-    "/networkData/name",
-    "/metaData/name",
-    "/preprovisioningNetworkDataName",
-];
 
 #[derive(Clone)]
 pub(super) struct GraphObject {
     pub(super) resource: ApiResource,
     pub(super) object: DynamicObject,
-    /// Whether something that stays may use it too.
+    /// Whether something that does not move may use this object too. If so, the source keeps it.
     pub(super) is_shared: bool,
 }
 
 impl GraphObject {
     pub(super) fn key(&self) -> Key {
         Key::of(&self.object)
+    }
+
+    /// Whether both stand for the object of one kind, namespace and name.
+    pub(super) fn is(&self, other: &Self) -> bool {
+        self.resource == other.resource && self.key() == other.key()
     }
 
     pub(super) fn api(&self, client: &Client) -> Objects {
@@ -55,13 +53,14 @@ pub(super) struct ObjectGraph {
     pub(super) provisioning: GraphObject,
     pub(super) stored: StoredRecord,
     pub(super) record: Option<GraphObject>,
-    /// Those that it has claimed.
+    /// The BareMetalHosts that the record names and that the Provisioning has claimed.
     pub(super) hosts: Vec<GraphObject>,
-    /// What the Provisioning, the record and the hosts refer to.
+    /// The Secrets, ConfigMaps, Software and HardwareData that belong with the objects above.
     pub(super) referenced: Vec<GraphObject>,
 }
 
 impl ObjectGraph {
+    /// Returns `None` if there is no such Provisioning. Without a readable record, the graph holds nothing else.
     pub(super) async fn discover(client: &Client, key: &Key) -> Call<Option<Self>> {
         let Some(provisioning) = read(client, kind::<Provisioning>(), key).await? else { return Ok(None) };
         let record = read(client, kind::<ConfigMap>(), &key.sibling(record_name(&key.name))).await?;
@@ -75,12 +74,15 @@ impl ObjectGraph {
         Ok(Some(graph))
     }
 
-    /// Each before whatever it is found through.
+    /// All objects in deletion order: the referenced objects, the BareMetalHosts, the record, the Provisioning.
+    ///
+    /// `discover` finds each object through a later one, so an interrupted move still finds whatever is left.
+    /// Copy in the reverse order.
     pub(super) fn in_deletion_order(&self) -> impl DoubleEndedIterator<Item = &GraphObject> {
         self.referenced.iter().chain(&self.hosts).chain(&self.record).chain([&self.provisioning])
     }
 
-    /// The target that it is frozen for.
+    /// The id of the target that the cluster is paused for, if it is paused.
     pub(super) fn destination(&self) -> Option<&String> {
         self.record.iter().chain([&self.provisioning]).find_map(|entry| annotation(&entry.object, keys::MOVING))
     }
@@ -107,9 +109,8 @@ impl ObjectGraph {
             is_shared: false,
         }));
 
-        let pools = ClusterSpec::parse(&self.provisioning.object).map(|spec| spec.pools).unwrap_or_default();
-        let secrets = pools.iter().flat_map(|pool| pool.recipe.secrets()).map(|name| key.sibling(name));
-        for name in BTreeSet::from_iter(secrets.chain(self.ssh_secret())) {
+        let spec = ClusterSpec::parse(&self.provisioning.object).ok();
+        for name in BTreeSet::from_iter(spec.iter().flat_map(secrets_of_spec).map(|name| key.sibling(name))) {
             self.add(read(client, secret(), &name).await?, true);
         }
         if record.layout.settings.installer == InstallerKind::Kud {
@@ -127,21 +128,19 @@ impl ObjectGraph {
                 self.referenced.extend(read(client, hardware_resource(), name).await?);
             }
         }
-        let mut used_by_others = BTreeSet::new();
-        for namespace in BTreeSet::from_iter(self.hosts.iter().map(|host| host.key().namespace)) {
-            let all = Objects::new(client, &host_resource(), &namespace).list("").await?;
-            used_by_others.extend(all.iter().filter(|host| !is_ours(host)).flat_map(secrets_of));
-        }
-        for name in BTreeSet::from_iter(self.hosts.iter().flat_map(|host| secrets_of(&host.object))) {
-            self.add(read(client, kind::<Secret>(), &name).await?, used_by_others.contains(&name));
+        let namespaces = self.hosts.iter().map(|host| host.key().namespace);
+        let moves = |object: &DynamicObject| is_ours(object) || object.uid() == self.provisioning.object.uid();
+        let used_by_others = References::of_others(client, namespaces, moves).await?;
+        for name in BTreeSet::from_iter(self.hosts.iter().flat_map(|host| secrets_of_host(&host.object))) {
+            let secret = read(client, kind::<Secret>(), &name).await?;
+            let is_shared = secret.as_ref().is_some_and(|secret| used_by_others.contains(secret));
+            self.add(secret, is_shared);
         }
         Ok(())
     }
 
     fn add(&mut self, found: Option<GraphObject>, is_shared: bool) {
-        let is_new = |new: &GraphObject| {
-            !self.referenced.iter().any(|old| old.resource == new.resource && old.key() == new.key())
-        };
+        let is_new = |new: &GraphObject| !self.referenced.iter().any(|old| old.is(new));
         let found = found.filter(is_new).map(|entry| GraphObject { is_shared, ..entry });
         self.referenced.extend(found);
     }
@@ -150,9 +149,4 @@ impl ObjectGraph {
 async fn read(client: &Client, resource: ApiResource, key: &Key) -> Call<Option<GraphObject>> {
     let object = Objects::new(client, &resource, &key.namespace).get(&key.name).await?;
     Ok(object.map(|object| GraphObject { resource, object, is_shared: false }))
-}
-
-fn secrets_of(host: &DynamicObject) -> impl Iterator<Item = Key> {
-    let names = HOST_SECRETS.iter().filter_map(|field| host.data["spec"].pointer(field)?.as_str());
-    names.filter(|name| is_dns_name(name)).map(|name| Key::new(host.namespace().unwrap_or_default(), name))
 }

@@ -1,11 +1,11 @@
-//! What cannot move.
+//! The checks that refuse a move before it changes anything.
 
 use std::collections::{BTreeSet, HashSet};
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Client;
 
-use super::{ObjectGraph, Result, refuse};
+use super::{Result, graph::ObjectGraph, lock::require_no_abort, refuse};
 use crate::{
     client::{Objects, typed},
     crd::{Provisioning, keys},
@@ -15,6 +15,7 @@ use crate::{
 };
 
 pub(super) fn check_source(graph: &ObjectGraph) -> Result {
+    require_no_abort(&graph.provisioning.object)?;
     if let Some(entry) = graph.in_deletion_order().find(|entry| entry.object.metadata.deletion_timestamp.is_some()) {
         return refuse(format!("{entry} is being deleted"));
     }
@@ -57,7 +58,7 @@ fn check_machines(record: &Record) -> Result {
     }
 }
 
-/// Whatever in the target has the cluster's name or one of its machines.
+/// Refuses if anything in the target has the cluster's name or one of its machines.
 pub(super) async fn check_target(target: &Client, graph: &ObjectGraph) -> Result {
     let Some(record) = graph.stored.decoded() else { return Ok(()) };
     let key = graph.provisioning.key();

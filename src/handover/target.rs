@@ -1,38 +1,53 @@
-//! A cluster's objects as the target is to have them.
+//! Prepares, writes and deletes the copies of a cluster's objects in the target.
 
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use kube::{
     Client, ResourceExt,
-    api::{DynamicObject, ObjectMeta},
+    api::{ApiResource, DynamicObject, ObjectMeta},
 };
 use serde_json::{Value, json};
 
 use super::{
-    ObjectGraph, Result, annotation,
-    annotations::{self, OUR_PAUSE},
-    graph::GraphObject,
+    Result, annotation,
+    annotations::{self, MOVE_ID, OUR_PAUSE, retry_on_conflict},
+    graph::{GraphObject, ObjectGraph},
+    lock::Lock,
+    references::References,
     refuse,
 };
 use crate::{
     client::{Objects, kind, or_none, serves},
-    crd::{Provisioning, keys},
+    crd::{Provisioning, Software, keys},
     domain::{RECORD_KEY, Record},
     error::describe,
-    views::baremetalhost::{PAUSED, host_resource},
+    views::baremetalhost::{PAUSED, hardware_resource, host_resource},
 };
 
-/// The Provisioning first, since its mark keeps the target's operator from acting on the rest.
-pub(super) struct TargetObjects(Vec<GraphObject>);
+/// The objects that the target needs.
+pub(super) struct TargetObjects {
+    /// The Provisioning is first, because its pause keeps the target's operator from acting on the rest.
+    copies: Vec<GraphObject>,
+    /// What a dry run lists. It leaves out the objects that the target has of its own.
+    pub(super) listed: Vec<String>,
+}
+
+/// What to do about an object in the target that has the name of a copy.
+#[derive(PartialEq)]
+enum Existing {
+    Replace,
+    Reuse,
+    Conflict,
+}
 
 impl TargetObjects {
-    /// Refuses whatever the target would not take whole, and writes nothing.
+    /// Makes the copies in memory, and refuses if the target would reject or alter one. It writes nothing.
     pub(super) async fn prepare(target: &Client, graph: &ObjectGraph) -> Result<Self> {
-        let mut all = Vec::from_iter(graph.in_deletion_order().rev().map(|entry| copy_of(entry, graph)));
-        rename_ssh_secret(target, graph, &mut all).await?;
-        let mut copies = Vec::new();
-        for copy in all {
+        let mut copies = Vec::from_iter(graph.in_deletion_order().rev().map(|entry| copy_of(entry, graph)));
+        rename_ssh_secret(target, graph, &mut copies).await?;
+        let mut listed = Vec::new();
+        for copy in &copies {
             if !serves(target, &copy.resource).await? {
                 let (plural, group) = (&copy.resource.plural, &copy.resource.group);
                 return refuse(format!(
@@ -40,60 +55,132 @@ impl TargetObjects {
                 ));
             }
             match copy.api(target).get(&copy.key().name).await? {
-                None => require_admitted(target, &copy).await?,
-                Some(earlier) if is_copy(&earlier, graph) => {}
-                Some(theirs) if has_same_data(&theirs, &copy) && copy.resource == kind::<Secret>() => continue,
-                // KUD's settings describe the site that the Job runs in.
-                Some(_) if copy.is_shared && copy.resource == kind::<ConfigMap>() => continue,
-                Some(_) => return refuse(format!("the target has a {copy} of its own; delete or rename that one")),
+                None => require_admitted(target, copy).await?,
+                Some(existing) => match classify(target, graph, copy, &existing).await? {
+                    Existing::Conflict => return refuse_conflict(copy),
+                    Existing::Reuse if !is_copy(&existing, graph) => continue,
+                    Existing::Reuse | Existing::Replace => {}
+                },
             }
-            copies.push(copy);
+            listed.push(copy.to_string());
         }
-        Ok(Self(copies))
+        Ok(Self { copies, listed })
     }
 
-    pub(super) fn describe(&self) -> Vec<String> {
-        self.0.iter().map(GraphObject::to_string).collect()
-    }
-
-    pub(super) async fn write(self, target: &Client) -> Result {
+    pub(super) async fn write(&self, target: &Client, graph: &ObjectGraph, lock: &Lock, move_id: &str) -> Result {
         let namespaces = Objects::of::<Namespace>(target, "");
-        for name in BTreeSet::from_iter(self.0.iter().map(|copy| copy.key().namespace)) {
+        for name in BTreeSet::from_iter(self.copies.iter().map(|copy| copy.key().namespace)) {
             if namespaces.get(&name).await?.is_none() {
                 namespaces.put(&DynamicObject::new(&name, &kind::<Namespace>())).await?;
             }
         }
-        for mut copy in self.0 {
-            let objects = copy.api(target);
-            let written = annotations::retry_on_conflict(async || {
-                let earlier = objects.get(&copy.key().name).await?;
-                copy.object.metadata.resource_version = earlier.and_then(|earlier| earlier.resource_version());
-                objects.put(&copy.object).await
-            });
-            let written = written.await?;
-            // Without its status, Metal3 would inspect the host afresh and write its image again.
-            let status = &copy.object.data["status"];
-            if copy.resource == host_resource() && status.is_object() {
-                or_none(objects.put_status(&written.metadata, status).await)?;
-            }
+        for copy in &self.copies {
+            retry_on_conflict(async || write_copy(target, graph, copy, lock, move_id).await).await?;
         }
-        Ok(())
+        // An earlier attempt may have copied objects that the cluster no longer has.
+        delete_copies(target, graph, lock, &self.copies).await.map(drop)
     }
 }
 
-/// Deletes what an unfinished move has made. The Provisioning goes last, as it keeps the rest frozen.
-pub(super) async fn discard(target: &Client, graph: &ObjectGraph) -> Result {
-    let renamed =
-        graph.ssh_secret().and_then(|name| graph.referenced.iter().find(|entry| entry.key() == name)).cloned().map(
-            |mut entry| {
-                entry.object.metadata.name = Some(own_ssh_secret_name(graph));
-                entry
-            },
-        );
-    for entry in renamed.iter().chain(graph.in_deletion_order()) {
-        annotations::delete(&entry.api(target), &entry.key().name, |object| is_copy(object, graph)).await?;
+async fn classify(
+    target: &Client,
+    graph: &ObjectGraph,
+    copy: &GraphObject,
+    existing: &DynamicObject,
+) -> Result<Existing> {
+    let is_secret = copy.resource == kind::<Secret>();
+    // KUD's settings describe the site that the Job runs in, so the target's own are the right ones.
+    let is_kud_settings = copy.is_shared && copy.resource == kind::<ConfigMap>();
+    if is_secret && has_same_data(existing, copy) {
+        return Ok(Existing::Reuse);
+    }
+    if is_copy(existing, graph) && !((is_secret || is_kud_settings) && is_used_by_others(target, graph, copy).await?) {
+        return Ok(Existing::Replace);
+    }
+    Ok(if is_kud_settings { Existing::Reuse } else { Existing::Conflict })
+}
+
+fn refuse_conflict<T>(copy: &GraphObject) -> Result<T> {
+    refuse(format!("the target has a {copy} of its own; delete or rename that one"))
+}
+
+async fn write_copy(target: &Client, graph: &ObjectGraph, copy: &GraphObject, lock: &Lock, move_id: &str) -> Result {
+    let (api, mut object) = (copy.api(target), copy.object.clone());
+    let existing = api.get(&copy.key().name).await?;
+    lock.check().await?;
+    if let Some(existing) = existing {
+        match classify(target, graph, copy, &existing).await? {
+            Existing::Conflict => return refuse_conflict(copy),
+            Existing::Replace => object.metadata.resource_version = existing.resource_version(),
+            Existing::Reuse => {
+                // The abort of the move that made it may be about to delete it. A new version makes it look again.
+                if annotation(&existing, keys::MOVED_FROM).is_some() {
+                    api.merge_unchanged(&existing.metadata, annotations::patch(json!({MOVE_ID: move_id}))).await?;
+                }
+                return Ok(());
+            }
+        }
+    }
+    object.annotations_mut().insert(MOVE_ID.into(), move_id.into());
+    let written = api.put(&object).await?;
+    // Without its status, Metal3 would inspect the host afresh and write its image again.
+    let status = &object.data["status"];
+    if copy.resource == host_resource() && status.is_object() {
+        or_none(api.put_status(&written.metadata, status).await)?;
     }
     Ok(())
+}
+
+/// Deletes the copies that an uncommitted move has made, except `wanted`. Returns those it kept because others use them.
+pub(super) async fn delete_copies(
+    target: &Client,
+    graph: &ObjectGraph,
+    lock: &Lock,
+    wanted: &[GraphObject],
+) -> Result<Vec<GraphObject>> {
+    let mut copies = list_copies(target, graph).await?;
+    copies.retain(|copy| !wanted.iter().any(|wanted| wanted.is(copy)));
+    let namespaces = copies.iter().map(|copy| copy.key().namespace);
+    let used_by_others = References::of_others(target, namespaces, |object| is_copy(object, graph)).await?;
+    let (kept, unused): (Vec<_>, Vec<_>) = copies.into_iter().partition(|copy| used_by_others.contains(copy));
+    for copy in &unused {
+        let may_delete = async |live: &DynamicObject| {
+            lock.check().await?;
+            // Another cluster's move writes to a copy when it begins to use it.
+            let has_changed = live.resource_version() != copy.object.resource_version();
+            Ok(is_copy(live, graph) && !(has_changed && is_used_by_others(target, graph, copy).await?))
+        };
+        annotations::delete(&copy.api(target), &copy.key().name, may_delete).await?;
+    }
+    Ok(kept)
+}
+
+/// Lists the copies in deletion order. It searches the target, since the cluster may have changed since they were made.
+async fn list_copies(target: &Client, graph: &ObjectGraph) -> Result<Vec<GraphObject>> {
+    let list = async |resource: ApiResource, namespace: &str| -> Result<Vec<GraphObject>> {
+        let mut objects = Objects::new(target, &resource, namespace).list("").await?;
+        objects.retain(|object| is_copy(object, graph));
+        let entry = |object| GraphObject { resource: resource.clone(), object, is_shared: false };
+        Ok(objects.into_iter().map(entry).collect())
+    };
+    let home = graph.provisioning.key().namespace;
+    let hosts = list(host_resource(), "").await?;
+    let mut copies = list(kind::<Software>(), &home).await?;
+    let namespaces = hosts.iter().chain(graph.in_deletion_order()).map(|entry| entry.key().namespace);
+    for namespace in BTreeSet::from_iter(namespaces) {
+        copies.extend(list(kind::<Secret>(), &namespace).await?);
+        copies.extend(list(hardware_resource(), &namespace).await?);
+    }
+    copies.extend(hosts);
+    copies.extend(list(kind::<ConfigMap>(), &home).await?);
+    // The Provisioning goes last, because its pause keeps the target's operator from acting on the rest.
+    copies.extend(list(kind::<Provisioning>(), &home).await?);
+    Ok(copies)
+}
+
+async fn is_used_by_others(target: &Client, graph: &ObjectGraph, copy: &GraphObject) -> Result<bool> {
+    let references = References::of_others(target, [copy.key().namespace], |object| is_copy(object, graph)).await?;
+    Ok(references.contains(copy))
 }
 
 fn is_copy(object: &DynamicObject, graph: &ObjectGraph) -> bool {
@@ -104,7 +191,7 @@ fn has_same_data(theirs: &DynamicObject, copy: &GraphObject) -> bool {
     theirs.data["data"] == copy.object.data["data"]
 }
 
-/// Without owner references, which would be stale, and others' finalizers, which their controllers put back.
+/// Drops owner references, whose UIDs mean nothing in the target, and others' finalizers, which their controllers add.
 fn copy_of(entry: &GraphObject, graph: &ObjectGraph) -> GraphObject {
     let ObjectMeta { name, namespace, labels, annotations, .. } = entry.object.metadata.clone();
     let finalizers = Some(entry.object.finalizers().iter().filter(|name| *name == keys::FINALIZER).cloned().collect());
@@ -123,12 +210,14 @@ fn own_ssh_secret_name(graph: &ObjectGraph) -> String {
     format!("{}-ssh-key", graph.stored.decoded().map_or("", Record::cluster))
 }
 
-/// The target often has a Secret of the default name, as the `bpa` plugin gives it one with another key.
+/// Gives the SSH Secret a name of its own if the target uses its name for another key.
+///
+/// That is common, because the `bpa` plugin gives a cluster a Secret of the default name.
 async fn rename_ssh_secret(target: &Client, graph: &ObjectGraph, copies: &mut [GraphObject]) -> Result {
     let is_it = |copy: &&mut GraphObject| copy.resource == kind::<Secret>() && Some(copy.key()) == graph.ssh_secret();
     let Some(secret) = copies.iter_mut().find(is_it) else { return Ok(()) };
-    let theirs = secret.api(target).get(&secret.key().name).await?;
-    if theirs.is_none_or(|theirs| is_copy(&theirs, graph) || has_same_data(&theirs, secret)) {
+    let Some(existing) = secret.api(target).get(&secret.key().name).await? else { return Ok(()) };
+    if classify(target, graph, secret, &existing).await? != Existing::Conflict {
         return Ok(());
     }
     let name = own_ssh_secret_name(graph);
@@ -137,7 +226,7 @@ async fn rename_ssh_secret(target: &Client, graph: &ObjectGraph, copies: &mut [G
         if *resource == kind::<Provisioning>() {
             object.data["spec"]["ssh"]["secretName"] = json!(name);
         } else if object.labels().contains_key(keys::RECORD) {
-            // As plain JSON, so that the fields of a later release stay.
+            // The record is edited as plain JSON, so that it keeps the fields of a later release.
             let text = &mut object.data["data"][RECORD_KEY];
             let mut record: Value = serde_json::from_str(text.as_str().unwrap_or_default()).unwrap_or_default();
             record["layout"]["settings"]["ssh"]["secret"] = json!(name);
@@ -147,7 +236,7 @@ async fn rename_ssh_secret(target: &Client, graph: &ObjectGraph, copies: &mut [G
     Ok(())
 }
 
-/// A namespace that is yet to be made cannot be rehearsed in, so `default` stands in for it.
+/// Creates the copy as a dry run. That needs its namespace to exist, so `default` stands in for a missing one.
 async fn require_admitted(target: &Client, copy: &GraphObject) -> Result {
     let mut trial = copy.clone();
     if Objects::of::<Namespace>(target, "").get(&copy.key().namespace).await?.is_none() {

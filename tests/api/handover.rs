@@ -1,12 +1,20 @@
 //! `bpa move`, and restoring a backup, between two real control planes that each have an operator.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+        mpsc,
+    },
+};
 
 use parking_lot::Mutex;
 
 use crate::harness::*;
 
 const MOVING: &str = "bpa.akraino.org/moving";
+const SUCCESSOR: &str = "bpa.akraino.org/successor";
 const PAUSED: &str = "baremetalhost.metal3.io/paused";
 
 /// A source with an installed cluster `edge` on hosts 1 and 2, and a target. Host 3 shares host 2's BMC Secret.
@@ -40,25 +48,38 @@ fn two_sites() -> (Site, Site) {
     (source, target)
 }
 
-fn move_edge(source: &Site, target: &Site, flags: &[&str]) -> Outcome {
+fn move_cluster(name: &str, source: &Site, target: &Site, flags: &[&str]) -> Outcome {
     let kubeconfig = target.admin_kubeconfig();
-    source.bpa(&[&["move", "edge", "--to-kubeconfig", kubeconfig.to_str().unwrap()], flags].concat(), "")
+    source.bpa(&[&["move", name, "--to-kubeconfig", kubeconfig.to_str().unwrap()], flags].concat(), "")
 }
 
-fn has_mark(object: &Value, mark: &str) -> bool {
-    object["metadata"]["annotations"].get(mark).is_some()
+fn move_edge(source: &Site, target: &Site, flags: &[&str]) -> Outcome {
+    move_cluster("edge", source, target, flags)
+}
+
+fn has_annotation(object: &Value, key: &str) -> bool {
+    object["metadata"]["annotations"].get(key).is_some()
+}
+
+/// The objects of every kind that a move copies.
+fn snapshot(site: &Site) -> [Vec<Value>; 6] {
+    ["Provisioning", "Software", "ConfigMap", "Secret", "BareMetalHost", "HardwareData"].map(|kind| site.list(kind, ""))
 }
 
 /// Whether an operator would act on the cluster, and whether Metal3 would on each of its hosts.
 fn in_charge(site: &Site) -> [bool; 3] {
     let (edge, record) = (site.get("Provisioning", "edge"), site.get("ConfigMap", "edge-record"));
     let [first, second] = ["machine-1", "machine-2"].map(|name| site.get("BareMetalHost", name));
-    let is_tended = |host: &Value| host.is_object() && !has_mark(host, PAUSED);
+    let is_tended = |host: &Value| host.is_object() && !has_annotation(host, PAUSED);
     assert!(
         [&first, &second].iter().all(|host| host["metadata"]["deletionTimestamp"].is_null()),
         "Metal3 would deprovision it"
     );
-    [edge.is_object() && !has_mark(&edge, MOVING) && !has_mark(&record, MOVING), is_tended(&first), is_tended(&second)]
+    [
+        edge.is_object() && !has_annotation(&edge, MOVING) && !has_annotation(&record, MOVING),
+        is_tended(&first),
+        is_tended(&second),
+    ]
 }
 
 /// Runs the move, and kills it after the first write that no earlier run has made. Returns whether it was killed.
@@ -68,10 +89,10 @@ fn move_one_write_further(source: &Site, target: &Site, made: &Arc<Mutex<Vec<Str
         let (made, process) = (made.clone(), process.clone());
         Proxy::start(kubeconfig, move |call, _| {
             let body: Value = serde_json::from_slice(&call.body).unwrap_or_default();
-            let marks = body["metadata"]["annotations"]
+            let annotations = body["metadata"]["annotations"]
                 .as_object()
                 .map(|all| Vec::from_iter(all.iter().map(|(key, value)| (key, value.is_null()))));
-            let write = format!("{side} {} {} {} {marks:?}", call.method, call.path, name_of(&body));
+            let write = format!("{side} {} {} {} {annotations:?}", call.method, call.path, name_of(&body));
             let is_repeat = call.method == "PUT" && !call.path.ends_with("/status") || made.lock().contains(&write);
             if !call.is_write() || is_repeat {
                 return Fate::Pass;
@@ -89,6 +110,70 @@ fn move_one_write_further(source: &Site, target: &Site, made: &Arc<Mutex<Vec<Str
     let Some(mut survivor) = process.lock().take() else { return true };
     assert!(survivor.await_exit().success(), "{}", survivor.log());
     false
+}
+
+/// A `bpa move edge` that has sent a write which the proxy holds back. Dropping it kills it, and the write never lands.
+struct Stalled {
+    process: Daemon,
+    write: Call,
+    release: mpsc::Sender<()>,
+    _proxies: [Proxy; 2],
+    _log: tempfile::NamedTempFile,
+}
+
+impl Stalled {
+    /// Stalls at the first write that `is_it` accepts. `is_it` is also told how many writes came before.
+    fn at(source: &Site, target: &Site, flags: &[&str], is_it: impl Fn(&Call, usize) -> bool + Send + 'static) -> Self {
+        let ((report, reported), (release, released)) = (mpsc::channel(), mpsc::channel());
+        let (state, has_stalled) = (Arc::new(Mutex::new((0, is_it, released))), Arc::new(AtomicBool::new(false)));
+        let proxies = [source, target].map(|site| {
+            let (state, has_stalled, report) = (state.clone(), has_stalled.clone(), report.clone());
+            Proxy::start(&site.admin_kubeconfig(), move |call, _| {
+                if !call.is_write() || has_stalled.load(Ordering::SeqCst) {
+                    return Fate::Pass;
+                }
+                let (earlier, is_it, released) = &mut *state.lock();
+                if !is_it(call, *earlier) {
+                    *earlier += 1;
+                    return Fate::Pass;
+                }
+                has_stalled.store(true, Ordering::SeqCst);
+                report.send(call.clone()).unwrap();
+                // Other tests' calls run on this thread too, and must go on meanwhile.
+                tokio::task::block_in_place(|| released.recv()).map_or(Fate::Cut, |()| Fate::Pass)
+            })
+        });
+        let mut command = source.command(&bpa_path(), &proxies[0].kubeconfig);
+        command.args(["move", "edge", "--to-kubeconfig"]).arg(&proxies[1].kubeconfig).args(flags);
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let process = Daemon::start(&command, log.path());
+        let write = eventually(|| reported.try_recv().map_err(|_| format!("no such write: {}", process.log())));
+        Self { process, write, release, _proxies: proxies, _log: log }
+    }
+
+    /// A move that has copied everything, and has yet to commit.
+    fn before_commit(source: &Site, target: &Site) -> Self {
+        Self::at(source, target, &[], |call, _| is_commit(call))
+    }
+
+    /// A move that has committed in the source, and has yet to tell the target.
+    fn after_commit(source: &Site, target: &Site) -> Self {
+        let has_committed = AtomicBool::new(false);
+        Self::at(source, target, &[], move |call, _| is_commit(call) && has_committed.swap(true, Ordering::SeqCst))
+    }
+
+    /// Lets the write through, and returns the output of the command, which must end with this code.
+    #[track_caller]
+    fn goes_on_and_exits(mut self, code: i32) -> String {
+        self.release.send(()).unwrap();
+        assert_eq!(self.process.await_exit().code(), Some(code), "after {:?}: {}", self.write, self.process.log());
+        self.process.log()
+    }
+}
+
+fn is_commit(call: &Call) -> bool {
+    let body: Value = serde_json::from_slice(&call.body).unwrap_or_default();
+    body["metadata"]["annotations"][SUCCESSOR].is_string()
 }
 
 #[test]
@@ -131,12 +216,10 @@ fn a_move_that_is_killed_after_each_write_ends_with_one_manager_and_no_run() {
 }
 
 #[test]
-fn a_dry_run_and_a_refusal_change_nothing_and_an_abort_undoes_a_move() {
+fn a_dry_run_and_a_refusal_change_nothing() {
     let (source, target) = two_sites();
     let edge = source.cluster("edge");
     settle();
-    let snapshot =
-        |site: &Site| ["Provisioning", "ConfigMap", "Secret", "BareMetalHost"].map(|kind| site.list(kind, ""));
     let before = (snapshot(&source), snapshot(&target));
 
     let listed = move_edge(&source, &target, &["--dry-run"]).exits(0).stdout;
@@ -148,18 +231,179 @@ fn a_dry_run_and_a_refusal_change_nothing_and_an_abort_undoes_a_move() {
         target.delete("BareMetalHost", name);
     }
     assert_eq!((snapshot(&source), snapshot(&target)), before);
+}
 
+#[test]
+fn an_abort_undoes_a_move_and_the_source_runs_jobs_again() {
+    let (source, target) = two_sites();
+    let (edge, before) = (source.cluster("edge"), snapshot(&target));
     let made = Arc::default();
     while target.get("BareMetalHost", "machine-1").is_null() {
         assert!(move_one_write_further(&source, &target, &made));
     }
     edge.await_reason("Moving");
     move_edge(&source, &target, &["--abort"]).exits(0);
-    assert_eq!((in_charge(&source), snapshot(&target)), ([true; 3], before.1));
+    assert_eq!((in_charge(&source), snapshot(&target)), ([true; 3], before));
 
     edge.edit(source.spec(&[1], &[2, 3]));
     let job = edge.await_job(3);
     assert_mentions(move_edge(&source, &target, &[]).exits(1).stderr, &[name_of(&job), "is running"]);
+}
+
+#[test]
+fn an_abort_wins_over_a_move_that_stalls_at_any_write_up_to_its_commit() {
+    let (source, target) = two_sites();
+    let before = snapshot(&target);
+    // The first write takes the lock. A move that stalls there has not begun, so it is not aborted.
+    for writes in 1.. {
+        let stalled = Stalled::at(&source, &target, &[], move |call, earlier| earlier == writes || is_commit(call));
+        let write = stalled.write.clone();
+        move_edge(&source, &target, &["--abort"]).exits(0);
+        assert_mentions(stalled.goes_on_and_exits(1), &["was aborted"]);
+        assert_eq!((in_charge(&source), &snapshot(&target)), ([true; 3], &before), "after {write:?}");
+        if is_commit(&write) {
+            assert!(writes > 15, "the commit came after {writes} writes");
+            break;
+        }
+    }
+}
+
+#[test]
+fn a_commit_wins_over_an_abort_that_stalls_at_its_first_write() {
+    let (source, target) = two_sites();
+    let before_commit = Stalled::before_commit(&source, &target);
+    let [early, late] = [(); 2].map(|()| Stalled::at(&source, &target, &["--abort"], |_, _| true));
+    drop(before_commit);
+    let committed = Stalled::after_commit(&source, &target);
+    assert_mentions(early.goes_on_and_exits(1), &["point of no return"]);
+    committed.goes_on_and_exits(0);
+    assert_mentions(late.goes_on_and_exits(1), &["point of no return"]);
+    assert_eq!((in_charge(&source), in_charge(&target)), ([false; 3], [true; 3]));
+    target.cluster("edge").await_reason("Installed");
+}
+
+#[test]
+fn an_abort_that_is_killed_after_any_write_stops_every_move_until_it_is_finished() {
+    let (source, target) = two_sites();
+    let before = snapshot(&target);
+    let mut overtaken = Some(Stalled::before_commit(&source, &target));
+    let is_last = |call: &Call| {
+        call.path.ends_with("/provisionings/edge") && call.method == "PATCH" && {
+            let body: Value = serde_json::from_slice(&call.body).unwrap();
+            body["metadata"]["annotations"].get(MOVING).is_some()
+        }
+    };
+    loop {
+        let killed = Stalled::at(&source, &target, &["--abort"], move |call, earlier| earlier == 1 || is_last(call));
+        let write = killed.write.clone();
+        drop((killed, overtaken.take()));
+        assert_mentions(move_edge(&source, &target, &[]).exits(1).stderr, &["an abort is unfinished"]);
+        assert_eq!(in_charge(&target), [false; 3], "before {write:?}");
+        if is_last(&write) {
+            break;
+        }
+    }
+    move_edge(&source, &target, &["--abort"]).exits(0);
+    assert_eq!((in_charge(&source), snapshot(&target)), ([true; 3], before));
+    move_edge(&source, &target, &[]).exits(0);
+    assert_eq!((in_charge(&source), in_charge(&target)), ([false; 3], [true; 3]));
+}
+
+#[test]
+fn a_commit_loses_to_an_abort_that_has_only_begun() {
+    let (source, target) = two_sites();
+    let before = snapshot(&target);
+    let commit = Stalled::before_commit(&source, &target);
+    let abort = Stalled::at(&source, &target, &["--abort"], |_, earlier| earlier == 1);
+    assert_mentions(commit.goes_on_and_exits(1), &["was aborted"]);
+    abort.goes_on_and_exits(0);
+    assert_eq!((in_charge(&source), snapshot(&target)), ([true; 3], before));
+}
+
+#[test]
+fn commands_that_stalled_before_an_abort_ended_cannot_harm_the_next_move() {
+    let (source, target) = two_sites();
+    let old_move = Stalled::before_commit(&source, &target);
+    let deleting = Stalled::at(&source, &target, &["--abort"], |call, _| call.method == "DELETE");
+    let resuming = Stalled::at(&source, &target, &["--abort"], |call, _| {
+        call.method == "PATCH" && call.path.contains("/baremetalhosts/")
+    });
+    move_edge(&source, &target, &["--abort"]).exits(0);
+
+    let next_move = Stalled::before_commit(&source, &target);
+    for stalled in [old_move, deleting, resuming] {
+        assert_mentions(stalled.goes_on_and_exits(1), &["taken over"]);
+        assert_eq!((in_charge(&source), in_charge(&target)), ([false; 3], [false; 3]));
+    }
+    next_move.goes_on_and_exits(0);
+    assert_eq!((in_charge(&source), in_charge(&target)), ([false; 3], [true; 3]));
+    target.await_reason_of("Software", "tools", "Installed");
+}
+
+/// Adds a cluster `other` on host 3. It shares the SSH Secret and a BMC Secret with `edge`, and the target has neither.
+fn two_sites_and_a_neighbour() -> (Site, Site) {
+    let (source, target) = two_sites();
+    source.apply("other", kubeadm(source.spec(&[3], &[]))).complete(1);
+    target.delete("Secret", SSH_SECRET);
+    (source, target)
+}
+
+fn secret_names(site: &Site) -> Vec<String> {
+    site.list("Secret", "").iter().map(|secret| name_of(secret).into()).collect()
+}
+
+#[test]
+fn an_abort_keeps_the_secrets_that_another_moved_cluster_uses() {
+    let (source, target) = two_sites_and_a_neighbour();
+    drop(Stalled::before_commit(&source, &target));
+    move_cluster("other", &source, &target, &[]).exits(0);
+    assert_mentions(move_edge(&source, &target, &["--abort"]).exits(0).stderr, &["Keeping", SSH_SECRET, "bmc-shared"]);
+    assert_eq!(secret_names(&target), ["bmc-shared", &target.cluster("other").named("kubeconfig"), SSH_SECRET]);
+}
+
+#[test]
+fn an_abort_keeps_a_secret_that_another_move_begins_to_use_meanwhile() {
+    let (source, target) = two_sites_and_a_neighbour();
+    drop(Stalled::before_commit(&source, &target));
+    let abort = Stalled::at(&source, &target, &["--abort"], |call, _| call.path.ends_with("/bmc-shared"));
+    move_cluster("other", &source, &target, &[]).exits(0);
+    abort.goes_on_and_exits(0);
+    assert_eq!(secret_names(&target), ["bmc-shared", &target.cluster("other").named("kubeconfig"), SSH_SECRET]);
+}
+
+#[test]
+fn an_abort_keeps_the_kud_settings_and_the_key_of_a_cluster_whose_spec_is_invalid() {
+    let source = Site::with_hosts(&[1]);
+    source.create(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "kud-installer"}}));
+    source.install(source.spec(&[1], &[]));
+    let target = source.twin(ControlPlane::second());
+    target.delete("Secret", SSH_SECRET);
+    drop(Stalled::before_commit(&source, &target));
+    target.start(&[]);
+    target.apply("other", target.spec(&[2], &[2, 2])).await_reason("InvalidSpec");
+    move_edge(&source, &target, &["--abort"]).exits(0);
+    assert!(target.get("ConfigMap", "kud-installer").is_object());
+    assert_eq!(secret_names(&target), [SSH_SECRET]);
+}
+
+#[test]
+fn a_move_that_is_run_again_does_not_overwrite_a_key_that_another_cluster_uses() {
+    let (source, target) = two_sites_and_a_neighbour();
+    drop(Stalled::before_commit(&source, &target));
+    move_cluster("other", &source, &target, &[]).exits(0);
+    source.patch("Secret", SSH_SECRET, json!({"stringData": {"id_rsa": "rotated"}}));
+    move_edge(&source, &target, &[]).exits(0);
+    let key = |name: &str| decode(&target.get("Secret", name)["data"]["id_rsa"]);
+    assert_eq!(key(SSH_SECRET), read(source.file("id_rsa")));
+    assert_eq!(key(&target.cluster("edge").named("ssh-key")), "rotated");
+}
+
+#[test]
+fn a_move_leaves_a_hosts_secret_that_another_provisioning_in_the_source_names() {
+    let (source, target) = two_sites();
+    source.apply("other", with(source.spec(&[4], &[]), json!({"ssh": {"secretName": "bmc-own"}})));
+    move_edge(&source, &target, &[]).exits(0);
+    assert!(source.get("Secret", "bmc-own").is_object());
 }
 
 #[test]

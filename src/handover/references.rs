@@ -1,0 +1,88 @@
+//! Finds the Secrets and ConfigMaps that other clusters and hosts use, which a move must not delete or change.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::{Client, ResourceExt, api::DynamicObject};
+use serde_json::Value;
+
+use super::graph::GraphObject;
+use crate::{
+    client::{Call, Objects, kind},
+    crd::{InstallerKind, Provisioning},
+    domain::{ClusterSettings, ClusterSpec, Key, is_dns_name},
+    views::baremetalhost::host_resource,
+};
+
+/// The ConfigMap that every KUD Job in a namespace reads.
+pub(super) const KUD_SETTINGS: &str = "kud-installer";
+/// The fields of a BareMetalHost's spec that name a Secret.
+const HOST_SECRETS: [&str; 5] = [
+    "/bmc/credentialsName",
+    "/userData/name",
+    "/networkData/name",
+    "/metaData/name",
+    "/preprovisioningNetworkDataName",
+];
+
+#[derive(Default)]
+pub(super) struct References {
+    secrets: BTreeSet<Key>,
+    config_maps: BTreeSet<Key>,
+}
+
+impl References {
+    /// Collects what the Provisionings and BareMetalHosts of these namespaces name, unless `is_ours` accepts them.
+    pub(super) async fn of_others(
+        client: &Client,
+        namespaces: impl IntoIterator<Item = String>,
+        is_ours: impl Fn(&DynamicObject) -> bool,
+    ) -> Call<Self> {
+        let mut found = Self::default();
+        for namespace in BTreeSet::from_iter(namespaces) {
+            let hosts = Objects::new(client, &host_resource(), &namespace).list("").await?;
+            found.secrets.extend(hosts.iter().filter(|host| !is_ours(host)).flat_map(secrets_of_host));
+            let provisionings = Objects::of::<Provisioning>(client, &namespace).list("").await?;
+            provisionings.iter().filter(|other| !is_ours(other)).for_each(|other| found.add_provisioning(other));
+        }
+        Ok(found)
+    }
+
+    pub(super) fn contains(&self, entry: &GraphObject) -> bool {
+        (entry.resource == kind::<Secret>() && self.secrets.contains(&entry.key()))
+            || (entry.resource == kind::<ConfigMap>() && self.config_maps.contains(&entry.key()))
+    }
+
+    fn add_provisioning(&mut self, provisioning: &DynamicObject) {
+        let key = Key::of(provisioning);
+        let spec = ClusterSpec::parse(provisioning).ok();
+        if spec.as_ref().is_none_or(|spec| spec.settings.installer == InstallerKind::Kud) {
+            self.config_maps.insert(key.sibling(KUD_SETTINGS));
+        }
+        let names = match &spec {
+            Some(spec) => secrets_of_spec(spec).cloned().collect(),
+            // Its cluster needs its Secrets again once the spec is corrected, so any text in it counts as a name.
+            None => [strings_in(&provisioning.data["spec"]), vec![ClusterSettings::default().ssh.secret]].concat(),
+        };
+        self.secrets.extend(names.into_iter().map(|name| key.sibling(name)));
+    }
+}
+
+/// The names of the pools' Secrets and of the SSH Secret.
+pub(super) fn secrets_of_spec(spec: &ClusterSpec) -> impl Iterator<Item = &String> {
+    spec.pools.iter().flat_map(|pool| pool.recipe.secrets()).chain([&spec.settings.ssh.secret])
+}
+
+pub(super) fn secrets_of_host(host: &DynamicObject) -> impl Iterator<Item = Key> {
+    let names = HOST_SECRETS.iter().filter_map(|field| host.data["spec"].pointer(field)?.as_str());
+    names.filter(|name| is_dns_name(name)).map(|name| Key::new(host.namespace().unwrap_or_default(), name))
+}
+
+fn strings_in(value: &Value) -> Vec<String> {
+    match value {
+        Value::String(text) => vec![text.clone()],
+        Value::Array(values) => values.iter().flat_map(strings_in).collect(),
+        Value::Object(fields) => fields.values().flat_map(strings_in).collect(),
+        _ => Vec::new(),
+    }
+}
