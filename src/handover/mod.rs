@@ -7,7 +7,7 @@
 //! 5. Resume the cluster in the target.
 //!
 //! All progress is stored in annotations, so a move that is killed goes on when it is run again, and at most one side
-//! is ever unpaused. [`lock`] keeps that true when several commands run at once.
+//! is ever unpaused. The `lock` module keeps that true when several commands run at once.
 
 mod annotations;
 mod graph;
@@ -104,6 +104,11 @@ impl<'a> Handover<'a> {
         self.roll_back(&lock).await.map(|()| Outcome::Stayed)
     }
 
+    /// Asks the target again, to tell a lost target from other causes of a failed call.
+    pub(crate) async fn can_reach_target(&self) -> bool {
+        identity(&self.target).await.is_ok()
+    }
+
     async fn target_id(&self) -> Result<String> {
         let (source, target) = tokio::try_join!(identity(&self.source), identity(&self.target))?;
         if source == target {
@@ -120,11 +125,14 @@ impl<'a> Handover<'a> {
                 Some(copy) if annotation(&copy, keys::SUCCESSOR) == copy.metadata.uid.as_ref() => {
                     Ok(Progress::Committed(copy.uid().unwrap_or_default()))
                 }
-                _ => refuse(format!("the source has no Provisioning {}; check -n and --context", self.key)),
+                _ => refuse_missing(&self.key),
             };
         };
         if graph.destination().is_some_and(|destination| destination != target_id) {
-            return refuse("an earlier move, with another target, is unfinished; finish that one, or --abort it");
+            return refuse(
+                "an earlier move, with another target, is unfinished; finish that one, or --abort it. If that \
+                 target is lost, use --abort --without-target",
+            );
         }
         match annotation(&graph.provisioning.object, keys::SUCCESSOR) {
             None => Ok(Progress::Uncommitted(Box::new(graph))),
@@ -223,6 +231,28 @@ impl<'a> Handover<'a> {
             .await?
             .map_or_else(|| refuse("its copy in the target has been deleted"), Ok)
     }
+}
+
+/// Resumes the cluster of an uncommitted move in the source, and asks the target nothing.
+///
+/// The copies in the target stay paused, because only a commit in the source lets a move resume them.
+pub(crate) async fn abort_without_target(source: &Client, name: &str, tell: &dyn Fn(&str)) -> Result<Outcome> {
+    let key = Key::new(source.default_namespace(), name);
+    let Some(graph) = ObjectGraph::discover(source, &key).await? else { return refuse_missing(&key) };
+    // A copy looks like a paused source, except that it is paused for the very cluster that it is in.
+    if graph.destination() == Some(&identity(source).await?) {
+        return refuse("this is the target's copy, which must stay frozen; run this against the source");
+    }
+    let lock = Lock::for_abort(source, &graph.provisioning).await?;
+    // Until the lock was taken, the cluster could gain a host and a move could pause it.
+    let Some(graph) = ObjectGraph::discover(source, &key).await? else { return refuse_missing(&key) };
+    annotations::resume(source, &graph, &lock).await?;
+    tell("Leaving any copies in the target frozen; if it comes back, remove them with --abort --to-kubeconfig");
+    Ok(Outcome::Stayed)
+}
+
+fn refuse_missing<T>(key: &Key) -> Result<T> {
+    refuse(format!("the source has no Provisioning {key}; check -n and --context"))
 }
 
 /// Identifies a cluster by the UID of `kube-system`, which is the same whichever address or credentials reach it.

@@ -131,7 +131,7 @@ async fn write_copy(target: &Client, graph: &ObjectGraph, copy: &GraphObject, lo
     Ok(())
 }
 
-/// Deletes the copies that an uncommitted move has made, except `wanted`. Returns those it kept because others use them.
+/// Deletes the copies of an uncommitted move, except `wanted`. Returns those that it kept because others use them.
 pub(super) async fn delete_copies(
     target: &Client,
     graph: &ObjectGraph,

@@ -406,6 +406,73 @@ fn a_move_leaves_a_hosts_secret_that_another_provisioning_in_the_source_names() 
     assert!(source.get("Secret", "bmc-own").is_object());
 }
 
+fn abort_without_target(site: &Site) -> Outcome {
+    site.bpa(&["move", "edge", "--abort", "--without-target"], "")
+}
+
+fn delete_software(site: &Site) {
+    site.delete("Software", "tools");
+    site.await_gone("Software", "tools");
+}
+
+#[test]
+fn an_abort_that_cannot_reach_the_target_names_the_command_that_does_without_it() {
+    let (source, target) = two_sites();
+    drop(Stalled::before_commit(&source, &target));
+    source.cluster("edge").await_reason("Moving");
+    let lost = Proxy::start(&target.admin_kubeconfig(), |_, _| Fate::Cut);
+    for kubeconfig in [&lost.kubeconfig, &source.file("missing.conf")] {
+        let failed = source.bpa(&["move", "edge", "--abort", "--to-kubeconfig", kubeconfig.to_str().unwrap()], "");
+        assert_mentions(failed.exits(2).stderr, &["cannot reach the target", "bpa move edge --abort --without-target"]);
+    }
+    source.bpa(&["move", "edge", "--without-target"], "").exits(2);
+    assert_eq!(in_charge(&source), [false; 3]);
+
+    abort_without_target(&source).exits(0);
+    assert_eq!((in_charge(&source), in_charge(&target)), ([true; 3], [false; 3]));
+    source.cluster("edge").await_reason("Installed");
+}
+
+#[test]
+fn the_copies_in_a_target_that_comes_back_stay_paused_until_an_abort_removes_them() {
+    let (source, target) = two_sites();
+    let before = snapshot(&target);
+    drop(Stalled::before_commit(&source, &target));
+    abort_without_target(&source).exits(0);
+    target.cluster("edge").await_reason("Moving");
+    assert_mentions(abort_without_target(&target).exits(1).stderr, &["the target's copy"]);
+    move_edge(&target, &source, &["--abort"]).exits(1);
+    assert_eq!((in_charge(&source), in_charge(&target)), ([true; 3], [false; 3]));
+
+    delete_software(&source);
+    move_edge(&source, &target, &["--abort"]).exits(0);
+    assert_eq!((in_charge(&source), snapshot(&target)), ([true; 3], before));
+}
+
+#[test]
+fn a_move_to_a_target_that_comes_back_drops_the_copies_that_the_cluster_no_longer_has() {
+    let (source, target) = two_sites();
+    drop(Stalled::before_commit(&source, &target));
+    abort_without_target(&source).exits(0);
+    delete_software(&source);
+    move_edge(&source, &target, &[]).exits(0);
+    assert_eq!((in_charge(&target), target.get("Software", "tools")), ([true; 3], Value::Null));
+}
+
+#[test]
+fn an_abort_without_the_target_and_a_commit_exclude_each_other() {
+    let (source, target) = two_sites();
+    let uncommitted = Stalled::before_commit(&source, &target);
+    abort_without_target(&source).exits(0);
+    uncommitted.goes_on_and_exits(1);
+    assert_eq!((in_charge(&source), in_charge(&target)), ([true; 3], [false; 3]));
+
+    let committed = Stalled::after_commit(&source, &target);
+    assert_mentions(abort_without_target(&source).exits(1).stderr, &["point of no return"]);
+    committed.goes_on_and_exits(0);
+    assert_eq!((in_charge(&source), in_charge(&target)), ([false; 3], [true; 3]));
+}
+
 #[test]
 fn a_cluster_on_this_clusters_own_vms_cannot_move() {
     let source = Site::with_hosts(&[]);
