@@ -6,7 +6,10 @@
 
 pub mod api;
 mod client;
+mod handover;
 pub mod installer;
 pub mod lazy;
 pub mod model;
+pub mod observe;
 pub mod plan;
+mod record;
