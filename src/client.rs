@@ -53,6 +53,11 @@ impl CallError {
         self.status().map(|status| status.code)
     }
 
+    pub(crate) fn is_namespace_terminating(&self) -> bool {
+        let details = self.status().and_then(|status| status.details.as_ref());
+        details.is_some_and(|details| details.causes.iter().any(|cause| cause.reason == "NamespaceTerminating"))
+    }
+
     /// Whether the object has changed since it was read. That is a reason to plan again, not a failure.
     pub fn is_conflict(&self) -> bool {
         self.status().is_some_and(|status| status.reason == "Conflict")

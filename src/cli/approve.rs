@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Answer, Connection, print};
-use crate::crd::{self, Phase, Provisioning, ProvisioningStatus, keys};
+use crate::crd::{self, Provisioning, ProvisioningStatus, Reason, keys};
 
 /// Let the plan that awaits approval go ahead
 #[derive(clap::Args)]
@@ -25,7 +25,7 @@ pub async fn run(Args { name, plan: reviewed }: Args, connection: &Connection) -
             "the operator has not planned the latest edit of {name} yet; try again in a moment"
         ));
     }
-    let Some(plan) = status.plan.filter(|_| status.phase == Some(Phase::AwaitingApproval)) else {
+    let Some(plan) = status.plan.clone().filter(|_| status.reason() == Some(Reason::AwaitingApproval)) else {
         return Answer::no(format!("{name} has no plan that awaits approval"));
     };
     if let Some(reviewed) = reviewed.filter(|reviewed| *reviewed != plan.id) {

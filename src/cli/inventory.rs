@@ -52,13 +52,13 @@ enum Form {
 pub async fn run(Args { name, output, list, host }: Args, connection: &Connection) -> anyhow::Result<Answer> {
     let client = connection.client().await?;
     let provisioning = find::<Provisioning>(&client, &name).await?;
-    let Some(record) = record(&client, &provisioning).await?.filter(|record| record.installed) else {
+    let Some(record) = record(&client, &provisioning).await?.filter(|record| record.cluster.installed) else {
         let watch = connection.suggest(format_args!("watch {name}"));
         return Answer::no(format!(
             "{name} is not installed yet; wait with `{watch}`, or see its inventory to be with `bpa plan -o inventory`"
         ));
     };
-    let (layout, status) = (&record.layout, crd::read_status(&provisioning));
+    let (layout, status) = (&record.cluster.topology, crd::read_status(&provisioning));
     let targets = Vec::from_iter(layout.members.iter().map(|member| ssh_target(member, &status)));
     let inventory = installer(layout.settings.installer).inventory(layout, &targets);
     let text = match (host, output) {

@@ -9,7 +9,7 @@ use crate::{
     client::{Objects, typed},
     crd::{self, Provisioning, ProvisioningStatus},
     domain::{KUBECONFIG_KEY, Key, Kubeconfig, cluster_name, kubeconfig_name},
-    planner::owner,
+    store::owner,
 };
 
 /// Print a cluster's admin kubeconfig

@@ -85,7 +85,7 @@ async fn look(client: &Client, Args { name, follow, run, tail }: &Args) -> anyho
     let provisioning = find::<Provisioning>(client, name).await?;
     let state = State::of(&provisioning);
     let record = record(client, &provisioning).await?.unwrap_or_default();
-    let chosen = record.runs().rfind(|kept| run.is_none_or(|number| kept.number == number));
+    let chosen = record.runs().into_iter().rfind(|kept| run.is_none_or(|number| kept.number == number));
     Ok(match (chosen, run) {
         (Some(_), None) if *follow && state.is_retrying => Log::Awaited(format!("{name} is about to try again")),
         (Some(chosen), _) => {
@@ -93,7 +93,7 @@ async fn look(client: &Client, Args { name, follow, run, tail }: &Args) -> anyho
             open(client, &chosen.job, params).await?
         }
         (None, Some(number)) if !record.is_blank() => {
-            let kept = list(record.runs().map(|kept| kept.number), ", ");
+            let kept = list(record.runs().iter().map(|kept| kept.number), ", ");
             Log::Unavailable(format!("{name} has no run {number}; those that are kept are: {kept}"))
         }
         (None, _) => {

@@ -4,7 +4,10 @@ use std::{path::PathBuf, sync::Arc};
 
 use anyhow::ensure;
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
-use kube::{ResourceExt, api::DynamicObject};
+use kube::{
+    ResourceExt,
+    api::{DynamicObject, ObjectMeta},
+};
 use serde_json::{Value, json};
 use similar::TextDiff;
 
@@ -13,11 +16,12 @@ use crate::{
     client::{Objects, kind, typed},
     controller::parent,
     crd::{NodeStatus, Provisioning, is_kind, keys},
-    domain::{Basis, Claims, Key},
+    domain::Key,
     installers::{InstallerSettings, installer},
     manifests,
-    planner::{self, Action, Input, Observed, Plan, PodFacts, owner},
+    planner::{self, Action, Input, Plan, PodFacts, Snapshot},
     sources::SourceSettings,
+    store::{Basis, Claims, owner},
     templates::Templates,
     views::networks::networks_of,
 };
@@ -77,20 +81,21 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Answer> 
     let mut planned = Vec::new();
     for written in provisionings(&world.objects)? {
         let key = Key::of(&written);
-        let observed = Observed { parent: parent.clone(), ..observe(&world, written).await? };
+        let snapshot = Snapshot { parent: parent.clone(), ..observe(&world, written).await? };
         let scope = args.sources.scope(&key.namespace, Timestamp::now().as_second());
         let (index, claim_index) = (&world.index, &world.claim_index);
         let plan = planner::plan(Input {
-            observed: &observed,
+            snapshot: &snapshot,
             index,
-            ledger: claim_index,
+            claims: claim_index,
             scope,
             settings: &settings,
             templates: &templates,
         });
         // The first cluster to want a machine keeps it, as it would when applied.
-        world.claim_index.set(&key, Basis::Planned, plan.writes.outcome.as_ref().map(Claims::from));
-        let installed = observed.record.decoded().filter(|record| record.installed).map(|record| &record.layout);
+        world.claim_index.set(&key, Basis::Planned, plan.effects.outcome.as_ref().map(Claims::of));
+        let installed =
+            snapshot.record.decoded().filter(|record| record.cluster.installed).map(|record| &record.cluster.topology);
         let before = installed.map(|layout| installer(layout.settings.installer).inventory(layout, &[]).render());
         planned.push(Planned { key, plan, before });
     }
@@ -117,20 +122,21 @@ fn provisionings(objects: &[DynamicObject]) -> anyhow::Result<Vec<DynamicObject>
     Ok(found)
 }
 
-async fn observe(world: &World, written: DynamicObject) -> anyhow::Result<Observed> {
+async fn observe(world: &World, written: DynamicObject) -> anyhow::Result<Snapshot> {
     let key = Key::of(&written);
     let record = world.reader().record(&key).await?;
-    let Some(client) = &world.client else { return Ok(world.reader().observe(written, record).await?) };
+    let Some(client) = &world.client else { return Ok(world.reader().snapshot(written, record).await?) };
     let provisioning = match Objects::of::<Provisioning>(client, &key.namespace).get(&key.name).await? {
         Some(live) => as_applied(live, written),
-        None => written,
+        // The API server would give it a UID, which tells it from an earlier resource that has left its record behind.
+        None => DynamicObject { metadata: ObjectMeta { uid: Some("new".into()), ..written.metadata }, ..written },
     };
-    let mut observed = world.reader().observe(provisioning, record).await?;
+    let mut snapshot = world.reader().snapshot(provisioning, record).await?;
     let pods =
         Objects::of::<Pod>(client, &key.namespace).list(&format!("{}={}", keys::MANAGED_BY, keys::OPERATOR)).await?;
     let own = pods.into_iter().filter(|pod| owner(&pod.metadata).as_ref() == Some(&key));
-    observed.pods = own.filter_map(typed).filter_map(|pod| PodFacts::of(&pod)).collect();
-    Ok(observed)
+    snapshot.pods = own.filter_map(typed).filter_map(|pod| PodFacts::of(&pod)).collect();
+    Ok(snapshot)
 }
 
 /// The live resource as it would be once the file is applied.
@@ -155,7 +161,9 @@ impl Planned {
 
     /// The plan's own message says that a Job has started, so this rewords it as what would happen.
     fn message(&self) -> String {
-        match (&self.plan.writes.launch, self.steps().first()) {
+        let launch =
+            self.plan.effects.launch.as_ref().filter(|_| matches!(self.plan.action, Action::Install | Action::Update));
+        match (launch, self.steps().first()) {
             (Some(launch), Some(step)) => format!("Job {} would {step}", launch.job.body.name_any()),
             _ => self.plan.decision.message.clone(),
         }
@@ -173,6 +181,7 @@ fn as_json(planned: &Planned) -> Value {
         "message": planned.message(),
         "podSubnet": plan.pod_subnet,
         "nodes": plan.status.nodes,
+        "planId": plan.status.plan.as_ref().map(|plan| &plan.id),
         "steps": planned.steps(),
         "warnings": plan.status.warnings,
         "inventory": plan.inventory,

@@ -25,7 +25,7 @@ use super::{Answer, Connection};
 use crate::{
     client::Objects,
     crd::keys,
-    domain::{KUBECONFIG_KEY, Kubeconfig, Report, parse_known_hosts},
+    domain::{FailureCause, KUBECONFIG_KEY, Kubeconfig, RESULT_KEY, Report, RunResult, parse_known_hosts},
     error::describe,
     installers::job::LIFELINE,
     shutdown,
@@ -38,6 +38,8 @@ const CALL_DEADLINE: Duration = Duration::from_secs(8);
 const LAST_REPORT_DEADLINE: Duration = Duration::from_secs(25);
 /// Keeps the report within what an object's annotations may hold.
 const MAX_FILE_BYTES: u64 = 200 * 1024;
+/// Enough for a message from each of 1,000 hosts, and keeps the result within what a Secret may hold.
+const MAX_HOSTS_BYTES: u64 = 500 * 1024;
 
 /// Publish an installer's progress and kubeconfig, as the sidecar of its Job
 #[derive(clap::Args)]
@@ -119,29 +121,38 @@ impl Reporter {
 
     fn patch(&self) -> Value {
         let Args { secret, job, dir } = &self.args;
-        let text = |name: &str| read(&dir.join(name)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        let kubeconfig = read(&dir.join("kubeconfig")).map(|bytes| Kubeconfig::parse(&bytes));
+        let text_up_to =
+            |name: &str, limit| read(&dir.join(name), limit).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let text = |name: &str| text_up_to(name, MAX_FILE_BYTES);
+        let kubeconfig = read(&dir.join("kubeconfig"), MAX_FILE_BYTES).map(|bytes| Kubeconfig::parse(&bytes));
         let report = Report {
             job: job.clone(),
             step: text("step").map(|step| clip(&step, 200)).filter(|step| !step.is_empty()),
             host_keys: parse_known_hosts(&text("known_hosts").unwrap_or_default()),
             kubeconfig_refused: kubeconfig.clone().and_then(Result::err),
         };
-        let mut patch = json!({"metadata": {"annotations": {keys::REPORT: json!(report).to_string()}}});
+        // Operators of the first release, and users' tools, read the report from the annotation.
+        let annotations = json!({keys::REPORT: json!(report).to_string()});
+        let cause = text("failure").map(|failure| FailureCause::of(&failure));
+        let hosts = text_up_to("hosts", MAX_HOSTS_BYTES)
+            .and_then(|hosts| serde_json::from_str(&hosts).ok())
+            .unwrap_or_default();
+        let result = json!(RunResult { report, cause, hosts }).to_string();
+        let mut data = json!({RESULT_KEY: STANDARD.encode(result)});
         if let Some(Ok(kubeconfig)) = kubeconfig {
             let cluster = secret.strip_suffix("-kubeconfig").unwrap_or(secret);
-            patch["data"] = json!({KUBECONFIG_KEY: STANDARD.encode(kubeconfig.to_yaml(cluster))});
+            data[KUBECONFIG_KEY] = STANDARD.encode(kubeconfig.to_yaml(cluster)).into();
         }
-        patch
+        json!({"metadata": {"annotations": annotations}, "data": data})
     }
 }
 
 /// Reads only a regular file. A symbolic link would be resolved in this container, where it could lead to the token.
-fn read(path: &Path) -> Option<Vec<u8>> {
+fn read(path: &Path, limit: u64) -> Option<Vec<u8>> {
     let named = fs::symlink_metadata(path).ok().filter(fs::Metadata::is_file)?;
     let file = File::open(path).ok()?;
     file.metadata().ok().filter(|opened| (opened.dev(), opened.ino()) == (named.dev(), named.ino()))?;
     let mut bytes = Vec::new();
-    file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
+    file.take(limit).read_to_end(&mut bytes).ok()?;
     Some(bytes)
 }

@@ -32,8 +32,11 @@ pub async fn run(Args { name, forgotten, software }: Args, connection: &Connecti
     let reason = status.ready().map_or("not yet known", |ready| &ready.reason);
     let can_retry =
         [Reason::InstallFailed, Reason::InstallStuck].iter().any(|retriable| retriable.to_string() == reason);
-    // A Software run that failed on a changed host key leaves the cluster Ready, so --forget-host-key works then too.
-    let Some(run) = status.runs.last().filter(|run| can_retry || !forgotten.is_empty() && run.message.is_some()) else {
+    // Maintenance may have run since the Job that holds the cluster back, which is the one that Ready names. A failed
+    // maintenance run leaves the cluster Ready.
+    let message = status.ready().map_or("", |ready| &ready.message);
+    let named = status.runs.iter().find(|run| can_retry && message.starts_with(&format!("Job {} ", run.job)));
+    let Some(run) = named.or(status.runs.last().filter(|run| run.message.is_some())) else {
         return Answer::no(format!("{name} has no failed or stuck Job to retry; its state is {reason}"));
     };
     if let Some(unknown) = forgotten.iter().find(|node| !status.nodes.iter().any(|known| known.name == **node)) {
@@ -42,11 +45,7 @@ pub async fn run(Args { name, forgotten, software }: Args, connection: &Connecti
     let forgotten = (!forgotten.is_empty()).then(|| format!("{}:{}", run.job, forgotten.join(",")));
     let annotations = json!({keys::RETRY: run.job, keys::FORGET_HOST_KEYS: forgotten});
     provisionings.merge(&name, json!({"metadata": {"annotations": annotations}})).await?;
-    match can_retry {
-        true => print(&format!("{name} will try again to {}\n", run.step))?,
-        false => print("the next run accepts the new key; start it with `bpa retry --software NAME`\n")?,
-    }
-    Ok(Answer::Yes)
+    print(&format!("{name} will try again to {}\n", run.step)).map(|()| Answer::Yes)
 }
 
 async fn retry_software(name: &str, connection: &Connection) -> anyhow::Result<Answer> {

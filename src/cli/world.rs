@@ -9,12 +9,12 @@ use kube::{Client, ResourceExt, api::DynamicObject};
 use super::Connection;
 use crate::{
     client::{Objects, kind, typed},
-    controller::observe::Reader,
-    crd::{is_kind, keys},
-    domain::{Basis, ClaimIndex, Claims, HostIndex, Key, Record},
+    crd::{Provisioning, is_kind, keys},
+    domain::{HostIndex, Key},
     input,
-    planner::{StoredRecord, owner},
+    reader::Reader,
     sources::{self, SourceSettings},
+    store::{ClaimIndex, Record, StoredRecord, last_known_macs},
 };
 
 pub struct World {
@@ -59,13 +59,22 @@ impl World {
         };
         let mut claim_index = ClaimIndex::default();
         for stored in records {
-            if let Some(owner) = owner(&stored.metadata) {
-                claim_index.set(
-                    &owner,
-                    Basis::Stored,
-                    StoredRecord::read(typed(stored), &owner).decoded().map(Claims::from),
-                );
-            }
+            claim_index.put_config_map(&Key::of(&stored), typed(stored.clone()).as_ref());
+        }
+        // A cluster whose record is lost holds its machines through its Provisioning.
+        let provisionings = match &client {
+            Some(client) => match Objects::of::<Provisioning>(client, "").list("").await {
+                // Someone who may plan in one namespace need not be allowed to list them all.
+                Err(error) if error.code() == Some(403) => Vec::new(),
+                listed => {
+                    claim_index.set_known_namespaces(Vec::new());
+                    listed?
+                }
+            },
+            None => objects.iter().filter(|object| is_kind(object, &kind::<Provisioning>())).cloned().collect(),
+        };
+        for provisioning in &provisionings {
+            claim_index.put_provisioning(&Key::of(provisioning), Some(last_known_macs(provisioning)));
         }
         Ok(Self { client, objects, index, claim_index })
     }

@@ -16,9 +16,10 @@ use super::{Context, claims, driver::Error, machines};
 use crate::{
     client::{ApiResult, Objects},
     crd::{Provisioning, keys},
-    domain::{Key, RECORD_KEY, Record, Run, record_name},
-    planner::{Deletion, Observed, RecordWrite, StoredRecord, Writes, is_legacy_job, objects::Object, owner},
+    domain::{Key, Run, record_name},
+    planner::{Deletion, Effects, RecordWrite, Snapshot, is_legacy_job, objects::Object},
     raw_object::RawObject,
+    store::{RECORD_KEY, Record, StoredRecord, owner},
 };
 
 #[derive(Default)]
@@ -33,60 +34,72 @@ pub struct Applied {
 /// the newest `resourceVersion`.
 pub async fn apply(
     context: &Context,
-    observed: &Observed,
-    writes: &Writes,
+    snapshot: &Snapshot,
+    effects: &Effects,
     provisioning: &mut DynamicObject,
 ) -> Result<Applied, Error> {
     let client = &context.client;
-    let writer = Writer { client, observed, key: Key::of(provisioning), versions: Mutex::default() };
+    let writer = Writer { client, snapshot, key: Key::of(provisioning), versions: Mutex::default() };
     let key = &writer.key;
-    if writes.outcome.is_some() {
+    if effects.outcome.is_some() {
         writer.add_finalizer(provisioning).await?;
-    } else if writes.let_go && matches!(writes.record, RecordWrite::Delete) {
+    } else if effects.remove_finalizer && matches!(effects.record, RecordWrite::Delete) {
         // The annotation goes first. Otherwise, after a crash, the deleted record would look like a lost one.
         writer.patch_metadata(provisioning, json!({"annotations": {keys::INSTALLED: null}})).await?;
     }
+    // A machine is marked before anything frees it.
+    try_join_all(effects.mark.iter().map(|machine| claims::mark(context, machine))).await?;
     tokio::try_join!(
-        try_join_all(writes.releases.iter().map(|release| claims::release(client, key, release))),
-        try_join_all(writes.delete_jobs.iter().map(|run| writer.delete_job(run, DeleteParams::background()))),
-        try_join_all(writes.delete_objects.iter().map(|deletion| writer.delete(deletion))),
+        try_join_all(effects.releases.iter().map(|release| claims::release(client, key, release))),
+        try_join_all(effects.delete_jobs.iter().map(|run| writer.delete_job(run, DeleteParams::background()))),
+        try_join_all(effects.delete_objects.iter().map(|deletion| writer.delete(deletion))),
     )?;
-    let mut stored = writer.write_record(&writes.record).await?;
-    if let Some(run) = &writes.stop_job {
+    let mut stored = writer.write_record(&effects.record).await?;
+    if let Some(run) = &effects.stop_job {
         // Foreground deletion keeps the Job until its pod is gone, so the next Job cannot overlap with it.
         writer.delete_job(run, DeleteParams::foreground()).await?;
     }
     let free_at =
         |host| context.shared_index.index().host(host).filter(|host| host.consumer.is_none())?.revision.0.clone();
-    let claims = try_join_all(writes.claims.iter().map(|host| claims::claim(client, key, host, free_at(host))));
+    let claims = try_join_all(effects.claims.iter().map(|host| claims::claim(client, key, host, free_at(host))));
     // The API server refuses a binding to a Role that does not exist yet, so the Role is created first.
-    let [role, account, binding] =
-        writes.launch.as_ref().map_or([None; 3], |launch| launch.reporter_access.each_ref().map(Some));
+    // A record that has only just been created had no UID for the plan to name as an owner.
+    let kept = |object: &Object| object.clone().kept_by(Some(&stored));
+    let [role, account, binding] = effects
+        .launch
+        .as_ref()
+        .map_or([None, None, None], |launch| launch.reporter_access.each_ref().map(|object| Some(kept(object))));
+    let (objects, job) =
+        (Vec::from_iter(effects.objects.iter().map(kept)), effects.launch.as_ref().map(|launch| kept(&launch.job)));
     let (claimed, ()) = tokio::try_join!(claims, writer.create_if_missing(role))?;
     writer.versions.lock().extend(claimed.into_iter().flatten());
-    let objects = try_join_all(writes.objects.iter().map(|object| writer.put(object))).err_into();
+    let objects = try_join_all(objects.iter().map(|object| writer.put(object))).err_into();
     tokio::try_join!(objects, writer.create_if_missing(account))?;
     writer.create_if_missing(binding).await?;
-    let Some(mut record) = writes.outcome.clone() else {
-        if writes.let_go {
+    let Some(mut record) = effects.outcome.clone() else {
+        if effects.remove_finalizer {
             writer.remove_finalizer(provisioning).await?;
         }
         return Ok(Applied::default());
     };
-    if let Some(launch) = &writes.launch {
-        writer.put(&launch.job).await?;
-        record.attempt.iter_mut().for_each(|attempt| attempt.launched = true);
+    if let Some(job) = &job {
+        writer.put(job).await?;
+        record.confirm_launch();
         writer.amend_record(&mut stored, &record).await?;
     }
-    if record.installed {
+    if effects.is_installed {
         writer.mark_installed(provisioning, &record).await?;
     }
+    tokio::try_join!(
+        try_join_all(effects.unmark.iter().map(|mark| claims::unmark(context, mark))),
+        try_join_all(effects.unmark_hosts.iter().map(|host| claims::unmark_host(client, key, host))),
+    )?;
     let planned = record.pool_machines.clone();
-    let provider_error = machines::reconcile(context, key, writes, &mut record).await;
+    let provider_error = machines::reconcile(context, key, effects, &mut record).await;
     if record.pool_machines != planned {
         writer.amend_record(&mut stored, &record).await?;
     }
-    for object in &writes.cloud_provider {
+    for object in &effects.cloud_provider {
         writer.put(object).await?;
     }
     Ok(Applied { provider_error, versions: writer.versions.into_inner() })
@@ -94,10 +107,10 @@ pub async fn apply(
 
 /// Removes our finalizer from the record's ConfigMap, so that it can be deleted.
 pub async fn unprotect_record(client: &Client, owner: &Key, record: &StoredRecord) -> ApiResult<()> {
-    let StoredRecord::Present(stored) = record else { return Ok(()) };
-    if let Some(others) = without_finalizer(&stored.1) {
+    let Some(stored) = record.metadata() else { return Ok(()) };
+    if let Some(others) = without_finalizer(stored) {
         let patch = json!({"metadata": {"finalizers": others}});
-        Objects::of::<ConfigMap>(client, &owner.namespace).merge_unchanged(&stored.1, patch).await?;
+        Objects::of::<ConfigMap>(client, &owner.namespace).merge_unchanged(stored, patch).await?;
     }
     Ok(())
 }
@@ -110,7 +123,7 @@ fn without_finalizer(metadata: &ObjectMeta) -> Option<Vec<String>> {
 
 struct Writer<'a> {
     client: &'a Client,
-    observed: &'a Observed,
+    snapshot: &'a Snapshot,
     key: Key,
     versions: Mutex<Vec<String>>,
 }
@@ -125,15 +138,24 @@ impl Writer<'_> {
         Ok(self.noted(Objects::new(self.client, &object.resource, &self.key.namespace).put(&object.body).await?))
     }
 
-    async fn create_if_missing(&self, object: Option<&Object>) -> Result<(), Error> {
+    async fn create_if_missing(&self, object: Option<Object>) -> Result<(), Error> {
         let Some(object) = object else { return Ok(()) };
-        let conflict = match self.put(object).await {
+        let conflict = match self.put(&object).await {
             Err(error) if error.code() == Some(409) => error,
             other => return Ok(other.map(drop)?),
         };
         let name = object.body.name_any();
         match Objects::new(self.client, &object.resource, &self.key.namespace).get(&name).await? {
-            Some(existing) if self.observed.owns(&existing.metadata) => Ok(()),
+            Some(existing) if self.snapshot.owns(&existing.metadata) => {
+                // One that an earlier release or an earlier resource made has other owners.
+                if existing.owner_references() != object.body.owner_references() {
+                    let metadata =
+                        ObjectMeta { owner_references: object.body.metadata.owner_references, ..existing.metadata };
+                    self.put(&Object { resource: object.resource, body: DynamicObject { metadata, ..existing } })
+                        .await?;
+                }
+                Ok(())
+            }
             Some(_) => Err(Error::NotOurs(format!("{} {name}", object.resource.kind))),
             None => Err(conflict.into()),
         }
@@ -141,15 +163,15 @@ impl Writer<'_> {
 
     /// Returns the metadata of the record's ConfigMap after the write, for `amend_record`.
     async fn write_record(&self, write: &RecordWrite) -> ApiResult<ObjectMeta> {
-        match (write, &self.observed.record) {
+        match (write, &self.snapshot.record) {
             (RecordWrite::Put(object), _) => Ok(self.put(object).await?.metadata),
-            (RecordWrite::Keep, StoredRecord::Present(stored)) => Ok(stored.1.clone()),
+            (RecordWrite::Keep, StoredRecord::Present(_, metadata)) => Ok(ObjectMeta::clone(metadata)),
             (RecordWrite::Keep, _) => Ok(ObjectMeta::default()),
             (RecordWrite::Delete, _) => {
                 let (maps, name) =
                     (Objects::of::<ConfigMap>(self.client, &self.key.namespace), record_name(&self.key.name));
-                unprotect_record(self.client, &self.key, &self.observed.record).await?;
-                maps.delete_if(&name, DeleteParams::default(), |stored| self.observed.owns(stored)).await?;
+                unprotect_record(self.client, &self.key, &self.snapshot.record).await?;
+                maps.delete_if(&name, DeleteParams::default(), |stored| self.snapshot.owns(stored)).await?;
                 Ok(ObjectMeta::default())
             }
         }
@@ -164,16 +186,16 @@ impl Writer<'_> {
     }
 
     async fn delete_job(&self, run: &Run, params: DeleteParams) -> ApiResult<()> {
-        let cluster = self.observed.record.decoded().map_or("", Record::cluster);
+        let cluster = self.snapshot.record.decoded().map_or("", Record::cluster_name);
         let jobs = Objects::of::<Job>(self.client, &run.job.namespace);
         jobs.delete_if(&run.job.name, params, |job| {
-            self.observed.owns(job) || run.adopted && is_legacy_job(job, cluster)
+            self.snapshot.owns(job) || run.adopted && is_legacy_job(job, cluster)
         })
         .await
     }
 
     async fn delete(&self, Deletion { resource, name, even_if_unowned }: &Deletion) -> ApiResult<()> {
-        let may_delete = |object: &_| self.observed.owns(object) || *even_if_unowned && owner(object).is_none();
+        let may_delete = |object: &_| self.snapshot.owns(object) || *even_if_unowned && owner(object).is_none();
         Objects::new(self.client, resource, &self.key.namespace)
             .delete_if(name, DeleteParams::default(), may_delete)
             .await
@@ -205,6 +227,6 @@ impl Writer<'_> {
         if provisioning.annotations().contains_key(keys::INSTALLED) {
             return Ok(());
         }
-        self.patch_metadata(provisioning, json!({"annotations": {keys::INSTALLED: record.cluster()}})).await
+        self.patch_metadata(provisioning, json!({"annotations": {keys::INSTALLED: record.cluster_name()}})).await
     }
 }

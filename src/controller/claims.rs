@@ -3,15 +3,20 @@
 //! Every write is a narrow patch, guarded by the version that was read. Writing back a whole spec could drop an image,
 //! and Metal3 would then wipe the machine.
 
-use kube::{Client, Resource, api::ObjectMeta};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{
+    Client, Resource,
+    api::{DeleteParams, ObjectMeta},
+};
 use serde_json::json;
 
-use super::driver::Error;
+use super::{Context, driver::Error};
 use crate::{
     client::{ApiResult, Objects},
     crd::{Provisioning, keys},
     domain::Key,
     planner::Release,
+    store::ReleasedMachine,
     views::baremetalhost::{consumer, host_resource},
 };
 
@@ -57,4 +62,39 @@ pub async fn release(client: &Client, owner: &Key, Release { host, still_holds }
         patch["metadata"] = json!({"annotations": {keys::HOLDS_CLUSTER: cluster}});
     }
     hosts.merge_unchanged(&live.metadata, patch).await.map(drop)
+}
+
+/// Marks a machine that may still run its cluster. The mark goes beside the Provisioning, or, if that namespace refuses
+/// it because it is being deleted, into the operator's own.
+pub async fn mark(context: &Context, machine: &ReleasedMachine) -> ApiResult<()> {
+    let (client, key, mark) = (&context.client, machine.key(), machine.to_object());
+    match Objects::of::<ConfigMap>(client, &key.namespace).apply(&mark).await {
+        Err(error) if error.is_namespace_terminating() => {
+            Objects::of::<ConfigMap>(client, client.default_namespace()).apply(&mark).await?;
+            context.state.claim_index.lock().set_released(&key, None);
+            Ok(())
+        }
+        written => written.map(drop),
+    }
+}
+
+pub async fn unmark(context: &Context, mark: &Key) -> ApiResult<()> {
+    let maps = Objects::of::<ConfigMap>(&context.client, &mark.namespace);
+    maps.delete_if(&mark.name, DeleteParams::default(), ReleasedMachine::is_mark).await?;
+    // If the mark was only ever planned, no watch reports that it is gone.
+    context.state.claim_index.lock().set_released(mark, None);
+    Ok(())
+}
+
+/// Takes the annotation `holds-cluster` from a host that has joined this cluster.
+pub async fn unmark_host(client: &Client, owner: &Key, host: &Key) -> ApiResult<()> {
+    let hosts = Objects::new(client, &host_resource(), &host.namespace);
+    let live = hosts.get(&host.name).await?;
+    let Some(live) = live.filter(|live| consumer(live).is_some_and(|consumer| consumer.is_provisioning(owner))) else {
+        return Ok(());
+    };
+    hosts
+        .merge_unchanged(&live.metadata, json!({"metadata": {"annotations": {keys::HOLDS_CLUSTER: null}}}))
+        .await
+        .map(drop)
 }

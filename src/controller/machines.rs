@@ -4,46 +4,50 @@ use futures::future::{join_all, try_join_all};
 
 use super::Context;
 use crate::{
-    domain::{ClusterSettings, Key, MachineState, Record},
+    domain::{ClusterSettings, Key, MachineState},
     machines::{self, ProviderContext, ProviderError},
-    planner::Writes,
+    planner::Effects,
+    store::Record,
     text::list,
 };
 
 /// Returns a message about the machines that could not be made or destroyed, if there are any.
-pub async fn reconcile(context: &Context, owner: &Key, writes: &Writes, record: &mut Record) -> Option<String> {
+pub async fn reconcile(context: &Context, owner: &Key, effects: &Effects, record: &mut Record) -> Option<String> {
     // Calls to a hypervisor do not pass through the fencing layer, so leadership is checked here.
     if !context.leadership.is_held() {
         return None;
     }
     // New machines must accept the login that the next run will use.
-    let ssh = writes.login.as_ref().unwrap_or(&record.layout.settings.ssh).clone();
+    let ssh = effects.login.as_ref().unwrap_or(&record.cluster.topology.settings.ssh).clone();
     let provider_context = &ProviderContext {
         client: &context.client,
         templates: &context.templates,
         hypervisors: &context.settings.sources.hypervisors,
         owner,
-        cluster: &ClusterSettings { ssh, ..record.layout.settings.clone() },
-        nodes: &writes.pool_nodes,
+        cluster: &ClusterSettings { ssh, ..record.cluster.topology.settings.clone() },
+        nodes: &effects.pool_nodes,
     };
-    let destroyed = join_all(writes.destroy.iter().map(|machine| machines::destroy(provider_context, machine))).await;
+    let destroyed = join_all(effects.destroy.iter().map(|machine| machines::destroy(provider_context, machine))).await;
     // All are checked before any is made, so that a missing volume or Secret leaves nothing half-made.
     let checks =
-        writes.orders.iter().map(|request| machines::check(provider_context, &request.machine, &request.recipe));
+        effects.create.iter().map(|request| machines::check(provider_context, &request.machine, &request.recipe));
     let made = match try_join_all(checks).await {
         Ok(_) => {
             join_all(
-                writes.orders.iter().map(|request| machines::make(provider_context, &request.machine, &request.recipe)),
+                effects
+                    .create
+                    .iter()
+                    .map(|request| machines::make(provider_context, &request.machine, &request.recipe)),
             )
             .await
         }
         Err(error) => vec![Err(error)],
     };
 
-    for (gone, _) in writes.destroy.iter().zip(&destroyed).filter(|(_, result)| result.is_ok()) {
+    for (gone, _) in effects.destroy.iter().zip(&destroyed).filter(|(_, result)| result.is_ok()) {
         record.pool_machines.retain(|machine| machine != gone);
     }
-    for (request, _) in writes.orders.iter().zip(&made).filter(|(_, result)| result.is_ok()) {
+    for (request, _) in effects.create.iter().zip(&made).filter(|(_, result)| result.is_ok()) {
         let same = record.pool_machines.iter_mut().filter(|machine| **machine == request.machine);
         same.for_each(|machine| machine.state = MachineState::Made);
     }

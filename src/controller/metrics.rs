@@ -17,7 +17,8 @@ use prometheus_client::{
 use super::{Context, driver::Enqueuer};
 use crate::{
     crd::{Phase, RunStatus},
-    domain::{Attempt, SourceState},
+    domain::SourceState,
+    store::ActiveRun,
 };
 
 type Labels = Vec<(&'static str, String)>;
@@ -50,11 +51,11 @@ impl Metrics {
     }
 
     /// Counts nothing for a run that is still under way.
-    pub fn count_run(&self, attempt: &Attempt, run: &RunStatus) {
+    pub fn count_run(&self, active: &ActiveRun, run: &RunStatus) {
         let Some(finished) = &run.finished_at else { return };
         let labels = vec![
-            ("installer", attempt.layout.settings.installer.to_string()),
-            ("step", attempt.step.name().into()),
+            ("installer", active.topology.settings.installer.to_string()),
+            ("step", active.operation.traits().name.into()),
             ("result", run.result.to_lowercase()),
         ];
         let seconds = finished.0.duration_since(run.started_at.0).as_secs_f64();

@@ -12,7 +12,6 @@ pub mod health;
 mod leadership;
 mod machines;
 mod metrics;
-pub mod observe;
 pub mod parent;
 mod probes;
 mod provisioning_index;
@@ -35,6 +34,7 @@ use self::{
     metrics::Metrics,
     state::State,
 };
+pub use crate::released::observe;
 use crate::{
     client::{self, Objects, kind, server_minor},
     crd::{Provisioning, Software},

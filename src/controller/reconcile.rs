@@ -11,14 +11,15 @@ use super::{
     driver::{Error, Reconciled},
     events,
     expectations::{ReconcileResult, SelfEvent},
-    observe::Reader,
 };
 use crate::{
     client::{Objects, or_none},
     crd::{self, Provisioning, ProvisioningStatus, Reason, Software, SoftwareStatus, keys},
-    domain::{Basis, Claims, Key},
+    domain::Key,
     error::describe,
-    planner::{self, Decision, Input, Observed, Plan, StoredRecord},
+    planner::{self, Decision, Input, Plan, Snapshot},
+    reader::Reader,
+    store::{Basis, Claims, Record, StoredRecord},
 };
 
 /// How long a new cluster waits so that an older one that wants the same machine can claim it first. This is only for
@@ -31,7 +32,7 @@ pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
     let (provisioning, record) = tokio::try_join!(provisionings.get(&key.name), reader.record(&key))?;
     let Some(provisioning) = provisioning else {
         // Someone removed our finalizer from the Provisioning. Its record's finalizer would otherwise stay for ever.
-        if matches!(&record, StoredRecord::Present(stored) if stored.1.deletion_timestamp.is_some()) {
+        if record.metadata().is_some_and(|metadata| metadata.deletion_timestamp.is_some()) {
             apply::unprotect_record(&context.client, &key, &record).await?;
         }
         context.state.set_claims(&key, Basis::Planned, None);
@@ -48,27 +49,37 @@ pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
     if must_yield {
         tokio::time::sleep(HEAD_START).await;
     }
-    let mut observed = reader.observe(provisioning, record).await?;
-    context.state.complete(&mut observed);
-    observed.health = context.monitors.health(&key);
-    observed.child_operator = context.monitors.child_operator(&key);
+    let mut snapshot = reader.snapshot(provisioning, record).await?;
+    context.state.complete(&mut snapshot);
+    snapshot.health = context.monitors.health(&key);
+    snapshot.child_operator = context.monitors.child_operator(&key);
 
-    let mut plan = decide(&context, &mut observed);
-    context.monitors.set(&key, plan.follow.clone());
-    let mut provisioning = observed.provisioning.clone();
-    match apply::apply(&context, &observed, &plan.writes, &mut provisioning).await {
-        Ok(_) if plan.writes.let_go => Ok(ReconcileResult::default()),
+    let mut plan = decide(&context, &mut snapshot);
+    context.monitors.set(&key, plan.workload.clone());
+    let mut provisioning = snapshot.provisioning.clone();
+    match apply::apply(&context, &snapshot, &plan.effects, &mut provisioning).await {
+        Ok(_) if plan.effects.remove_finalizer => Ok(ReconcileResult::default()),
         Ok(Applied { provider_error, mut versions }) => {
-            count_finished_run(&context, &observed, &plan);
+            count_finished_run(&context, &snapshot, &plan);
             if let Some(message) = provider_error {
-                plan.note_hindrance(message);
+                let has_launched = plan.effects.launch.is_some();
+                plan.recheck =
+                    Some(planner::note_provider_error(&mut plan.decision, &mut plan.status, has_launched, message));
             }
             versions.extend(report(&context, &provisioning, &plan.decision, &plan.status).await?);
             Ok(ReconcileResult { requeue_after: plan.recheck, expected: expected_events(&plan, versions) })
         }
-        // These errors stay out of status: a retry cures the first kind, and a failed repair of our own objects does
-        // not make an installed cluster unready.
-        Err(error) if error.is_transient() || plan.decision.reason == Reason::Installed => Err(error),
+        Err(error) if error.is_transient() => Err(error),
+        // A failed repair of our own objects, or maintenance that cannot start, does not make a Ready cluster unready.
+        Err(error) if plan.decision.reason == Reason::Installed => {
+            let warning = format!("{}; trying again", describe(&error));
+            let mut status: ProvisioningStatus = crd::read_status(&provisioning);
+            if status.reason() == Some(Reason::Installed) && !status.warnings.contains(&warning) {
+                status.warnings = [plan.status.warnings, vec![warning]].concat();
+                let _ = report(&context, &provisioning, &plan.decision, &status).await;
+            }
+            Err(error)
+        }
         Err(error) => {
             let decision = Reason::WriteFailed.because(format!("{}; trying again", describe(&error)));
             let status = planner::status_after_failure(&provisioning, &decision, now());
@@ -83,34 +94,33 @@ pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
 /// events are what start its next stage.
 fn expected_events(plan: &Plan, versions: Vec<String>) -> Vec<SelfEvent> {
     let job = (plan.decision.reason == Reason::Installing).then_some(SelfEvent::JobIsUnfinished);
-    let pod = plan.writes.launch.as_ref().map(|_| SelfEvent::PodIsUntroubled);
+    let pod = plan.effects.launch.as_ref().map(|_| SelfEvent::PodIsUntroubled);
     versions.into_iter().map(SelfEvent::Written).chain(job).chain(pod).filter(|_| plan.is_complete()).collect()
 }
 
-fn count_finished_run(context: &Context, observed: &Observed, plan: &Plan) {
-    let attempt = observed.record.decoded().and_then(|record| record.attempt.as_ref());
-    let Some(attempt) = attempt.filter(|attempt| attempt.failure.is_none()) else { return };
-    if let Some(run) = plan.status.runs.iter().find(|run| run.number == attempt.run.number) {
-        context.metrics.count_run(attempt, run);
+fn count_finished_run(context: &Context, snapshot: &Snapshot, plan: &Plan) {
+    let Some(active) = snapshot.record.decoded().and_then(Record::live_run) else { return };
+    if let Some(run) = plan.status.runs.iter().find(|run| run.number == active.run.number) {
+        context.metrics.count_run(active, run);
     }
 }
 
 /// Plans and reserves under one lock, so that two plans cannot both find a machine or a slot free.
-fn decide(context: &Context, observed: &mut Observed) -> Plan {
-    let (key, state) = (Key::of(&observed.provisioning), &context.state);
+fn decide(context: &Context, snapshot: &mut Snapshot) -> Plan {
+    let (key, state) = (Key::of(&snapshot.provisioning), &context.state);
     let mut claim_index = state.claim_index.lock();
     let mut enqueued_at = None;
     if let Some(limit) = context.settings.max_concurrent_installs {
         let free_slots = limit
             .get()
             .saturating_sub(state.active_runs(&claim_index).into_iter().filter(|owner| **owner != key).count());
-        let time = *enqueued_at.insert(admission_queue::enqueue_time(&observed.provisioning, now().0));
-        observed.place = state.admission_queue.lock().position(&key, time, free_slots);
+        let time = *enqueued_at.insert(admission_queue::enqueue_time(&snapshot.provisioning, now().0));
+        snapshot.queue_position = state.admission_queue.lock().position(&key, time, free_slots);
     }
     let plan = planner::plan(Input {
-        observed,
+        snapshot,
         index: &context.shared_index.index(),
-        ledger: &claim_index,
+        claims: &claim_index,
         scope: context.settings.sources.scope(&key.namespace, now().0.as_second()),
         settings: &context.settings.installers,
         templates: &context.templates,
@@ -118,7 +128,11 @@ fn decide(context: &Context, observed: &mut Observed) -> Plan {
     // A host event takes the claim index's lock before it looks for pools that are choosing. Setting this under the
     // same lock means that a host which changes during the plan is not missed.
     state.set_choosing(&key, plan.wants_any_host);
-    let freed = claim_index.set(&key, Basis::Planned, plan.writes.outcome.as_ref().map(Claims::from));
+    let freed = claim_index.set(&key, Basis::Planned, plan.effects.outcome.as_ref().map(Claims::of));
+    // The marks count at once, since the watch on the Provisionings may run ahead of the one that will confirm them.
+    for machine in &plan.effects.mark {
+        claim_index.set_released(&machine.key(), Some(machine.clone()));
+    }
     let has_queue_moved = state.admission_queue.lock().set(&key, plan.status.queue_position.and(enqueued_at));
     drop(claim_index);
     if has_queue_moved {

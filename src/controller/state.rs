@@ -16,8 +16,9 @@ use super::{
 };
 use crate::{
     crd::Phase,
-    domain::{Basis, ClaimIndex, Claims, Key, Mac, Networks},
-    planner::{Observed, PROMPT_PLACES, PodFacts},
+    domain::{Key, Mac, Networks},
+    planner::{PROMPT_PLACES, PodFacts, Snapshot},
+    store::{Basis, ClaimIndex, Claims, Freed},
 };
 
 /// To avoid deadlock, code that holds two of these locks at once takes `claim_index` first.
@@ -112,6 +113,13 @@ impl State {
         self.enqueue_waiting_for(owner, freed);
     }
 
+    pub fn enqueue_waiting_for_freed(&self, owner: &Key, freed: Freed) {
+        if !freed.macs.is_empty() {
+            self.enqueue_for_macs(freed.macs, None);
+        }
+        self.enqueue_waiting_for(owner, freed.claims);
+    }
+
     /// Enqueues the clusters that may have been waiting for the machines, name or slot that `owner` has given up.
     pub fn enqueue_waiting_for(&self, owner: &Key, freed: Option<Claims>) {
         let Some(freed) = freed else { return };
@@ -152,15 +160,15 @@ impl State {
     }
 
     /// Adds the facts that come from watches, because their objects cannot be read by name.
-    pub fn complete(&self, observed: &mut Observed) {
-        let key = Key::of(&observed.provisioning);
-        observed.parent = self.parent.lock().1.clone();
-        observed.pods = self.pods.lock().of(&key).cloned().collect();
-        let Some(record) = observed.record.decoded() else { return };
-        let job = record.attempt.as_ref().and_then(|attempt| observed.job(&attempt.run.job));
+    pub fn complete(&self, snapshot: &mut Snapshot) {
+        let key = Key::of(&snapshot.provisioning);
+        snapshot.parent = self.parent.lock().1.clone();
+        snapshot.pods = self.pods.lock().of(&key).cloned().collect();
+        let Some(record) = snapshot.record.decoded() else { return };
+        let job = record.live_run().and_then(|active| snapshot.job(&active.run.job));
         let refusal = job.and_then(|job| self.pod_refusals.lock().of(&key.sibling(job.uid()?)).next().cloned());
-        observed.software = self.software_resources.lock().of(&key.sibling(record.cluster())).cloned().collect();
-        observed.pod_refusal = refusal;
+        snapshot.software = self.software_resources.lock().of(&key.sibling(record.cluster_name())).cloned().collect();
+        snapshot.pod_refusal = refusal;
     }
 
     pub fn enqueue_software_of(&self, cluster: &Key) {

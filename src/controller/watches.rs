@@ -18,10 +18,11 @@ use super::{Context, admission_queue, expectations::SelfEvent, provisioning_inde
 use crate::{
     client::{kind, typed},
     crd::{Provisioning, Software, items, keys},
-    domain::{Basis, Claims, Key, SourceState},
-    planner::{LEGACY_JOB_NAMESPACE, PodFacts, StoredRecord, cloud_provider, owner},
+    domain::{Key, SourceState},
+    planner::{LEGACY_JOB_NAMESPACE, PodFacts, cloud_provider},
     raw_object::RawObject,
     sources::{Notice, SharedIndex},
+    store::{last_known_macs, owner},
     text::clip,
     watch::{Change, Metadata, SMALL_PAGE, Watch, Watched},
 };
@@ -44,6 +45,7 @@ pub fn start(context: &Arc<Context>, tasks: &mut JoinSet<()>) {
     let all = [String::new()];
     let namespaces = if context.settings.namespaces.is_empty() { &all[..] } else { &context.settings.namespaces };
     let ours = format!("{}={}", keys::MANAGED_BY, keys::OPERATOR);
+    context.state.claim_index.lock().set_known_namespaces(context.settings.namespaces.clone());
     let mut spawner = Spawner { context, tasks };
     for namespace in namespaces {
         let watch = |resource| Watch::new(resource, namespace);
@@ -129,13 +131,15 @@ fn job_event(job: &RawObject) -> Option<SelfEvent> {
 }
 
 fn on_provisioning(state: &State, key: Key, provisioning: Option<RawObject>) {
+    let provisioning = provisioning.map(RawObject::parse);
+    let freed = state.claim_index.lock().put_provisioning(&key, provisioning.as_ref().map(last_known_macs));
+    state.enqueue_waiting_for_freed(&key, freed);
     let Some(provisioning) = provisioning else {
         state.provisionings.lock().remove(&key);
         state.phases.lock().remove(&key);
         // One more reconcile finds the Provisioning gone, and drops what is kept in memory for it.
         return state.clusters.enqueue(&key);
     };
-    let provisioning = provisioning.parse();
     let status = &provisioning.data["status"];
     let phase = Deserialize::deserialize(&status["phase"]).unwrap_or(crate::crd::Phase::Pending);
     let is_new = state.phases.lock().insert(key.clone(), phase).is_none();
@@ -195,32 +199,23 @@ fn on_pod_refusal(state: &State, key: Key, event: Option<RawObject>) {
     }
 }
 
+/// Takes in a record, or the mark on a released machine, which has the same label.
 fn on_record(namespaces: Vec<String>) -> impl FnMut(&State, Key, Option<RawObject>) {
-    let mut known: HashMap<Key, (Key, Key)> = HashMap::new();
     move |state, key, stored| {
-        let (is_gone, event) = (stored.is_none(), stored.as_ref().and_then(written));
-        let is_deleting = stored.as_ref().is_some_and(|stored| stored.metadata.deletion_timestamp.is_some());
-        let current = stored.as_ref().and_then(|stored| {
-            let cluster = key.sibling(stored.labels().get(keys::CLUSTER)?);
-            Some((owner(&stored.metadata)?, cluster))
-        });
-        let previous = match &current {
-            Some(current) => known.insert(key, current.clone()),
-            None => known.remove(&key),
-        };
-        let Some((owner, cluster)) = current.or(previous) else { return };
-        // A record that cannot be decoded keeps its earlier claims, since its machines may still be in use.
-        match StoredRecord::read(stored.and_then(|stored| typed(stored.parse())), &owner).decoded() {
-            Some(record) => state.set_claims(&owner, Basis::Stored, Some(Claims::from(record))),
-            None if is_gone => state.set_claims(&owner, Basis::Stored, None),
-            None => {}
-        }
+        let event = stored.as_ref().and_then(written);
+        let stored: Option<ConfigMap> = stored.and_then(|stored| typed(stored.parse()));
+        let freed = state.claim_index.lock().put_config_map(&key, stored.as_ref());
+        let Some(owner) = freed.owner.clone() else { return state.enqueue_waiting_for_freed(&key, freed) };
+        let labelled = stored.as_ref().and_then(|stored| stored.labels().get(keys::CLUSTER));
+        let cluster = labelled.or(freed.claims.as_ref().map(|claims| &claims.cluster)).map(|name| key.sibling(name));
+        state.enqueue_waiting_for_freed(&owner, freed);
         // The record's finalizer needs a reconcile to remove it, even if the Provisioning is gone and unregistered.
+        let is_deleting = stored.is_some_and(|stored| stored.metadata.deletion_timestamp.is_some());
         if is_deleting && (namespaces.is_empty() || namespaces.contains(&owner.namespace)) {
             state.clusters.register(&owner);
         }
         state.clusters.enqueue_unless_expected(&owner, event);
-        state.enqueue_software_of(&cluster);
+        cluster.iter().for_each(|cluster| state.enqueue_software_of(cluster));
     }
 }
 

@@ -11,11 +11,11 @@ mod names;
 mod networks;
 mod packages;
 mod pool;
-mod run;
-mod state;
 mod report;
 mod resolve;
+mod run;
 mod spec;
+mod state;
 mod topology;
 mod vars;
 mod version;
@@ -39,11 +39,13 @@ pub use packages::{Package, PackageLists};
 pub use pool::{
     InfrastructureRef, MachineState, MachineTemplate, Pool, PoolMachine, Size, parse_bytes, selector, vm_mac,
 };
-pub use run::{Failure, Run, SshTarget};
-pub use state::{ClusterState, SoftwareResult, SoftwareResults};
-pub use report::{FailureCause, HostResults, RESULT_KEY, RunResult, HostKeys, Report, parse_known_hosts, render_known_hosts};
+pub use report::{
+    FailureCause, HostKeys, HostResults, RESULT_KEY, Report, RunResult, parse_known_hosts, render_known_hosts,
+};
 pub use resolve::{Evidence, Outcome, Resolution, Scope, Verdict, nearest, not_synced_reason, other_holder, resolve};
-pub use spec::{Policy, check_settings, ClusterSpec, WantedNode, cluster_name};
+pub use run::{Failure, Run, SshTarget};
+pub use spec::{ClusterSpec, Policy, WantedNode, check_settings, cluster_name};
+pub use state::{ClusterState, SoftwareResult, SoftwareResults};
 pub use topology::{ClusterSettings, Endpoint, Indeterminate, Member, Roles, Ssh, Topology};
 pub use vars::{Vars, check_vars};
 pub use version::Version;

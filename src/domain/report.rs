@@ -36,7 +36,8 @@ pub enum FailureCause {
 impl FailureCause {
     /// Recognises the words of the Job's prelude, of OpenSSH and of Ansible.
     pub fn of(message: &str) -> Self {
-        let is_refusal = ["SSH login as ", "Permission denied", "sudo password"].iter().any(|words| message.contains(words));
+        let is_refusal =
+            ["SSH login as ", "Permission denied", "sudo password"].iter().any(|words| message.contains(words));
         if is_refusal { Self::LoginRefused } else { Self::Other }
     }
 }

@@ -1,6 +1,10 @@
 //! Parses a Provisioning once into a spec that later stages can trust. Each error names the field and the fix.
 
-use std::{collections::{HashMap, HashSet}, net::IpAddr, sync::LazyLock};
+use std::{
+    collections::{HashMap, HashSet},
+    net::IpAddr,
+    sync::LazyLock,
+};
 
 use ipnet::IpNet;
 use kube::{ResourceExt, api::DynamicObject};

@@ -1,5 +1,6 @@
 //! The writes that pause, resume and delete a cluster's objects. Each can be repeated safely.
 
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Client, ResourceExt, api::DynamicObject};
 use serde_json::{Value, json};
 
@@ -8,7 +9,7 @@ use super::{
     graph::{GraphObject, ObjectGraph},
     lock::Lock,
 };
-use crate::{client::Objects, crd::keys, views::baremetalhost::PAUSED};
+use crate::{client::Objects, crd::keys, store::ReleasedMachine, views::baremetalhost::PAUSED};
 
 /// The annotation that names the run of a move that last wrote an object. On the source's Provisioning it is the lock.
 pub(super) const MOVE_ID: &str = "bpa.akraino.org/move-id";
@@ -84,6 +85,14 @@ pub(super) async fn resume(client: &Client, graph: &ObjectGraph, lock: &Lock) ->
 
 /// Deletes the objects of a committed move from the source, except those that something else there may use.
 pub(super) async fn remove(source: &Client, graph: &ObjectGraph) -> Result {
+    // The source's leases still show the machines, and a cluster that waits there must not install over them.
+    let key = graph.provisioning.key();
+    for topology in graph.stored.decoded().iter().map(|record| &record.cluster.topology) {
+        for member in &topology.members {
+            let mark = ReleasedMachine::of(member, &key, &topology.settings).to_object();
+            Objects::of::<ConfigMap>(source, &key.namespace).apply(&mark).await?;
+        }
+    }
     let hosts = Vec::from_iter(graph.hosts.iter().filter_map(|host| host.object.uid()));
     for entry in graph.in_deletion_order() {
         let is_same = async |live: &DynamicObject| Ok(live.uid() == entry.object.uid());

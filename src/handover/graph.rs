@@ -13,10 +13,10 @@ use super::{
     references::{KUD_SETTINGS, References, secrets_of_host, secrets_of_spec},
 };
 use crate::{
-    client::{Call, Objects, kind, typed},
+    client::{ApiResult, Objects, kind, typed},
     crd::{InstallerKind, Provisioning, Software, keys},
-    domain::{ClusterSpec, Key, Record, address_map_name, inventory_name, kubeconfig_name, record_name},
-    planner::{StoredRecord, owner},
+    domain::{ClusterSpec, Key, address_map_name, inventory_name, kubeconfig_name, record_name},
+    store::{Record, StoredRecord, owner},
     views::baremetalhost::{consumer, hardware_resource, host_resource},
 };
 
@@ -61,10 +61,10 @@ pub(super) struct ObjectGraph {
 
 impl ObjectGraph {
     /// Returns `None` if there is no such Provisioning. Without a readable record, the graph holds nothing else.
-    pub(super) async fn discover(client: &Client, key: &Key) -> Call<Option<Self>> {
+    pub(super) async fn discover(client: &Client, key: &Key) -> ApiResult<Option<Self>> {
         let Some(provisioning) = read(client, kind::<Provisioning>(), key).await? else { return Ok(None) };
         let record = read(client, kind::<ConfigMap>(), &key.sibling(record_name(&key.name))).await?;
-        let stored = StoredRecord::read(record.clone().and_then(|record| typed(record.object)), key);
+        let stored = StoredRecord::read(record.clone().and_then(|record| typed(record.object)).as_ref(), key);
         let mut graph = Self { provisioning, record: None, stored, hosts: Vec::new(), referenced: Vec::new() };
         if let Some(decoded) = graph.stored.decoded().cloned() {
             graph.record = record;
@@ -92,8 +92,8 @@ impl ObjectGraph {
         Some(self.provisioning.key().sibling(spec.settings.ssh.secret))
     }
 
-    async fn add_own(&mut self, client: &Client, record: &Record) -> Call<()> {
-        let (key, cluster) = (self.provisioning.key(), record.cluster());
+    async fn add_own(&mut self, client: &Client, record: &Record) -> ApiResult<()> {
+        let (key, cluster) = (self.provisioning.key(), record.cluster_name());
         let (secret, map) = (kind::<Secret>, kind::<ConfigMap>);
         for (resource, name) in
             [(map(), inventory_name(cluster)), (map(), address_map_name(cluster)), (secret(), kubeconfig_name(cluster))]
@@ -113,13 +113,13 @@ impl ObjectGraph {
         for name in BTreeSet::from_iter(spec.iter().flat_map(secrets_of_spec).map(|name| key.sibling(name))) {
             self.add(read(client, secret(), &name).await?, true);
         }
-        if record.layout.settings.installer == InstallerKind::Kud {
+        if record.cluster.topology.settings.installer == InstallerKind::Kud {
             self.add(read(client, map(), &key.sibling(KUD_SETTINGS)).await?, true);
         }
         Ok(())
     }
 
-    async fn add_hosts(&mut self, client: &Client, record: &Record) -> Call<()> {
+    async fn add_hosts(&mut self, client: &Client, record: &Record) -> ApiResult<()> {
         let key = self.provisioning.key();
         let is_ours = |host: &DynamicObject| consumer(host).is_some_and(|consumer| consumer.is_provisioning(&key));
         for name in BTreeSet::from_iter(record.hosts()) {
@@ -146,7 +146,7 @@ impl ObjectGraph {
     }
 }
 
-async fn read(client: &Client, resource: ApiResource, key: &Key) -> Call<Option<GraphObject>> {
+async fn read(client: &Client, resource: ApiResource, key: &Key) -> ApiResult<Option<GraphObject>> {
     let object = Objects::new(client, &resource, &key.namespace).get(&key.name).await?;
     Ok(object.map(|object| GraphObject { resource, object, is_shared: false }))
 }

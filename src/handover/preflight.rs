@@ -9,8 +9,8 @@ use super::{Result, graph::ObjectGraph, lock::require_no_abort, refuse};
 use crate::{
     client::{Objects, typed},
     crd::{Provisioning, keys},
-    domain::{ClusterSpec, InfrastructureRef, Key, MachineState, Record, cluster_name},
-    planner::{StoredRecord, owner},
+    domain::{ClusterSpec, InfrastructureRef, Key, MachineState, cluster_name},
+    store::{ClaimIndex, Record, StoredRecord, last_known_macs},
     views::baremetalhost::{host_facts, host_resource, host_state},
 };
 
@@ -20,16 +20,16 @@ pub(super) fn check_source(graph: &ObjectGraph) -> Result {
         return refuse(format!("{entry} is being deleted"));
     }
     let record = match &graph.stored {
-        StoredRecord::Present(stored) if stored.0.installed => &stored.0,
+        StoredRecord::Present(record, _) if record.cluster.installed => record,
         StoredRecord::Unreadable(cause) => return refuse(format!("its record cannot be read: {cause}")),
         _ => return refuse("it is not installed; wait until it is, or apply the resource in the target instead"),
     };
     if let Err(cause) = ClusterSpec::parse(&graph.provisioning.object) {
         return refuse(cause);
     }
-    if let Some(attempt) = &record.attempt {
-        let state = if attempt.failure.is_some() { "has failed; retry it first" } else { "is running; wait for it" };
-        return refuse(format!("Job {} {state}", attempt.run.job.name));
+    if let Some(active) = record.active_runs().next() {
+        let state = if active.failure.is_some() { "has failed; retry it first" } else { "is running; wait for it" };
+        return refuse(format!("Job {} {state}", active.run.job.name));
     }
     check_machines(record)?;
     if let Some(lost) = record.hosts().find(|host| !graph.hosts.iter().any(|entry| entry.key() == **host)) {
@@ -42,8 +42,13 @@ pub(super) fn check_source(graph: &ObjectGraph) -> Result {
 }
 
 fn check_machines(record: &Record) -> Result {
-    let guests =
-        record.layout.members.iter().filter(|member| member.source.is_tenant_written()).map(|member| &member.name);
+    let guests = record
+        .cluster
+        .topology
+        .members
+        .iter()
+        .filter(|member| member.source.is_tenant_written())
+        .map(|member| &member.name);
     let pooled = record.pool_machines.iter().filter(|machine| {
         matches!(machine.place, InfrastructureRef::KubeVirt { .. } | InfrastructureRef::Virtlet { .. })
     });
@@ -64,23 +69,26 @@ pub(super) async fn check_target(target: &Client, graph: &ObjectGraph) -> Result
     let key = graph.provisioning.key();
     let neighbours = Objects::of::<Provisioning>(target, &key.namespace).list("").await?;
     if let Some(namesake) =
-        neighbours.iter().find(|other| Key::of(*other) != key && cluster_name(other) == record.cluster())
+        neighbours.iter().find(|other| Key::of(*other) != key && cluster_name(other) == record.cluster_name())
     {
         return refuse(format!(
             "the target's Provisioning {} has the cluster name {}",
             Key::of(namesake),
-            record.cluster()
+            record.cluster_name()
         ));
     }
 
     let macs: HashSet<_> = record.machines().map(|machine| machine.mac).collect();
+    let mut claims = ClaimIndex::default();
     for stored in Objects::of::<ConfigMap>(target, "").list(keys::RECORD).await? {
-        let Some(other) = owner(&stored.metadata).filter(|other| *other != key) else { continue };
-        let theirs = StoredRecord::read(typed(stored), &other);
-        if let Some(machine) =
-            theirs.decoded().into_iter().flat_map(Record::machines).find(|machine| macs.contains(&machine.mac))
-        {
-            return refuse(format!("the target's Provisioning {other} holds the machine {}", machine.mac));
+        claims.put_config_map(&Key::of(&stored), typed(stored.clone()).as_ref());
+    }
+    for neighbour in &neighbours {
+        claims.put_provisioning(&Key::of(neighbour), Some(last_known_macs(neighbour)));
+    }
+    for &mac in &macs {
+        if let Some(other) = claims.owners(mac).chain(claims.presumed_owners(mac)).find(|other| **other != key) {
+            return refuse(format!("the target's Provisioning {other} holds the machine {mac}"));
         }
     }
 

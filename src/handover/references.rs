@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::graph::GraphObject;
 use crate::{
-    client::{Call, Objects, kind},
+    client::{ApiResult, Objects, kind},
     crd::{InstallerKind, Provisioning},
     domain::{ClusterSettings, ClusterSpec, Key, is_dns_name},
     views::baremetalhost::host_resource,
@@ -37,7 +37,7 @@ impl References {
         client: &Client,
         namespaces: impl IntoIterator<Item = String>,
         is_ours: impl Fn(&DynamicObject) -> bool,
-    ) -> Call<Self> {
+    ) -> ApiResult<Self> {
         let mut found = Self::default();
         for namespace in BTreeSet::from_iter(namespaces) {
             let hosts = Objects::new(client, &host_resource(), &namespace).list("").await?;

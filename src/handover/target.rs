@@ -20,8 +20,8 @@ use super::{
 use crate::{
     client::{Objects, kind, or_none, serves},
     crd::{Provisioning, Software, keys},
-    domain::{RECORD_KEY, Record},
     error::describe,
+    store::{RECORD_KEY, Record},
     views::baremetalhost::{PAUSED, hardware_resource, host_resource},
 };
 
@@ -207,7 +207,7 @@ fn copy_of(entry: &GraphObject, graph: &ObjectGraph) -> GraphObject {
 }
 
 fn own_ssh_secret_name(graph: &ObjectGraph) -> String {
-    format!("{}-ssh-key", graph.stored.decoded().map_or("", Record::cluster))
+    format!("{}-ssh-key", graph.stored.decoded().map_or("", Record::cluster_name))
 }
 
 /// Gives the SSH Secret a name of its own if the target uses its name for another key.
@@ -242,7 +242,7 @@ async fn require_admitted(target: &Client, copy: &GraphObject) -> Result {
     if Objects::of::<Namespace>(target, "").get(&copy.key().namespace).await?.is_none() {
         trial.object.metadata.namespace = Some("default".into());
     }
-    match trial.api(target).rehearse(&trial.object).await {
+    match trial.api(target).dry_run(&trial.object).await {
         Ok(stored) if copy.resource == kind::<Provisioning>() && stored.field("spec") != copy.object.data["spec"] => {
             refuse("the target's CRD would change the spec; upgrade the operator there")
         }

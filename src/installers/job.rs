@@ -6,7 +6,9 @@ use serde_json::{Value, json};
 
 use super::{Installer, InstallerSettings, Invocation, Privilege, installer, runner};
 use crate::{
-    domain::{HostKeys, SshTarget, Topology, inventory_name, kubeconfig_name, render_known_hosts, reporter_name, short_hash},
+    domain::{
+        HostKeys, SshTarget, Topology, inventory_name, kubeconfig_name, render_known_hosts, reporter_name, short_hash,
+    },
     ops::Operation,
     templates::{self, Templates},
 };
@@ -43,20 +45,24 @@ impl Request<'_> {
         self.runner().invocation(self.operation, self.topology, operator)
     }
 
-    /// Ansible reads this file as extra variables. The prelude reads its lists with sed, so it must be pretty-printed.
-    fn to_file(self, invocation: &Invocation) -> String {
-        let hosts = self.targets.iter().map(|target| {
+    /// Each target as `NAME ADDRESS MAC NEED`.
+    pub fn hosts(self) -> impl Iterator<Item = String> {
+        self.targets.iter().map(|target| {
             let need = match target {
                 SshTarget { required: true, booting: true, .. } => "booting",
                 SshTarget { required: true, .. } => "required",
                 SshTarget { required: false, .. } => "optional",
             };
             format!("{} {} {} {need}", target.name, target.address, target.mac)
-        });
+        })
+    }
+
+    /// Ansible reads this file as extra variables. The prelude reads its lists with sed, so it must be pretty-printed.
+    fn to_file(self, invocation: &Invocation) -> String {
         let mut request = json!({
             "bpa_request": self.hash(),
             "bpa_operation": self.operation.traits().name,
-            "bpa_hosts": Vec::from_iter(hosts),
+            "bpa_hosts": Vec::from_iter(self.hosts()),
         });
         if let Invocation::Ansible { variables, playbooks } = invocation {
             request["bpa_playbooks"] = json!(playbooks);
@@ -91,7 +97,9 @@ pub fn spec(
     let kind = runner(request.operation, request.topology);
     let arguments = match invocation {
         Invocation::Arguments(arguments) => arguments.clone(),
-        Invocation::Ansible { .. } => vec![request.operation.traits().name.into(), format!("@{CONFIG_FOLDER}/{REQUEST_KEY}")],
+        Invocation::Ansible { .. } => {
+            vec![request.operation.traits().name.into(), format!("@{CONFIG_FOLDER}/{REQUEST_KEY}")]
+        }
     };
     let hash = request.hash();
     let privilege = installer(kind).privilege();

@@ -56,4 +56,3 @@ pub fn check_sizes(topology: &Topology, subnets: Subnets, node_prefix: u8) -> Re
         )),
     }
 }
-

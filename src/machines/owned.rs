@@ -15,7 +15,7 @@ use crate::{
     client::{Objects, kind, serves},
     crd::{keys, resource},
     domain::{InfrastructureRef, PoolMachine},
-    planner::owner,
+    store::owner,
 };
 
 pub const USER_DATA_KEY: &str = "userData";

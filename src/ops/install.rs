@@ -50,6 +50,10 @@ impl Definition for Install {
 /// Only one whose name or address has gone to another machine cannot stay.
 fn with_leftovers(topology: &Topology, cluster: &ClusterState) -> Topology {
     let is_dropped = |old: &&Member| !topology.members.iter().any(|new| old.clashes_with(new));
-    let leftovers = cluster.topology.members.iter().filter(is_dropped).map(|old| Member { etcd_name: None, ..old.clone() });
-    Topology { settings: topology.settings.clone(), members: topology.members.iter().cloned().chain(leftovers).collect() }
+    let leftovers =
+        cluster.topology.members.iter().filter(is_dropped).map(|old| Member { etcd_name: None, ..old.clone() });
+    Topology {
+        settings: topology.settings.clone(),
+        members: topology.members.iter().cloned().chain(leftovers).collect(),
+    }
 }

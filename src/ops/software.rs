@@ -62,7 +62,8 @@ pub fn by_node<'a>(
         }
         let (hash, packages) = &by_roles[member.roles.names()];
         let result = results.and_then(|results| results.get(&member.name));
-        let result = result.filter(|result| result.packages == *hash && !(result.error.is_some() && is_retried(&result.job)));
+        let result =
+            result.filter(|result| result.packages == *hash && !(result.error.is_some() && is_retried(&result.job)));
         if !packages.is_empty() {
             nodes.push(NodePackages { node: &member.name, packages: packages.clone(), result });
         }
@@ -94,7 +95,8 @@ impl Software {
     /// The run that a resource still needs, if any.
     fn pending(software: &DynamicObject, situation: &Situation) -> Option<Self> {
         let nodes = by_node(software, situation.cluster, &situation.retriable_jobs).ok()?;
-        let groups = grouped(nodes.iter().filter(|node| node.result.is_none()).map(|node| (node.node, &*node.packages)));
+        let groups =
+            grouped(nodes.iter().filter(|node| node.result.is_none()).map(|node| (node.node, &*node.packages)));
         (!groups.is_empty()).then(|| Self { name: software.name_any(), packages: BTreeMap::new(), groups })
     }
 
@@ -105,7 +107,9 @@ impl Software {
             let packages = short_hash(&packages);
             for node in nodes {
                 let error = match (ending.failure, ending.hosts.get(&node)) {
-                    _ if !targets.contains(&node) => Some("it was not contacted, as it is dead or its address or claim is in doubt"),
+                    _ if !targets.contains(&node) => {
+                        Some("it was not contacted, as it is dead or its address or claim is in doubt")
+                    }
                     (None, _) => None,
                     (Some(_), Some(own)) => own.as_deref(),
                     (Some(failure), None) => Some(failure.message.as_str()),

@@ -27,7 +27,8 @@ pub fn find(cx: &Context, spec: &ClusterSpec) -> Result<Option<Record>, Hold> {
     let (cluster, kind) = (&spec.settings.name, spec.settings.installer);
     require_no_own_traces(cx)?;
     let job = legacy_job(cx, cluster, kind)?;
-    let map = cx.snapshot.address_map.as_ref().filter(|map| kind == InstallerKind::Kud && owner(&map.metadata).is_none());
+    let map =
+        cx.snapshot.address_map.as_ref().filter(|map| kind == InstallerKind::Kud && owner(&map.metadata).is_none());
     if job.is_none() && map.is_none() {
         return Ok(None);
     }
@@ -38,7 +39,9 @@ pub fn find(cx: &Context, spec: &ClusterSpec) -> Result<Option<Record>, Hold> {
         if !differences.is_empty() {
             return Err(AdoptionDoubt::Differs { cluster: cluster.clone(), differences }.into());
         }
-    } else if let Some(job) = job.filter(|job| matches!(state, Some(JobState::Succeeded(_))) && predates_resource(cx, job)) {
+    } else if let Some(job) =
+        job.filter(|job| matches!(state, Some(JobState::Succeeded(_))) && predates_resource(cx, job))
+    {
         // The Go operator left its Jobs behind on delete, so an older one may have installed other machines.
         return Err(AdoptionDoubt::OldJob { cluster: cluster.clone(), job: Key::of(job) }.into());
     }
@@ -56,7 +59,17 @@ pub fn find(cx: &Context, spec: &ClusterSpec) -> Result<Option<Record>, Hold> {
     record.cluster.topology = topology.clone();
     record.cluster.topology.members.retain(|_| map.is_some());
     let (targets, fingerprint) = (Vec::new(), cx.fingerprint.clone());
-    let active = ActiveRun { run, operation, topology, targets, fingerprint, launched: true, failure: None, request: None, retry: None };
+    let active = ActiveRun {
+        run,
+        operation,
+        topology,
+        targets,
+        fingerprint,
+        launched: true,
+        failure: None,
+        request: None,
+        retry: None,
+    };
     match map.is_some() && state != Some(JobState::Unfinished) {
         true => record.remember(active.into_past(cx.now())),
         false => record.change = Some(active),
@@ -67,10 +80,13 @@ pub fn find(cx: &Context, spec: &ClusterSpec) -> Result<Option<Record>, Hold> {
 /// What shows that this operator has run an installer for this resource, though no record says so.
 pub fn own_trace(cx: &Context) -> Option<String> {
     let snapshot = cx.snapshot;
-    let map = snapshot.address_map.iter().filter(|map| snapshot.owns(&map.metadata)).map(|map| ("ConfigMap", map.name_any()));
-    let secret = snapshot.own_kubeconfig().filter(|_| snapshot.has_kubeconfig()).map(|secret| ("Secret", secret.name_any()));
+    let map =
+        snapshot.address_map.iter().filter(|map| snapshot.owns(&map.metadata)).map(|map| ("ConfigMap", map.name_any()));
+    let secret =
+        snapshot.own_kubeconfig().filter(|_| snapshot.has_kubeconfig()).map(|secret| ("Secret", secret.name_any()));
     // The garbage collector is about to take the Job of an earlier resource of this name.
-    let jobs = snapshot.jobs.iter().filter(|job| snapshot.owns(&job.metadata) && job.metadata.deletion_timestamp.is_none());
+    let jobs =
+        snapshot.jobs.iter().filter(|job| snapshot.owns(&job.metadata) && job.metadata.deletion_timestamp.is_none());
     map.chain(secret).chain(jobs.map(|job| ("Job", job.name_any()))).next().map(|(kind, name)| format!("{kind} {name}"))
 }
 

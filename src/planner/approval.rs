@@ -44,7 +44,8 @@ pub fn review(cx: &Context, record: &Record, request: Request) -> Review {
     let metadata = &cx.snapshot.provisioning.metadata;
     let edit = short_hash(&(&metadata.uid, metadata.generation, &cx.fingerprint, pool_nodes));
     let edit_with_loss = short_hash(&(&edit, "loses data"));
-    let is_granted = record.approved.as_ref().is_some_and(|grant| *grant == edit_with_loss || *grant == edit && !loses_data);
+    let is_granted =
+        record.approved.as_ref().is_some_and(|grant| *grant == edit_with_loss || *grant == edit && !loses_data);
 
     // The last approval and the last change set this plan apart from an earlier one that looked the same.
     let epoch = (&record.last_approval, record.last_success(Lane::Change).map(|past| past.run.number));

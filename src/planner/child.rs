@@ -56,7 +56,8 @@ pub(super) fn operator(cx: &Context, record: &Record) -> Option<ChildOperator> {
         return None;
     }
     let (settings, topology) = (cx.settings, &record.cluster.topology);
-    let Subnets { pods, services } = installer(topology.settings.installer).subnets(&topology.settings, topology.is_ipv6());
+    let Subnets { pods, services } =
+        installer(topology.settings.installer).subnets(&topology.settings, topology.is_ipv6());
     let mut environment = settings.inherited();
     environment.push(("BPA_PARENT_POD_SUBNET", pods.to_string()));
     environment.push(("BPA_PARENT_SERVICE_SUBNET", services.to_string()));

@@ -12,8 +12,8 @@ use super::{
 use crate::{
     crd::BareMetalPool,
     domain::{
-        ClusterSpec, Exclusion, HostState, InfrastructureRef, Key, Mac, MachineState, MachineTemplate, NodeName, OriginKind, Outcome,
-        Pool, PoolMachine, Source, SourceState, parse_bytes, selector, vm_mac,
+        ClusterSpec, Exclusion, HostState, InfrastructureRef, Key, Mac, MachineState, MachineTemplate, NodeName,
+        OriginKind, Outcome, Pool, PoolMachine, Source, SourceState, parse_bytes, selector, vm_mac,
     },
     store::Record,
 };
@@ -91,12 +91,21 @@ pub fn choose(
         if fit.len() < names.len() {
             unfit.values_mut().for_each(|hosts| hosts.sort());
             let namespaces = hosts::pool_namespaces(cx);
-            return Err(Shortage { pool: pool.name.clone(), needed: names.len(), namespaces, usable: fit.len(), unfit }.into());
+            return Err(Shortage {
+                pool: pool.name.clone(),
+                needed: names.len(),
+                namespaces,
+                usable: fit.len(),
+                unfit,
+            }
+            .into());
         }
         let zone = |host: &HostState| host.labels.get(template.topology_key.as_ref()?).map(str::to_owned);
-        let held = recorded.iter().filter(|machine| machine.pool == pool.name && machine.state != MachineState::Leaving);
+        let held =
+            recorded.iter().filter(|machine| machine.pool == pool.name && machine.state != MachineState::Leaving);
         let mut per_zone: HashMap<Option<String>, usize> = HashMap::new();
-        held.filter_map(|machine| cx.index.host(machine.place.host()?)).for_each(|host| *per_zone.entry(zone(host)).or_default() += 1);
+        held.filter_map(|machine| cx.index.host(machine.place.host()?))
+            .for_each(|host| *per_zone.entry(zone(host)).or_default() += 1);
         for node in names {
             let free = fit.iter().filter(|candidate| !taken.contains(candidate.key));
             let best = free.min_by_key(|&&Candidate { key, host, .. }| {
@@ -162,9 +171,16 @@ struct NicOrder {
 }
 
 /// The MAC to know the host by, or why the pool cannot have it.
-fn suitable_mac(cx: &Context, key: &Key, host: &HostState, template: &BareMetalPool, spec: &ClusterSpec) -> Result<Mac, Flaw> {
+fn suitable_mac(
+    cx: &Context,
+    key: &Key,
+    host: &HostState,
+    template: &BareMetalPool,
+    spec: &ClusterSpec,
+) -> Result<Mac, Flaw> {
     let macs = cx.index.macs_of(key);
-    let is_taken = |&mac: &Mac| cx.claims.owners(mac).chain(cx.claims.presumed_owners(mac)).any(|owner| *owner != cx.key);
+    let is_taken =
+        |&mac: &Mac| cx.claims.owners(mac).chain(cx.claims.presumed_owners(mac)).any(|owner| *owner != cx.key);
     let capacity = cx.index.capacity(key);
     let min_memory = template.min_memory.as_deref().and_then(|least| parse_bytes(least).ok());
     let flaws = [
@@ -177,11 +193,13 @@ fn suitable_mac(cx: &Context, key: &Key, host: &HostState, template: &BareMetalP
     ];
     flaws.into_iter().flatten().next().map_or(Ok(()), Err)?;
     let resolutions = macs.iter().map(|&mac| cx.resolution(mac));
-    let best = resolutions.filter(|resolution| !matches!(resolution.outcome, Outcome::Conflict(_))).min_by_key(|resolution| {
-        let source = resolution.evidence.iter().find(|piece| piece.is_candidate()).map(|piece| piece.origin.kind.source());
-        let mac = resolution.mac;
-        NicOrder { has_no_address: source.is_none(), source, is_not_boot_nic: host.boot_mac != Some(mac), mac }
-    });
+    let best =
+        resolutions.filter(|resolution| !matches!(resolution.outcome, Outcome::Conflict(_))).min_by_key(|resolution| {
+            let source =
+                resolution.evidence.iter().find(|piece| piece.is_candidate()).map(|piece| piece.origin.kind.source());
+            let mac = resolution.mac;
+            NicOrder { has_no_address: source.is_none(), source, is_not_boot_nic: host.boot_mac != Some(mac), mac }
+        });
     let usable = best.filter(|resolution| template.image.is_some() || resolution.address().is_some());
     usable.map(|resolution| resolution.mac).ok_or(Flaw::Unresolved)
 }

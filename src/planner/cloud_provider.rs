@@ -24,7 +24,8 @@ use super::{
 use crate::{
     crd::{self, DeletionPolicy, is_kind, keys},
     domain::{
-        ClusterSpec, Evidence, Kubeconfig, MachineTemplate, Member, OriginKind, Source, cloud_provider_name, kubeconfig_name, short_hash,
+        ClusterSpec, Evidence, Kubeconfig, MachineTemplate, Member, OriginKind, Source, cloud_provider_name,
+        kubeconfig_name, short_hash,
     },
     installers::can,
     manifests::cloud_provider::policy_rules,
@@ -64,7 +65,8 @@ pub fn kinds() -> [ApiResource; 5] {
 /// Refuses what the spec alone rules out, before any machine is made for it.
 pub(super) fn check_spec(spec: &ClusterSpec) -> Result<(), Refusal> {
     let kind = spec.settings.installer;
-    let stranger = spec.pools.iter().find(|pool| pool.count > 0 && !matches!(pool.recipe, MachineTemplate::KubeVirt(_)));
+    let stranger =
+        spec.pools.iter().find(|pool| pool.count > 0 && !matches!(pool.recipe, MachineTemplate::KubeVirt(_)));
     match (spec.settings.cloud_provider, stranger) {
         (Some(_), _) if !can(kind, Capability::CloudProvider) => Err(CloudProviderRefusal::Installer(kind).into()),
         (Some(_), Some(pool)) => Err(CloudProviderRefusal::Pool(pool.name.clone()).into()),
@@ -77,7 +79,8 @@ pub(super) fn awaits_instance(cx: &Context, spec: &ClusterSpec, member: &Member)
     let is_vmi = |piece: &Evidence| piece.origin.kind == OriginKind::VirtualMachineInstance;
     spec.settings.cloud_provider.is_some()
         && member.source != Source::KubeVirt
-        && (spec.pools.iter().any(|pool| pool.owns_name(&member.name)) || cx.resolution(member.mac).evidence.iter().any(is_vmi))
+        && (spec.pools.iter().any(|pool| pool.owns_name(&member.name))
+            || cx.resolution(member.mac).evidence.iter().any(is_vmi))
 }
 
 /// A Node that the cloud provider cannot match with a VMI and its address would stay tainted for good.
@@ -104,7 +107,8 @@ pub(super) fn gate(cx: &Context, record: &Record, conclusion: Conclusion) -> Con
         return conclusion;
     }
     let [.., deployment] = found(cx);
-    let available = wanted(cx, record).and_then(|_| require_available(cloud_provider_name(record.cluster_name()), deployment));
+    let available =
+        wanted(cx, record).and_then(|_| require_available(cloud_provider_name(record.cluster_name()), deployment));
     available.map_or_else(Conclusion::Held, |()| conclusion)
 }
 
@@ -122,12 +126,18 @@ pub(super) fn deletions(cx: &Context, record: &Record) -> Vec<Deletion> {
     if record.cluster.topology.settings.cloud_provider.is_some() {
         return Vec::new();
     }
-    let own = kinds().into_iter().zip(found(cx)).filter_map(|(resource, object)| {
-        Some(Deletion { resource, name: object?.name_any(), even_if_unowned: false })
-    });
+    let own = kinds()
+        .into_iter()
+        .zip(found(cx))
+        .filter_map(|(resource, object)| Some(Deletion { resource, name: object?.name_any(), even_if_unowned: false }));
     // An orphaned cluster goes on serving through its load balancers.
-    let balancers = cx.snapshot.cloud_provider.balancers.iter().filter(|_| cx.policy.deletion != DeletionPolicy::Orphan);
-    let service = |name: &String| Deletion { resource: ApiResource::erase::<Service>(&()), name: name.clone(), even_if_unowned: true };
+    let balancers =
+        cx.snapshot.cloud_provider.balancers.iter().filter(|_| cx.policy.deletion != DeletionPolicy::Orphan);
+    let service = |name: &String| Deletion {
+        resource: ApiResource::erase::<Service>(&()),
+        name: name.clone(),
+        even_if_unowned: true,
+    };
     own.chain(balancers.map(service)).collect()
 }
 
@@ -144,12 +154,17 @@ fn wanted(cx: &Context, record: &Record) -> Result<[Object; 5], Hold> {
         return Err(Hold::CloudProviderLacksKubeconfig { cluster: cluster.into() });
     };
     let existing = found(cx).map(|object| object.map(|object| &object.metadata));
-    if let Some((kind, _)) = kinds().into_iter().zip(existing).find(|(_, meta)| meta.is_some_and(|meta| !cx.snapshot.owns(meta))) {
+    if let Some((kind, _)) =
+        kinds().into_iter().zip(existing).find(|(_, meta)| meta.is_some_and(|meta| !cx.snapshot.owns(meta)))
+    {
         return Err(Hold::NameTaken { kind: kind.kind, name });
     }
     let [account, role, binding, config, deployment] = existing;
     let builder = ObjectBuilder::new(cx, cluster);
-    let settings = ConfigMap { data: Some([("cloud-config".into(), cloud_config(namespace, cluster))].into()), ..ConfigMap::default() };
+    let settings = ConfigMap {
+        data: Some([("cloud-config".into(), cloud_config(namespace, cluster))].into()),
+        ..ConfigMap::default()
+    };
     let spec = deployment_spec(cx, cluster, &kubeconfig)?;
     let mut wanted = [
         builder.dependent(&name, account, objects::account()),

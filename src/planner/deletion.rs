@@ -64,15 +64,25 @@ fn reset(cx: &Context, record: &Record) -> Option<Step> {
     let mut step = schedule::as_it_is(cx, record, ops::Reset {}.into());
     step.topology.members.retain(|member| {
         // A host that someone else has claimed is theirs now, whatever is on it. What we made is about to be destroyed.
-        hosts::lost_claim(cx, member).is_none() && !record.has_made(member.mac) && !cx.policy.listed_as_dead.contains(&member.name)
+        hosts::lost_claim(cx, member).is_none()
+            && !record.has_made(member.mac)
+            && !cx.policy.listed_as_dead.contains(&member.name)
     });
     (!step.topology.members.is_empty()).then_some(step)
 }
 
 /// Resets, then destroys what we made, then concludes with `done` and a blank record. If the first two have anything to
 /// do, they are one plan, which may need approval.
-fn with_approval(cx: &Context, record: Record, reset: Option<Step>, destroys: bool, risk: Risk, done: Conclusion) -> Proposal {
-    let exists = |machine: &&PoolMachine| destroys && matches!(machine.state, MachineState::Ordered | MachineState::Made);
+fn with_approval(
+    cx: &Context,
+    record: Record,
+    reset: Option<Step>,
+    destroys: bool,
+    risk: Risk,
+    done: Conclusion,
+) -> Proposal {
+    let exists =
+        |machine: &&PoolMachine| destroys && matches!(machine.state, MachineState::Ordered | MachineState::Made);
     let doomed = Vec::from_iter(record.made_machines().filter(exists).map(|machine| &machine.place));
     if reset.is_none() && doomed.is_empty() {
         return tear_down(record, destroys, done);

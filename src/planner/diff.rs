@@ -44,13 +44,16 @@ pub fn derive(
         is_mid_upgrade: cluster.upgrading_to.is_some(),
     };
 
-    let is_abandoned = |member: &mut Member| !can(kind, Capability::Remove) && !member.has_joined() && differ.is_dead(member);
+    let is_abandoned =
+        |member: &mut Member| !can(kind, Capability::Remove) && !member.has_joined() && differ.is_dead(member);
     let mut work = Work { abandoned: current.members.extract_if(.., is_abandoned).collect(), ..Work::default() };
     while let Some(operation) = differ.next(&current, cluster.installed || !work.operations.is_empty())? {
         rules::require_capability(&operation, &current)?;
         let Some(change) = operation.change() else { break };
         differ.begin(change, &mut current);
-        let dead = Vec::from_iter(current.members.iter().filter(|member| differ.is_dead(member)).map(|member| member.name.clone()));
+        let dead = Vec::from_iter(
+            current.members.iter().filter(|member| differ.is_dead(member)).map(|member| member.name.clone()),
+        );
         installer(kind).arrange(change, &mut current, &dead);
         if matches!(change, Change::Install | Change::Add { .. }) {
             check_network(&current)?;
@@ -139,7 +142,8 @@ impl Differ<'_> {
     fn addition(&self, current: &Topology, leaving: &[&Member]) -> Option<Operation> {
         let joined: HashSet<&NodeName> = current.members.iter().filter(|m| m.has_joined()).map(|m| &m.name).collect();
         let can_join = |new: &&Member| !joined.contains(&new.name) && !leaving.iter().any(|old| old.clashes_with(new));
-        let (masters, workers): (Vec<&Member>, _) = self.goal.members.iter().filter(can_join).partition(|m| m.roles.is_master());
+        let (masters, workers): (Vec<&Member>, _) =
+            self.goal.members.iter().filter(can_join).partition(|m| m.roles.is_master());
         let batch = if masters.is_empty() { workers } else { masters };
         (!batch.is_empty()).then(|| ops::Add { nodes: batch.iter().map(|member| member.name.clone()).collect() }.into())
     }

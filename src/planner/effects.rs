@@ -17,7 +17,8 @@ use super::{
 use crate::{
     crd::{DeletionPolicy, Reason},
     domain::{
-        ClusterSettings, Exclusion, Health, Key, Mac, MachineState, MachineTemplate, PoolMachine, Run, Ssh, WantedNode, is_dns_name,
+        ClusterSettings, Exclusion, Health, Key, Mac, MachineState, MachineTemplate, PoolMachine, Run, Ssh, WantedNode,
+        is_dns_name,
     },
     installers::{
         installer,
@@ -120,21 +121,28 @@ fn with_record(cx: &Context, outcome: &Outcome, leaving: Effects) -> Effects {
     let record = &outcome.record;
     let builder = ObjectBuilder::new(cx, record.cluster_name());
     let launch = outcome.launch.clone().zip(record.live_run());
-    let launch = launch.map(|(spec, active)| Launch { reporter_access: builder.reporter_access(), job: builder.job_for(active, spec) });
-    let objects = [inventory(cx, record, &builder), address_map(cx, record, &builder), kubeconfig(cx, outcome, &builder)];
+    let launch = launch.map(|(spec, active)| Launch {
+        reporter_access: builder.reporter_access(),
+        job: builder.job_for(active, spec),
+    });
+    let objects =
+        [inventory(cx, record, &builder), address_map(cx, record, &builder), kubeconfig(cx, outcome, &builder)];
     let mut claims = outcome.machines.claims.clone();
     claims.sort();
     claims.dedup();
 
     let is_own = !cx.has_inherited(record);
     let may_act = is_own && !cx.policy.is_suspended && !outcome.conclusion.is_refusal();
-    let joined = record.cluster.installed_members().iter().filter(|member| may_act && !cx.is_deleting() && member.has_joined());
+    let joined =
+        record.cluster.installed_members().iter().filter(|member| may_act && !cx.is_deleting() && member.has_joined());
     let is_marked = |host: &&Key| {
         cx.index.host(host).is_some_and(|host| hosts::is_ours(cx, host) && host.barred == Some(Exclusion::HoldsCluster))
     };
     let to_stop = |active: &&ActiveRun| {
         let job = job_of(cx, record, &active.run).filter(|job| job.metadata.deletion_timestamp.is_none());
-        active.failure.is_some() && !cx.policy.is_suspended && job.is_some_and(|job| JobState::of(job) == JobState::Unfinished)
+        active.failure.is_some()
+            && !cx.policy.is_suspended
+            && job.is_some_and(|job| JobState::of(job) == JobState::Unfinished)
     };
     Effects {
         // Before a launch the write is a guard too: it fails if anyone has changed the record since it was read.
@@ -152,7 +160,12 @@ fn with_record(cx: &Context, outcome: &Outcome, leaving: Effects) -> Effects {
         create: outcome.machines.create.clone(),
         pool_nodes: outcome.notes.pool_nodes.clone(),
         login: cx.spec.as_ref().ok().map(|spec| spec.settings.ssh.clone()),
-        destroy: record.pool_machines.iter().filter(|machine| may_act && machine.state == MachineState::Leaving).cloned().collect(),
+        destroy: record
+            .pool_machines
+            .iter()
+            .filter(|machine| may_act && machine.state == MachineState::Leaving)
+            .cloned()
+            .collect(),
         cloud_provider: cloud_provider::writes(cx, record),
         outcome: Some(record.clone()),
         ..leaving
@@ -162,10 +175,18 @@ fn with_record(cx: &Context, outcome: &Outcome, leaving: Effects) -> Effects {
 /// The machines that this plan lets go of, neither reset nor to be destroyed, although they may be in the cluster.
 fn marks(cx: &Context, absorbed: &Absorbed, outcome: &Outcome) -> Vec<ReleasedMachine> {
     let (stored, planned) = (cx.stored(), &outcome.record);
-    if stored.is_blank() && outcome.conclusion == Conclusion::Deleted && (cx.was_installed() || adopt::own_trace(cx).is_some()) {
-        let cluster = ClusterSettings { name: cx.cluster_name(stored), id: cx.resource_id(), ..ClusterSettings::default() };
+    if stored.is_blank()
+        && outcome.conclusion == Conclusion::Deleted
+        && (cx.was_installed() || adopt::own_trace(cx).is_some())
+    {
+        let cluster =
+            ClusterSettings { name: cx.cluster_name(stored), id: cx.resource_id(), ..ClusterSettings::default() };
         let mark = |mac| {
-            let host = cx.resolution(mac).host.clone().filter(|host| cx.index.host(host).is_some_and(|host| hosts::is_ours(cx, host)));
+            let host = cx
+                .resolution(mac)
+                .host
+                .clone()
+                .filter(|host| cx.index.host(host).is_some_and(|host| hosts::is_ours(cx, host)));
             ReleasedMachine { host, ..ReleasedMachine::new(mac, &cx.key, &cluster) }
         };
         return last_known_macs(&cx.snapshot.provisioning).into_iter().map(mark).collect();
@@ -187,13 +208,19 @@ fn releases(cx: &Context, outcome: &Outcome, marks: &[ReleasedMachine]) -> Vec<R
                 let mark = marks.iter().find(|mark| mark.host.as_ref() == Some(host));
                 Release { host: host.clone(), still_holds: mark.map(|mark| mark.cluster.clone()) }
             };
-            stored.hosts().filter(|host| is_dns_name(&host.namespace) && is_dns_name(&host.name) && settled.insert(host)).map(release).collect()
+            stored
+                .hosts()
+                .filter(|host| is_dns_name(&host.namespace) && is_dns_name(&host.name) && settled.insert(host))
+                .map(release)
+                .collect()
         }
         // Claims that no record lists, as when it was deleted with its namespace. Nothing says what those hosts run. Two
         // clusters that each kept such a host while waiting for the other's would wait for ever.
         None if is_deleted || outcome.conclusion.reason() == Reason::HostClaimed && !cx.policy.is_suspended => {
             let claimed = cx.index.hosts().filter(|(_, host)| hosts::is_ours(cx, host));
-            claimed.map(|(host, _)| Release { host: host.clone(), still_holds: Some(cx.cluster_name(cx.stored())) }).collect()
+            claimed
+                .map(|(host, _)| Release { host: host.clone(), still_holds: Some(cx.cluster_name(cx.stored())) })
+                .collect()
         }
         None => Vec::new(),
     }
@@ -203,7 +230,8 @@ fn releases(cx: &Context, outcome: &Outcome, marks: &[ReleasedMachine]) -> Vec<R
 fn forgotten_runs(cx: &Context, absorbed: &Record, planned: &Record) -> Vec<Run> {
     let mut settled: HashSet<&Key> = planned.runs().into_iter().map(|run| &run.job).collect();
     let before = cx.stored().history.iter().map(|past| &past.run).chain(absorbed.runs());
-    let forgotten = before.filter(|run| is_dns_name(&run.job.namespace) && is_dns_name(&run.job.name) && settled.insert(&run.job));
+    let forgotten =
+        before.filter(|run| is_dns_name(&run.job.namespace) && is_dns_name(&run.job.name) && settled.insert(&run.job));
     forgotten.map(|run| believed(cx, absorbed, run)).collect()
 }
 
@@ -215,8 +243,10 @@ fn believed(cx: &Context, record: &Record, run: &Run) -> Run {
 fn deletions(cx: &Context, outcome: &Outcome) -> Vec<Deletion> {
     let (stored, cluster) = (cx.stored(), cx.cluster_name(cx.stored()));
     // A run that was given up before its Job leaves the kubeconfig Secret, and no record.
-    let may_have_objects =
-        !stored.is_blank() || cx.snapshot.own_kubeconfig().is_some() || cx.was_installed() || adopt::own_trace(cx).is_some();
+    let may_have_objects = !stored.is_blank()
+        || cx.snapshot.own_kubeconfig().is_some()
+        || cx.was_installed()
+        || adopt::own_trace(cx).is_some();
     let is_given_up = [Conclusion::Deleted, Hold::Renaming.into()].contains(&outcome.conclusion);
     let mut deletions = cloud_provider::deletions(cx, &outcome.record);
     if is_given_up && may_have_objects && is_dns_name(&cluster) {
@@ -244,7 +274,8 @@ fn inventory(cx: &Context, record: &Record, builder: &ObjectBuilder) -> Option<O
     };
     let metadata = existing.map(|map| &map.metadata);
     let is_stale = files != stored || cx.is_deleting() && metadata.is_some_and(|meta| meta.owner_references.is_some());
-    (is_stale && metadata.is_none_or(|metadata| cx.snapshot.owns(metadata))).then(|| builder.inventory(&files, metadata))
+    (is_stale && metadata.is_none_or(|metadata| cx.snapshot.owns(metadata)))
+        .then(|| builder.inventory(&files, metadata))
 }
 
 fn address_map(cx: &Context, record: &Record, builder: &ObjectBuilder) -> Option<Object> {
@@ -263,7 +294,8 @@ fn kubeconfig(cx: &Context, outcome: &Outcome, builder: &ObjectBuilder) -> Optio
     match (&cx.snapshot.kubeconfig, &cx.snapshot.health) {
         (None, _) => outcome.launch.as_ref().map(|_| builder.kubeconfig(None, None)),
         (Some(secret), Some(Health::AnswersAt(server))) => {
-            let workload = workload::watch(cx, &outcome.record).filter(|workload| workload.fallbacks.contains(server))?;
+            let workload =
+                workload::watch(cx, &outcome.record).filter(|workload| workload.fallbacks.contains(server))?;
             let mut object = builder.kubeconfig(Some(&workload.kubeconfig.with_server(server)), Some(&secret.metadata));
             // The Secret also holds the last Job's result.
             for (key, value) in secret.data.iter().flatten() {

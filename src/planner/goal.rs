@@ -46,21 +46,25 @@ pub fn build(
     unready: &HashSet<NodeName>,
 ) -> Result<Goal, Hold> {
     let kind = spec.settings.installer;
-    let recorded: HashMap<&NodeName, &Member> = record.cluster.installed_members().iter().map(|member| (&member.name, member)).collect();
+    let recorded: HashMap<&NodeName, &Member> =
+        record.cluster.installed_members().iter().map(|member| (&member.name, member)).collect();
     let own_machines: HashSet<Mac> = record.possible_members().map(|member| member.mac).collect();
     let mut nodes = Vec::from_iter(spec.nodes.iter().chain(pool_nodes));
     nodes.sort_by_key(|node| !node.roles.is_master());
 
-    let (mut members, mut unresolved, mut former_clusters, mut warnings) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let (mut members, mut unresolved, mut former_clusters, mut warnings) =
+        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for node in nodes {
         if let Some(&member) = recorded.get(&node.name).filter(|member| continues_as(member, node.mac, node.roles)) {
             // Adding a first worker must not be refused just because the masters would stop being workers.
-            let keeps_both = !can(kind, Capability::Roles) && member.roles == Roles::Both && node.roles == Roles::Master;
+            let keeps_both =
+                !can(kind, Capability::Roles) && member.roles == Roles::Both && node.roles == Roles::Master;
             warnings.extend(keeps_both.then(|| Warning::StaysWorker { node: node.name.clone(), installer: kind }));
             members.push(Member { roles: if keeps_both { member.roles } else { node.roles }, ..member.clone() });
             continue;
         }
-        former_clusters.extend(hosts::former_cluster(cx, &node.name, node.mac).filter(|_| !own_machines.contains(&node.mac)));
+        former_clusters
+            .extend(hosts::former_cluster(cx, &node.name, node.mac).filter(|_| !own_machines.contains(&node.mac)));
         match (!unready.contains(&node.name)).then(|| newcomer(cx, spec, node)).transpose() {
             Ok(member) => members.push(member.unwrap_or_else(|| placeholder(node))),
             Err(cause) => {
@@ -111,7 +115,9 @@ fn newcomer(cx: &Context, spec: &ClusterSpec, node: &WantedNode) -> Result<Membe
     let (address, origin) = match &resolution.outcome {
         Outcome::Found { address, origin } => (*address, origin),
         Outcome::Conflict(cause) => return Err(NodeCause::Conflict(cause.clone())),
-        Outcome::NoOs { .. } | Outcome::NoAddress => return Err(NodeCause::Unresolved(resolution.explain(cx.index, &cx.scope))),
+        Outcome::NoOs { .. } | Outcome::NoAddress => {
+            return Err(NodeCause::Unresolved(resolution.explain(cx.index, &cx.scope)));
+        }
     };
     let source = origin.kind.source();
     let vm = source.is_vm().then(|| origin.key.clone());

@@ -90,9 +90,13 @@ pub fn former_cluster(cx: &Context, node: &NodeName, mac: Mac) -> Option<FormerC
     let node = node.clone();
     let key = cx.resolution(mac).host.clone();
     match key.as_ref().and_then(|key| Some((key.clone(), cx.index.host(key)?))) {
-        Some((host, state)) if state.barred == Some(Exclusion::HoldsCluster) => Some(FormerCluster::Annotated { node, host }),
+        Some((host, state)) if state.barred == Some(Exclusion::HoldsCluster) => {
+            Some(FormerCluster::Annotated { node, host })
+        }
         // The record lists a host from before its claim until after its release, so this claim is an earlier record's.
-        Some((host, state)) if is_ours(cx, state) && !state.lacks_os && !cx.stored().hosts().any(|own| *own == host) => {
+        Some((host, state))
+            if is_ours(cx, state) && !state.lacks_os && !cx.stored().hosts().any(|own| *own == host) =>
+        {
             Some(FormerCluster::StrayClaim { node, host })
         }
         _ => {

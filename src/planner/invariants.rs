@@ -59,7 +59,8 @@ fn members_are_safe(cx: &Context, before: &Record, after: &Record, effects: &Eff
     if let Some(machine) = effects.destroy.iter().find(|machine| are.contains(&machine.mac)) {
         return Err(Violation::DestroysMember(machine.place.clone()));
     }
-    let is_renamed = !before.cluster.installed && cx.spec.as_ref().is_ok_and(|spec| spec.settings.name != before.cluster_name());
+    let is_renamed =
+        !before.cluster.installed && cx.spec.as_ref().is_ok_and(|spec| spec.settings.name != before.cluster_name());
     if cx.is_deleting() || is_renamed {
         return Ok(());
     }
@@ -71,9 +72,16 @@ fn members_are_safe(cx: &Context, before: &Record, after: &Record, effects: &Eff
         is_replaced || cx.policy.listed_as_dead.contains(&member.name)
     };
     let is_released = |member: &Member| {
-        member.host.is_some() && effects.releases.iter().any(|release| member.host.as_ref() == Some(&release.host) && cx.index.host(&release.host).is_some_and(|host| hosts::is_ours(cx, host)))
+        member.host.is_some()
+            && effects.releases.iter().any(|release| {
+                member.host.as_ref() == Some(&release.host)
+                    && cx.index.host(&release.host).is_some_and(|host| hosts::is_ours(cx, host))
+            })
     };
-    match before.possible_members().find(|member| (!are.contains(&member.mac) || is_released(member)) && !may_leave(member)) {
+    match before
+        .possible_members()
+        .find(|member| (!are.contains(&member.mac) || is_released(member)) && !may_leave(member))
+    {
         Some(member) => Err(Violation::ForgetsMember(member.name.clone())),
         None => Ok(()),
     }
@@ -83,7 +91,9 @@ fn members_are_safe(cx: &Context, before: &Record, after: &Record, effects: &Eff
 fn hosts_are_allowed(cx: &Context, after: &Record, effects: &Effects) -> Result<(), Violation> {
     let namespaces = hosts::pool_namespaces(cx);
     let machines = effects.create.iter().map(|request| &request.machine).chain(&effects.destroy);
-    if let Some(host) = machines.filter_map(|machine| machine.place.host()).find(|host| !namespaces.contains(&host.namespace)) {
+    if let Some(host) =
+        machines.filter_map(|machine| machine.place.host()).find(|host| !namespaces.contains(&host.namespace))
+    {
         return Err(Violation::OutsideNamespaces(host.clone()));
     }
     let members: HashSet<Mac> = after.machines().map(|member| member.mac).collect();

@@ -64,8 +64,13 @@ pub fn stop(cx: &Context, mut record: Record, lane: Lane, why: String) -> Record
     let Some(mut active) = record.lane_mut(lane).take() else { return record };
     // A pod that we have not seen may have done anything.
     let has_begun = active.run.adopted
-        || job_of(cx, &record, &active.run).is_none_or(|job| cx.snapshot.pod_of(job).map_or(has_had_pod(job), |pod| pod.started));
-    retry::fail(&mut active, Failure { message: why, at: cx.now(), may_have_changed_hosts: has_begun }, FailureCause::Other);
+        || job_of(cx, &record, &active.run)
+            .is_none_or(|job| cx.snapshot.pod_of(job).map_or(has_had_pod(job), |pod| pod.started));
+    retry::fail(
+        &mut active,
+        Failure { message: why, at: cx.now(), may_have_changed_hosts: has_begun },
+        FailureCause::Other,
+    );
     *record.lane_mut(lane) = Some(active);
     record
 }
@@ -92,7 +97,9 @@ pub fn clear_change(cx: &Context, mut record: Record) -> Cleared {
             Err(hold) => hold.into(),
         },
         Progress::Stuck(cause) => Hold::JobStuck { name, job: run.job.name.clone(), cause }.into(),
-        Progress::Failed(_) if is_superseded || retry::planned(active).is_some_and(|retry| retry::is_due(cx, retry)) => {
+        Progress::Failed(_)
+            if is_superseded || retry::planned(active).is_some_and(|retry| retry::is_due(cx, retry)) =>
+        {
             match cx.require_not_suspended("run again") {
                 Ok(()) => {
                     record.change.take().into_iter().for_each(|failed| retire(cx, &mut record, failed));

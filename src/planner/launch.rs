@@ -52,9 +52,13 @@ pub fn prepare(cx: &Context, record: &Record, Step { operation, mut topology }: 
     if files.values().map(String::len).sum::<usize>() > MAX_CONFIG_MAP_BYTES {
         return Err(Invalid::TooLarge { what: "inventory" }.into());
     }
-    let job_spec = job::spec(&name, request, &invocation, &cx.key.name, cx.settings, cx.templates).map_err(Refusal::Template)?;
+    let job_spec =
+        job::spec(&name, request, &invocation, &cx.key.name, cx.settings, cx.templates).map_err(Refusal::Template)?;
     let contacted = topology.members.iter().filter(|member| targets.iter().any(|target| target.mac == member.mac));
-    let claims = contacted.filter_map(|member| member.host.clone()).filter(|host| hosts::may_claim_as_member(cx, host)).collect();
+    let claims = contacted
+        .filter_map(|member| member.host.clone())
+        .filter(|host| hosts::may_claim_as_member(cx, host))
+        .collect();
     let forgotten_keys = forgotten_keys(cx, record, &topology);
     let run = ActiveRun {
         run: Run { number, job: cx.key.sibling(name), title, started: cx.now(), adopted: false },
@@ -79,8 +83,12 @@ fn forgotten_keys(cx: &Context, record: &Record, topology: &Topology) -> Vec<Mac
         return Vec::new();
     };
     let named = record.history.iter().find(|past| past.run.job.name == job);
-    let is_current = named.is_some_and(|past| record.history_of(past.lane).next_back() == Some(past) && record.lane(past.lane).is_none());
-    let members = topology.members.iter().filter(|member| is_current && names.split(',').any(|name| name == member.name.as_str()));
+    let is_current = named
+        .is_some_and(|past| record.history_of(past.lane).next_back() == Some(past) && record.lane(past.lane).is_none());
+    let members = topology
+        .members
+        .iter()
+        .filter(|member| is_current && names.split(',').any(|name| name == member.name.as_str()));
     members.map(|member| member.mac).collect()
 }
 

@@ -71,7 +71,9 @@ fn for_idle_lane(cx: &Context, record: &Record, spec: &ClusterSpec) -> Result<Pr
     if !record.cluster.installed {
         record.picked_subnet = picked_subnet;
     }
-    let shown = goal.is_complete().then(|| if work.first.is_some() { work.end.clone() } else { record.cluster.topology.clone() });
+    let shown = goal
+        .is_complete()
+        .then(|| if work.first.is_some() { work.end.clone() } else { record.cluster.topology.clone() });
     let (pool_nodes, wants_any_host) = (pools.nodes_with_machines(), pools.wants_any_host);
     let warnings = [goal.warnings.clone(), pools.warnings.clone()].concat();
     let mut proposal = match work.first.is_some() || !work.abandoned.is_empty() {
@@ -99,7 +101,10 @@ fn require_dead(cx: &Context, record: &Record, work: &Work) -> Result<(), Hold> 
     let Some(Health::Nodes(nodes)) = &cx.snapshot.health else { return Ok(()) };
     for (operation, _) in &work.operations {
         if let Some(Change::Remove { node, ungraceful: true }) = operation.change()
-            && record.pool_machines.iter().any(|machine| machine.node == *node && machine.place.host().is_none_or(|host| hosts::foreign_claim(cx, host).is_none()))
+            && record.pool_machines.iter().any(|machine| {
+                machine.node == *node
+                    && machine.place.host().is_none_or(|host| hosts::foreign_claim(cx, host).is_none())
+            })
             && nodes.get(node.as_str()).is_some_and(|health| health.ready)
         {
             return Err(Hold::NotDead { node: node.clone() });
@@ -114,7 +119,9 @@ fn carry_out(cx: &Context, record: Record, spec: &ClusterSpec, pools: &Assignmen
     let removes_dead = removes_dead_first(&goal, &work);
     let is_named = |hold: &&NodeHold| spec.nodes.iter().any(|node| node.name == hold.node);
     let missing = Hold::worst_of(goal.unresolved.iter().filter(is_named).cloned().collect()).or(pools.shortage.clone());
-    if pools.has_work() && let Err(hold) = cx.require_not_suspended("get the pools' machines") {
+    if pools.has_work()
+        && let Err(hold) = cx.require_not_suspended("get the pools' machines")
+    {
         return Proposal::new(record, hold);
     }
     if let Some(hold) = missing.clone().filter(|_| !removes_dead) {
@@ -123,7 +130,8 @@ fn carry_out(cx: &Context, record: Record, spec: &ClusterSpec, pools: &Assignmen
 
     let Review { plan, verdict } = approval::review(cx, &record, request(cx, spec, pools, &goal, &work));
     // Under `Removals`, machines are made while the removal that they make room for awaits approval.
-    let is_only_removal_held = cx.policy.approval != Approval::Always && goal.former_clusters.is_empty() && !cx.has_inherited(&record);
+    let is_only_removal_held =
+        cx.policy.approval != Approval::Always && goal.former_clusters.is_empty() && !cx.has_inherited(&record);
     let (record, unapproved) = match verdict {
         Ok(record) => (record, None),
         Err(hold) if is_only_removal_held => (record, Some(hold)),
@@ -156,7 +164,8 @@ fn removes_dead_first(goal: &Goal, work: &Work) -> bool {
 fn request<'a>(cx: &Context, spec: &ClusterSpec, pools: &'a Assignment, goal: &Goal, work: &Work) -> Request<'a> {
     let to_make = pools.chosen.iter().filter(|machine| machine.place.is_ours_to_make());
     let made = to_make.map(|machine| format!("make {} from {}", machine.node, machine.place));
-    let abandoned = (!work.abandoned.is_empty()).then(|| format!("give up {} without contacting it", located(&work.abandoned)));
+    let abandoned =
+        (!work.abandoned.is_empty()).then(|| format!("give up {} without contacting it", located(&work.abandoned)));
     let titles = work.operations.iter().map(|(_, title)| title.clone());
     let operations = Vec::from_iter(work.operations.iter().map(|(operation, _)| operation));
     let risks = operations.iter().map(|operation| operation.traits().risk);

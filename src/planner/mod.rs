@@ -46,6 +46,7 @@ pub use effects::{CreateRequest, Deletion, Effects, Launch, RecordWrite, Release
 use ipnet::IpNet;
 pub use jobs::{Exit, JobState, LEGACY_JOB_NAMESPACE, PodFacts, is_legacy_job, why_pod_waits};
 pub use recheck::PROMPT_PLACES;
+pub use rules::require_capability;
 use serde::Serialize;
 pub use snapshot::{CREDENTIAL_KEYS, Credentials, Lookups, Snapshot};
 pub use status::{note_provider_error, status_after_failure};
@@ -178,12 +179,15 @@ fn report(cx: &Context, outcome: &Outcome, effects: Effects, control: Control) -
 }
 
 fn action(cx: &Context, outcome: &Outcome, conclusion: &Conclusion) -> Action {
-    let starts_change = outcome.launch.is_some() && outcome.record.live_run().is_some_and(|run| run.lane() == Lane::Change);
+    let starts_change =
+        outcome.launch.is_some() && outcome.record.live_run().is_some_and(|run| run.lane() == Lane::Change);
     match conclusion.reason() {
         _ if conclusion.is_refusal() => Action::Refuse,
         Reason::Installing if starts_change && outcome.record.cluster.installed => Action::Update,
         Reason::Installing if starts_change => Action::Install,
-        Reason::Installing if outcome.record.change.as_ref().is_some_and(|run| !cx.is_edited_since(run)) => Action::None,
+        Reason::Installing if outcome.record.change.as_ref().is_some_and(|run| !cx.is_edited_since(run)) => {
+            Action::None
+        }
         Reason::Installed | Reason::WaitingForOperator => Action::None,
         _ => Action::Wait,
     }

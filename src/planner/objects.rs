@@ -21,7 +21,10 @@ use serde_json::{Value, json};
 use super::{Deletion, context::Context};
 use crate::{
     crd::{Provisioning, keys},
-    domain::{KUBECONFIG_KEY, Kubeconfig, Topology, address_map_name, inventory_name, kubeconfig_name, record_name, reporter_name},
+    domain::{
+        KUBECONFIG_KEY, Kubeconfig, Topology, address_map_name, inventory_name, kubeconfig_name, record_name,
+        reporter_name,
+    },
     store::{ActiveRun, RECORD_KEY, Record},
 };
 
@@ -47,7 +50,8 @@ impl Object {
     /// The garbage collector takes an object only once all its owners are gone. Deleting the CRD deletes every
     /// Provisioning and keeps the records, so this is what lets a running installer survive that.
     pub(crate) fn kept_by(mut self, record: Option<&ObjectMeta>) -> Self {
-        let reference = record.and_then(|record| Some(reference_to::<ConfigMap>(record.name.clone()?, record.uid.clone()?)));
+        let reference =
+            record.and_then(|record| Some(reference_to::<ConfigMap>(record.name.clone()?, record.uid.clone()?)));
         if let Some((owners, reference)) = self.body.metadata.owner_references.as_mut().zip(reference)
             && !owners.contains(&reference)
         {
@@ -58,7 +62,13 @@ impl Object {
 }
 
 fn reference_to<K: Resource<DynamicType = ()>>(name: String, uid: String) -> OwnerReference {
-    OwnerReference { api_version: K::api_version(&()).into(), kind: K::kind(&()).into(), name, uid, ..OwnerReference::default() }
+    OwnerReference {
+        api_version: K::api_version(&()).into(),
+        kind: K::kind(&()).into(),
+        name,
+        uid,
+        ..OwnerReference::default()
+    }
 }
 
 /// The content of `<cluster>-configmap`.
@@ -77,7 +87,12 @@ pub(super) fn account() -> ServiceAccount {
 
 /// Gives the Role of this name to the ServiceAccount of this name.
 pub(super) fn role_binding(namespace: &str, name: &str) -> RoleBinding {
-    let subject = Subject { kind: "ServiceAccount".into(), name: name.into(), namespace: Some(namespace.into()), api_group: None };
+    let subject = Subject {
+        kind: "ServiceAccount".into(),
+        name: name.into(),
+        namespace: Some(namespace.into()),
+        api_group: None,
+    };
     RoleBinding {
         role_ref: RoleRef { api_group: Role::group(&()).into(), kind: Role::kind(&()).into(), name: name.into() },
         subjects: Some(vec![subject]),
@@ -106,7 +121,8 @@ impl<'a> ObjectBuilder<'a> {
         object.body.labels_mut().insert(keys::RECORD.into(), "true".into());
         // Nothing else says which machines are ours to destroy, so it must outlast the deletion of its namespace.
         let has_made_machines = record.made_machines().next().is_some();
-        if has_made_machines && object.body.finalizers().is_empty() && object.body.metadata.deletion_timestamp.is_none() {
+        if has_made_machines && object.body.finalizers().is_empty() && object.body.metadata.deletion_timestamp.is_none()
+        {
             object.body.finalizers_mut().push(keys::FINALIZER.into());
         }
         object
@@ -122,7 +138,8 @@ impl<'a> ObjectBuilder<'a> {
 
     /// It exists before there is a kubeconfig, because RBAC can limit an update to one name, but not a creation.
     pub fn kubeconfig(&self, kubeconfig: Option<&Kubeconfig>, existing: Option<&ObjectMeta>) -> Object {
-        let data = kubeconfig.map(|kubeconfig| [(KUBECONFIG_KEY.into(), ByteString(kubeconfig.to_yaml(&self.cluster).into()))].into());
+        let data = kubeconfig
+            .map(|kubeconfig| [(KUBECONFIG_KEY.into(), ByteString(kubeconfig.to_yaml(&self.cluster).into()))].into());
         let secret = Secret { type_: Some(KUBECONFIG_TYPE.into()), data, ..Secret::default() };
         let mut object = self.unowned(&kubeconfig_name(&self.cluster), existing, secret);
         object.body.labels_mut().insert(KUBECONFIG_LABEL.into(), self.cluster.clone());
@@ -184,10 +201,18 @@ impl<'a> ObjectBuilder<'a> {
     }
 
     /// With no owner reference: after a restore it would be stale, and the garbage collector would take the object.
-    fn unowned<K: Resource<DynamicType = ()> + Serialize>(&self, name: &str, existing: Option<&ObjectMeta>, content: K) -> Object {
+    fn unowned<K: Resource<DynamicType = ()> + Serialize>(
+        &self,
+        name: &str,
+        existing: Option<&ObjectMeta>,
+        content: K,
+    ) -> Object {
         let resource = ApiResource::erase::<K>(&());
         let mut content = json!(content);
-        content.as_object_mut().into_iter().for_each(|fields| fields.retain(|field, _| !["apiVersion", "kind", "metadata"].contains(&&**field)));
+        content
+            .as_object_mut()
+            .into_iter()
+            .for_each(|fields| fields.retain(|field, _| !["apiVersion", "kind", "metadata"].contains(&&**field)));
         let mut body = DynamicObject::new(name, &resource).data(content);
         if let Some(existing) = existing {
             body.metadata = existing.clone();
@@ -201,11 +226,17 @@ impl<'a> ObjectBuilder<'a> {
 
     /// Owned by the Provisioning, for what can be made again. During a deletion it has no owner, or the garbage
     /// collector would take it before a reset could use it.
-    pub(super) fn dependent<K: Resource<DynamicType = ()> + Serialize>(&self, name: &str, existing: Option<&ObjectMeta>, content: K) -> Object {
+    pub(super) fn dependent<K: Resource<DynamicType = ()> + Serialize>(
+        &self,
+        name: &str,
+        existing: Option<&ObjectMeta>,
+        content: K,
+    ) -> Object {
         let mut object = self.unowned(name, existing, content);
         let uid = self.provisioning.uid().filter(|_| self.provisioning.metadata.deletion_timestamp.is_none());
         let owner = uid.map(|uid| reference_to::<Provisioning>(self.provisioning.name_any(), uid));
-        object.body.metadata.owner_references = owner.map(|owner| vec![OwnerReference { controller: Some(true), ..owner }]);
+        object.body.metadata.owner_references =
+            owner.map(|owner| vec![OwnerReference { controller: Some(true), ..owner }]);
         object.kept_by(self.record)
     }
 }

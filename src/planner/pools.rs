@@ -18,7 +18,8 @@ use super::{
 use crate::{
     crd::keys,
     domain::{
-        ClusterSpec, InfrastructureRef, Key, Mac, MachineState, MachineTemplate, NodeName, Pool, PoolMachine, WantedNode, vm_mac,
+        ClusterSpec, InfrastructureRef, Key, Mac, MachineState, MachineTemplate, NodeName, Pool, PoolMachine,
+        WantedNode, vm_mac,
     },
     store::Record,
 };
@@ -62,28 +63,38 @@ pub fn assign(cx: &Context, record: &Record, spec: &ClusterSpec) -> Assignment {
         let (kept, warnings) = retained(cx, record, &recorded, pool, spec, &in_cluster);
         demands.push(Demand { pool, names: free_names(cx, record, &recorded, pool, pool.count - kept.len()) });
         assignment.warnings.extend(warnings);
-        assignment.wanted.extend(kept.into_iter().map(|machine| CreateRequest { machine, recipe: pool.recipe.clone() }));
+        assignment
+            .wanted
+            .extend(kept.into_iter().map(|machine| CreateRequest { machine, recipe: pool.recipe.clone() }));
     }
     if !cx.policy.is_suspended {
         let is_unwanted = |machine: &PoolMachine| {
-            !in_cluster.contains(&machine.mac) && !assignment.wanted.iter().any(|kept| kept.machine.node == machine.node)
+            !in_cluster.contains(&machine.mac)
+                && !assignment.wanted.iter().any(|kept| kept.machine.node == machine.node)
         };
         recorded = give_up(recorded, is_unwanted);
     }
 
     demands.retain(|demand| !demand.names.is_empty());
-    assignment.wants_any_host = demands.iter().any(|demand| matches!(demand.pool.recipe, MachineTemplate::BareMetal(_)));
+    assignment.wants_any_host =
+        demands.iter().any(|demand| matches!(demand.pool.recipe, MachineTemplate::BareMetal(_)));
     let pool_of = |machine: &PoolMachine| spec.pools.iter().find(|pool| pool.name == machine.pool);
     match choice::choose(cx, record, &recorded, &demands, spec, &unconfirmed) {
         Ok(chosen) => {
-            let with_template = |machine: &PoolMachine| Some(CreateRequest { machine: machine.clone(), recipe: pool_of(machine)?.recipe.clone() });
+            let with_template = |machine: &PoolMachine| {
+                Some(CreateRequest { machine: machine.clone(), recipe: pool_of(machine)?.recipe.clone() })
+            };
             assignment.wanted.extend(chosen.iter().filter_map(with_template));
             assignment.chosen = chosen;
         }
         Err(hold) => {
             assignment.shortage = Some(hold);
             for (pool, name) in demands.iter().flat_map(|demand| demand.names.iter().map(|name| (demand.pool, name))) {
-                assignment.nodes.push(WantedNode { name: name.clone(), mac: vm_mac(&cx.key, name), roles: spec.roles_in(pool) });
+                assignment.nodes.push(WantedNode {
+                    name: name.clone(),
+                    mac: vm_mac(&cx.key, name),
+                    roles: spec.roles_in(pool),
+                });
                 assignment.unready.insert(name.clone());
             }
         }
@@ -97,7 +108,8 @@ pub fn assign(cx: &Context, record: &Record, spec: &ClusterSpec) -> Assignment {
     }
     assignment.unready.extend(assignment.waits.iter().map(|wait| wait.node().clone()));
     assignment.nodes.sort_by_key(|node| (!node.roles.is_master(), node.name.as_str().len(), node.name.clone()));
-    let is_settled = demands.is_empty() && assignment.wanted.iter().all(|wanted| in_cluster.contains(&wanted.machine.mac));
+    let is_settled =
+        demands.is_empty() && assignment.wanted.iter().all(|wanted| in_cluster.contains(&wanted.machine.mac));
     Assignment { recorded, is_settled, ..assignment }
 }
 
@@ -117,7 +129,9 @@ impl Assignment {
     }
 
     fn awaits_claims(&self) -> bool {
-        self.wanted.iter().any(|wanted| wanted.machine.state == MachineState::Chosen && wanted.machine.place.host().is_some())
+        self.wanted
+            .iter()
+            .any(|wanted| wanted.machine.state == MachineState::Chosen && wanted.machine.place.host().is_some())
     }
 
     /// The record once it has let go of what the pools no longer want. It takes nothing new.
@@ -137,11 +151,16 @@ impl Assignment {
         }
         let is_named = |name: &NodeName| !self.nodes.iter().any(|node| node.name == *name);
         let named = goal.topology.members.iter().filter(|member| is_named(&member.name));
-        record.reserved = named.filter(|member| record.cluster.topology.member(&member.name).is_none()).cloned().collect();
+        record.reserved =
+            named.filter(|member| record.cluster.topology.member(&member.name).is_none()).cloned().collect();
         record.pool_machines.extend(self.chosen.iter().cloned());
 
         let chosen = || record.pool_machines.iter().filter(|machine| machine.state == MachineState::Chosen);
-        let hosts = record.reserved.iter().filter_map(|member| member.host.as_ref()).filter(|host| hosts::may_claim_as_member(cx, host));
+        let hosts = record
+            .reserved
+            .iter()
+            .filter_map(|member| member.host.as_ref())
+            .filter(|host| hosts::may_claim_as_member(cx, host));
         let claims = hosts.chain(chosen().filter_map(|machine| machine.place.host())).cloned().collect();
         if self.awaits_claims() {
             return MachineRequests { claims, create: Vec::new() };
@@ -182,10 +201,13 @@ pub fn give_up(mut machines: Vec<PoolMachine>, is_unwanted: impl Fn(&PoolMachine
 /// A choice stands once every one of its claims is seen. Until then it is made afresh, so that a cluster which loses one
 /// host holds none. Returns the machines that stand, and the hosts of the rest, which the new choice prefers.
 fn confirm_choices(cx: &Context, record: &Record, in_cluster: &HashSet<Mac>) -> (Vec<PoolMachine>, HashSet<Key>) {
-    let is_unconfirmed = |machine: &PoolMachine| machine.state == MachineState::Chosen && !in_cluster.contains(&machine.mac);
+    let is_unconfirmed =
+        |machine: &PoolMachine| machine.state == MachineState::Chosen && !in_cluster.contains(&machine.mac);
     let is_claimed_and_fit = |machine: &PoolMachine| {
         let InfrastructureRef::BareMetal { host, imaged_by_us } = &machine.place else { return true };
-        cx.index.host(host).is_some_and(|host| hosts::is_ours(cx, host) && choice::wrong_state(host, *imaged_by_us).is_none())
+        cx.index
+            .host(host)
+            .is_some_and(|host| hosts::is_ours(cx, host) && choice::wrong_state(host, *imaged_by_us).is_none())
     };
     let mut machines = record.pool_machines.clone();
     if !machines.iter().filter(|machine| is_unconfirmed(machine)).all(is_claimed_and_fit) {
@@ -227,7 +249,11 @@ fn retained(
         }
     }
     kept.sort_by_cached_key(|machine| RetentionOrder {
-        is_marked_to_go_first: machine.place.host().and_then(|host| cx.index.host(host)).is_some_and(|host| host.goes_first),
+        is_marked_to_go_first: machine
+            .place
+            .host()
+            .and_then(|host| cx.index.host(host))
+            .is_some_and(|host| host.goes_first),
         is_outside_cluster: !in_cluster.contains(&machine.mac),
         name: (machine.node.as_str().len(), machine.node.clone()),
     });
@@ -252,7 +278,11 @@ fn fits_template(cx: &Context, machine: &PoolMachine, pool: &Pool, spec: &Cluste
 fn free_names(cx: &Context, record: &Record, recorded: &[PoolMachine], pool: &Pool, count: usize) -> Vec<NodeName> {
     let members = record.cluster.installed_members().iter().map(|member| &member.name);
     let taken: HashSet<&NodeName> = recorded.iter().map(|machine| &machine.node).chain(members).collect();
-    (0..).map(|number| pool.node_name(number)).filter(|name| !taken.contains(name) && !is_replaced(cx, name)).take(count).collect()
+    (0..)
+        .map(|number| pool.node_name(number))
+        .filter(|name| !taken.contains(name) && !is_replaced(cx, name))
+        .take(count)
+        .collect()
 }
 
 /// What a machine that has not joined still lacks, if anything.
@@ -260,10 +290,16 @@ fn wait_for(cx: &Context, machine: &PoolMachine, awaits_claims: bool) -> Option<
     let (node, place) = (machine.node.clone(), machine.place.clone());
     let host = machine.place.host().and_then(|host| cx.index.host(host));
     if machine.state != MachineState::Made && machine.place.is_ours_to_make() {
-        return Some(if awaits_claims { MachineWait::Claims { node } } else { MachineWait::Creating { node, machine: place } });
+        return Some(if awaits_claims {
+            MachineWait::Claims { node }
+        } else {
+            MachineWait::Creating { node, machine: place }
+        });
     }
     match host {
-        Some(host) if host.error.is_some() => host.error.clone().map(|error| MachineWait::HostError { node, machine: place, error }),
+        Some(host) if host.error.is_some() => {
+            host.error.clone().map(|error| MachineWait::HostError { node, machine: place, error })
+        }
         Some(host) if host.lacks_os && machine.place.is_ours_to_make() => {
             Some(MachineWait::Imaging { node, machine: place, state: host.state.clone() })
         }

@@ -64,7 +64,11 @@ pub enum Conclusion {
     /// The cluster is as the spec asks.
     Installed,
     /// A Job is under way. It may be of the maintenance lane, if a change waits for it.
-    Running { job: String, title: String, edit_waits: bool },
+    Running {
+        job: String,
+        title: String,
+        edit_waits: bool,
+    },
     /// The deletion is complete, but for the writes of this plan.
     Deleted,
     Held(Hold),
@@ -123,11 +127,15 @@ impl Conclusion {
             Self::Installed => {
                 let Topology { settings, members } = &record.cluster.topology;
                 let nodes = if members.len() == 1 { "1 node".into() } else { format!("{} nodes", members.len()) };
-                Reason::Installed.because(format!("{} is installed on {nodes} by {}", settings.name, settings.installer))
+                Reason::Installed
+                    .because(format!("{} is installed on {nodes} by {}", settings.name, settings.installer))
             }
             Self::Running { job, title, edit_waits } => {
                 let reason = if cx.is_deleting() { Reason::Deleting } else { Reason::Installing };
-                reason.because(format!("Job {job} is running to {title}{}", if *edit_waits { "; the edit waits for it" } else { "" }))
+                reason.because(format!(
+                    "Job {job} is running to {title}{}",
+                    if *edit_waits { "; the edit waits for it" } else { "" }
+                ))
             }
             Self::Deleted => Reason::Deleting.because("freeing the hosts and removing the cluster's objects"),
             Self::Held(hold) if cx.is_deleting() && hold.can_block_reset() => hold.reason().because(format!(

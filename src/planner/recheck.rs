@@ -21,12 +21,14 @@ const LONGEST_SECONDS: i64 = 24 * 60 * 60;
 pub fn next(cx: &Context, outcome: &Outcome, conclusion: &Conclusion) -> Option<Duration> {
     let record = &outcome.record;
     let lease_expiries = cx.resolutions.values().filter_map(|resolution| resolution.valid_until);
-    let pod_deadlines = record.live_run().and_then(|active| runs::pod_deadline(cx, runs::job_of(cx, record, &active.run)?));
+    let pod_deadlines =
+        record.live_run().and_then(|active| runs::pod_deadline(cx, runs::job_of(cx, record, &active.run)?));
     let maintenance = record.history_of(Lane::Maintenance).filter_map(|past| past.retry.as_ref());
     let retries = record.change.iter().filter_map(retry::planned).chain(maintenance);
     let retries = retries.filter_map(|retry| Some(retry.at.as_ref()?.0.as_second())).filter(|&at| at > cx.scope.now);
     let timed = lease_expiries.chain(pod_deadlines).chain(retries).min();
-    let timed = timed.map(|at| Duration::from_secs(at.saturating_sub(cx.scope.now).clamp(1, LONGEST_SECONDS).unsigned_abs()));
+    let timed =
+        timed.map(|at| Duration::from_secs(at.saturating_sub(cx.scope.now).clamp(1, LONGEST_SECONDS).unsigned_abs()));
 
     let is_passing = matches!(conclusion.hold(), Some(Hold::Recording | Hold::Renaming));
     let is_unwatched = matches!(conclusion.reason(), Reason::NameConflict | Reason::AdoptionBlocked);
@@ -38,9 +40,10 @@ pub fn next(cx: &Context, outcome: &Outcome, conclusion: &Conclusion) -> Option<
 
 /// Where the next run of either lane stands in the admission queue, if it waits there.
 pub fn queue_position(outcome: &Outcome) -> Option<usize> {
-    let maintenance = outcome.notes.warnings.iter().filter_map(|warning| {
-        if let Warning::MaintenanceWaits { hold, .. } = warning { Some(&**hold) } else { None }
-    });
+    let maintenance =
+        outcome.notes.warnings.iter().filter_map(|warning| {
+            if let Warning::MaintenanceWaits { hold, .. } = warning { Some(&**hold) } else { None }
+        });
     let mut holds = outcome.conclusion.hold().into_iter().chain(maintenance);
     holds.find_map(|hold| if let Hold::Queued { position, .. } = hold { Some(*position) } else { None })
 }

@@ -26,7 +26,13 @@ pub fn check(cx: &Context, record: &Record, spec: &ClusterSpec) -> Result<(), Ho
     let kind = spec.settings.installer;
     require_enabled(cx, kind)?;
     if cx.policy.deletion == DeletionPolicy::Reset && !can(kind, Capability::Reset) {
-        return Err(Refusal::Incapable { installer: kind, capability: Capability::Reset, node: None, has_joined: true }.into());
+        return Err(Refusal::Incapable {
+            installer: kind,
+            capability: Capability::Reset,
+            node: None,
+            has_joined: true,
+        }
+        .into());
     }
     installer(kind).check(spec).map_err(Refusal::Installer)?;
     subnets::check_vm_pools(cx, record, spec)
@@ -87,7 +93,8 @@ fn check_fixed_settings(topology: &Topology, wanted: &ClusterSettings) -> Result
         let fields = fields.into_iter().map(|(field, value)| (field.to_owned(), value));
         fields.chain(runner.fixed_vars().iter().map(variable)).collect()
     };
-    if let Some(((field, old), (_, new))) = fixed(recorded).into_iter().zip(fixed(wanted)).find(|(old, new)| old != new) {
+    if let Some(((field, old), (_, new))) = fixed(recorded).into_iter().zip(fixed(wanted)).find(|(old, new)| old != new)
+    {
         return Err(Refusal::FixedSetting { field, old, new });
     }
     if HashSet::<&String>::from_iter(&recorded.plugins) != HashSet::from_iter(&wanted.plugins) {

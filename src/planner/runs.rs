@@ -70,7 +70,8 @@ pub fn absorb(cx: &Context, mut record: Record) -> Absorbed {
 /// The run's Job, if one of that name exists and is this cluster's.
 pub fn job_of<'a>(cx: &Context<'a>, record: &Record, run: &Run) -> Option<&'a Job> {
     cx.snapshot.job(&run.job).filter(|job| {
-        cx.snapshot.owns(&job.metadata) || may_be_legacy(cx, record, run) && is_legacy_job(&job.metadata, record.cluster_name())
+        cx.snapshot.owns(&job.metadata)
+            || may_be_legacy(cx, record, run) && is_legacy_job(&job.metadata, record.cluster_name())
     })
 }
 
@@ -117,7 +118,9 @@ fn failure(cx: &Context, job: Option<&Job>, pod: Option<&PodFacts>, active: &Act
         Some(JobState::Succeeded(_) | JobState::Unfinished) => {
             (None, "the Job of that name was made for another plan, so the state of the hosts is unknown".into())
         }
-        None => (None, "the Job was deleted before its result was recorded, so the state of the hosts is unknown".into()),
+        None => {
+            (None, "the Job was deleted before its result was recorded, so the state of the hosts is unknown".into())
+        }
     };
     let changed_nothing =
         active.operation.traits().risk == Risk::ReadOnly || exit.is_some_and(|exit| exit.code == EXIT_NOTHING_CHANGED);
@@ -155,7 +158,8 @@ fn succeed(cx: &Context, record: &mut Record, active: ActiveRun, at: Option<Time
 
     let members = HashSet::<Mac>::from_iter(record.cluster.topology.members.iter().map(|member| member.mac));
     let left = before.members.iter().map(|member| member.mac).filter(|mac| !members.contains(mac));
-    let (wiped, untouched): (Vec<Mac>, Vec<Mac>) = left.partition(|&mac| active.targets.iter().any(|target| target.mac == mac));
+    let (wiped, untouched): (Vec<Mac>, Vec<Mac>) =
+        left.partition(|&mac| active.targets.iter().any(|target| target.mac == mac));
     // A pool's host that left untouched is released in this very plan, while it is still known to run the cluster.
     record.pool_machines.retain(|machine| machine.place.is_ours_to_make() || !untouched.contains(&machine.mac));
     record.remember(active.into_past(at.unwrap_or_else(|| cx.now())));
@@ -184,8 +188,10 @@ fn host_results(cx: &Context, record: &Record, run: &Run) -> HostResults {
 /// The first release's records do not say that a kubeconfig was published. The last status does, and so does a cluster
 /// that cannot be Ready without one.
 fn has_lost_kubeconfig(cx: &Context, record: &Record) -> bool {
-    let needs_one = record.cluster.topology.settings.cloud_provider.is_some() || cx.spec.as_ref().is_ok_and(|spec| spec.wants_operator);
-    let is_lost = !cx.snapshot.has_kubeconfig() && status::had_kubeconfig(cx) || cx.snapshot.kubeconfig.is_none() && needs_one;
+    let needs_one = record.cluster.topology.settings.cloud_provider.is_some()
+        || cx.spec.as_ref().is_ok_and(|spec| spec.wants_operator);
+    let is_lost =
+        !cx.snapshot.has_kubeconfig() && status::had_kubeconfig(cx) || cx.snapshot.kubeconfig.is_none() && needs_one;
     record.cluster.installed && !cx.is_deleting() && is_lost
 }
 

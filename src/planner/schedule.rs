@@ -80,10 +80,13 @@ fn maintain(cx: &Context, mut outcome: Outcome) -> Outcome {
     }
     for operation in due(cx, record, Lane::Maintenance) {
         let name = operation.traits().name;
-        let step = rules::require_capability(&operation, &record.cluster.topology).map(|()| as_it_is(cx, record, operation));
+        let step =
+            rules::require_capability(&operation, &record.cluster.topology).map(|()| as_it_is(cx, record, operation));
         match step.map_err(Hold::from).and_then(|step| launch::prepare(cx, record, step)) {
             Ok(launched) => return start(outcome, launched),
-            Err(hold) => outcome.notes.warnings.push(Warning::MaintenanceWaits { operation: name, hold: Box::new(hold) }),
+            Err(hold) => {
+                outcome.notes.warnings.push(Warning::MaintenanceWaits { operation: name, hold: Box::new(hold) })
+            }
         }
     }
     outcome
@@ -108,13 +111,18 @@ fn situation<'a>(cx: &Context<'a>, record: &'a Record) -> Situation<'a> {
         retry::is_requested(cx, &past.run) || past.retry.as_ref().is_some_and(|retry| retry::is_due(cx, retry))
     };
     let history = || record.history_of(Lane::Maintenance);
-    let is_last_of_its_kind = |past: &&PastRun| history().rfind(|other| other.operation == past.operation) == Some(past);
+    let is_last_of_its_kind =
+        |past: &&PastRun| history().rfind(|other| other.operation == past.operation) == Some(past);
     let (retriable, waiting): (Vec<_>, Vec<_>) = history().filter(|past| past.error.is_some()).partition(may_retry);
     Situation {
         cluster: &record.cluster,
         software: &cx.snapshot.software,
         has_kubeconfig: cx.snapshot.has_kubeconfig(),
         retriable_jobs: retriable.into_iter().map(|past| past.run.job.name.as_str()).collect(),
-        backing_off: waiting.into_iter().filter(is_last_of_its_kind).filter_map(|past| past.operation.as_deref()).collect(),
+        backing_off: waiting
+            .into_iter()
+            .filter(is_last_of_its_kind)
+            .filter_map(|past| past.operation.as_deref())
+            .collect(),
     }
 }

@@ -15,7 +15,8 @@ use super::{LEGACY_JOB_NAMESPACE, PodFacts, cloud_provider};
 use crate::{
     crd::{InstallerKind, keys},
     domain::{
-        ChildState, ClusterSpec, Health, KUBECONFIG_KEY, Key, Kubeconfig, Networks, RESULT_KEY, RunResult, is_dns_name, job_name, short_hash,
+        ChildState, ClusterSpec, Health, KUBECONFIG_KEY, Key, Kubeconfig, Networks, RESULT_KEY, RunResult, is_dns_name,
+        job_name, short_hash,
     },
     store::{Record, StoredRecord, owner},
 };

@@ -18,17 +18,26 @@ use crate::{
 /// `record` is that of the cluster which the resource names, if there is one.
 pub fn status(software: &DynamicObject, record: Option<&Record>, now: Time) -> (Decision, SoftwareStatus) {
     let nodes = match (software.labels().get(keys::CLUSTER), record.filter(|record| record.cluster.installed)) {
-        (None, _) => Err(Reason::InvalidSpec.because("metadata.labels.cluster is missing; set it to the cluster's name")),
-        (_, Some(record)) => by_node(software, &record.cluster, &[]).map_err(|cause| Reason::InvalidSpec.because(cause)),
+        (None, _) => {
+            Err(Reason::InvalidSpec.because("metadata.labels.cluster is missing; set it to the cluster's name"))
+        }
+        (_, Some(record)) => {
+            by_node(software, &record.cluster, &[]).map_err(|cause| Reason::InvalidSpec.because(cause))
+        }
         (Some(cluster), None) => Err(match PackageLists::parse(software) {
             Err(cause) => Reason::InvalidSpec.because(cause),
-            Ok(_) => Reason::WaitingForCluster.because(format!("no cluster {cluster} is installed in this namespace yet")),
+            Ok(_) => {
+                Reason::WaitingForCluster.because(format!("no cluster {cluster} is installed in this namespace yet"))
+            }
         }),
     };
     let decision = nodes.as_ref().map_or_else(Decision::clone, |nodes| decision(software, nodes, record));
     let node_status = |node: &NodePackages| SoftwareNodeStatus {
         name: node.node.to_string(),
-        result: node.result.map_or("Pending", |result| if result.error.is_some() { "Failed" } else { "Installed" }).into(),
+        result: node
+            .result
+            .map_or("Pending", |result| if result.error.is_some() { "Failed" } else { "Installed" })
+            .into(),
         job: node.result.map(|result| result.job.clone()),
         message: node.result.and_then(|result| result.error.clone()),
     };

@@ -16,7 +16,9 @@ use super::{
 };
 use crate::{
     crd::{self, NodeStatus, Phase, ProvisioningStatus, Reason, RunStatus},
-    domain::{self, ClusterSpec, Health, Key, Mac, Member, NodeName, Roles, Run, WantedNode, cluster_name, kubeconfig_name},
+    domain::{
+        self, ClusterSpec, Health, Key, Mac, Member, NodeName, Roles, Run, WantedNode, cluster_name, kubeconfig_name,
+    },
     installers::installer,
     ops::Change,
     store::Record,
@@ -40,9 +42,13 @@ pub fn render(cx: &Context, outcome: &Outcome, decision: &Decision) -> Provision
     let operator_public_key = child::report(cx, record, &mut conditions);
 
     // Without the record, status is the only account of the cluster's machines, and other clusters rely on it.
-    let is_record_lost = outcome.conclusion.hold().is_some_and(|hold| hold.is_lost_record()) && previous.pod_subnet.is_some();
+    let is_record_lost =
+        outcome.conclusion.hold().is_some_and(|hold| hold.is_lost_record()) && previous.pod_subnet.is_some();
     let (nodes, pod_subnet) = match is_record_lost {
-        true => (previous.nodes.iter().map(|node| NodeStatus { ready: None, ..node.clone() }).collect(), previous.pod_subnet.clone()),
+        true => (
+            previous.nodes.iter().map(|node| NodeStatus { ready: None, ..node.clone() }).collect(),
+            previous.pod_subnet.clone(),
+        ),
         false => (nodes(cx, outcome, &previous), recorded_pod_subnet(record)),
     };
     let resolved = nodes.iter().filter(|node| node.address.is_some()).count();
@@ -193,7 +199,8 @@ fn cluster_conditions(cx: &Context, record: &Record, conditions: &mut Conditions
             }
         }
         Some(Health::Unreachable(cause)) => {
-            let message = format!("cannot follow the Nodes at {}: {}", clip(kubeconfig.server(), 300), clip(cause, 300));
+            let message =
+                format!("cannot follow the Nodes at {}: {}", clip(kubeconfig.server(), 300), clip(cause, 300));
             conditions.set(CLUSTER_HEALTHY, false, "Unreachable", &message);
         }
         Some(Health::AnswersAt(_)) | None => conditions.keep(CLUSTER_HEALTHY),
@@ -202,12 +209,18 @@ fn cluster_conditions(cx: &Context, record: &Record, conditions: &mut Conditions
 
 /// Adds what kept a provider from making or destroying a machine, which is known only once a plan has been carried out.
 /// It takes the place of a message that merely says we wait for machines. Returns when to try again.
-pub fn note_provider_error(decision: &mut Decision, status: &mut ProvisioningStatus, has_launched: bool, error: String) -> Duration {
+pub fn note_provider_error(
+    decision: &mut Decision,
+    status: &mut ProvisioningStatus,
+    has_launched: bool,
+    error: String,
+) -> Duration {
     if matches!(decision.reason, Reason::WaitingForHosts | Reason::Deleting) && !has_launched {
         let way_out = "; to leave machines as they are, set spec.deletionPolicy to Orphan";
         let way_out = if decision.reason == Reason::Deleting { way_out } else { "" };
         decision.message = clip(&format!("{error}{way_out}"), MAX_MESSAGE_BYTES);
-        let repeating = status.conditions.iter_mut().filter(|condition| ["Ready", "Reconciling"].contains(&&*condition.type_));
+        let repeating =
+            status.conditions.iter_mut().filter(|condition| ["Ready", "Reconciling"].contains(&&*condition.type_));
         repeating.for_each(|condition| condition.message.clone_from(&decision.message));
     } else {
         status.warnings.push(error);

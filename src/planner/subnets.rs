@@ -11,7 +11,10 @@ use super::{
     warnings::Warning,
 };
 use crate::{
-    domain::{ClusterSettings, ClusterSpec, MachineTemplate, Member, Networks, Pool, Topology, free_range, overlap, surroundings},
+    domain::{
+        ClusterSettings, ClusterSpec, MachineTemplate, Member, Networks, Pool, Topology, free_range, overlap,
+        surroundings,
+    },
     installers::{Subnets, installer},
     store::Record,
     text::list,
@@ -29,8 +32,12 @@ fn of(topology: &Topology) -> Subnets {
 pub fn check(topology: &Topology) -> Result<(), Hold> {
     let Subnets { pods, services } = of(topology);
     for (field, what, subnet) in [("PodSubnet", "pod", pods), ("serviceSubnet", "service", services)] {
-        if let Some(node) = topology.members.iter().find(|node| !node.is_placeholder() && subnet.contains(&node.address)) {
-            return Err(Invalid::NodeInSubnet { node: node.name.clone(), address: node.address, what, field, subnet }.into());
+        if let Some(node) =
+            topology.members.iter().find(|node| !node.is_placeholder() && subnet.contains(&node.address))
+        {
+            return Err(
+                Invalid::NodeInSubnet { node: node.name.clone(), address: node.address, what, field, subnet }.into()
+            );
         }
     }
     if overlap(pods, services) {
@@ -58,7 +65,8 @@ pub fn pick(cx: &Context, record: &Record, spec: &ClusterSpec, goal: &Goal) -> R
     }
     let (topology, defaults) = (&goal.topology, of(&goal.topology));
     let blocks = (topology.members.len() * AUTO_GROWTH).next_power_of_two().ilog2() as u8;
-    let prefix = if topology.is_ipv6() { defaults.pods.prefix_len() } else { AUTO_PREFIX.min(24_u8.saturating_sub(blocks)) };
+    let prefix =
+        if topology.is_ipv6() { defaults.pods.prefix_len() } else { AUTO_PREFIX.min(24_u8.saturating_sub(blocks)) };
 
     let (parent, siblings) = (parent(cx), Vec::from_iter(cx.claims.others(&cx.key)));
     let machines = topology.members.iter().chain(siblings.iter().flat_map(|sibling| &sibling.machines));
@@ -73,13 +81,18 @@ pub fn pick(cx: &Context, record: &Record, spec: &ClusterSpec, goal: &Goal) -> R
 pub fn check_vm_pools(cx: &Context, record: &Record, spec: &ClusterSpec) -> Result<(), Hold> {
     let makes_vms_here = |pool: &Pool| {
         let members = record.cluster.installed_members().iter().filter(|member| pool.owns_name(&member.name));
-        pool.count > members.count() && matches!(pool.recipe, MachineTemplate::KubeVirt(_) | MachineTemplate::Virtlet(_))
+        pool.count > members.count()
+            && matches!(pool.recipe, MachineTemplate::KubeVirt(_) | MachineTemplate::Virtlet(_))
     };
     if !spec.pools.iter().any(makes_vms_here) || spec.picks_subnet && !record.cluster.installed {
         return Ok(());
     }
     let settings = settings_of(record, spec);
-    require_clear_of_parent(cx, record, installer(settings.installer).subnets(&settings, record.cluster.topology.is_ipv6()).pods)
+    require_clear_of_parent(
+        cx,
+        record,
+        installer(settings.installer).subnets(&settings, record.cluster.topology.is_ipv6()).pods,
+    )
 }
 
 /// Keeps a cluster on this cluster's VMs clear of this cluster's networks.
@@ -123,7 +136,9 @@ impl ParentRanges {
         let Networks { pods, services, .. } = parent(cx);
         // Each Node's block lies inside the whole pod subnet, where that is known.
         let [pods, services] = [pods, services].map(|ranges| {
-            Vec::from_iter(IpNet::aggregate(&Vec::from_iter(ranges)).into_iter().filter(|&range| overlap(range, subnet)))
+            Vec::from_iter(
+                IpNet::aggregate(&Vec::from_iter(ranges)).into_iter().filter(|&range| overlap(range, subnet)),
+            )
         });
         (!pods.is_empty() || !services.is_empty()).then_some(Self { pods, services })
     }
@@ -131,7 +146,8 @@ impl ParentRanges {
 
 impl fmt::Display for ParentRanges {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kinds = [("pod", &self.pods), ("service", &self.services)].into_iter().filter(|(_, ranges)| !ranges.is_empty());
+        let kinds =
+            [("pod", &self.pods), ("service", &self.services)].into_iter().filter(|(_, ranges)| !ranges.is_empty());
         let kinds = kinds.map(|(what, ranges)| format!("{what} range {}", list(ranges, ", ")));
         write!(out, "the parent cluster's {}", list(kinds, " and "))
     }

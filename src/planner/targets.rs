@@ -28,7 +28,8 @@ pub fn of(cx: &Context, record: &Record, operation: &Operation, topology: &Topol
         };
         match address_of(cx, member) {
             Ok(address) => {
-                let booting = is_joining && record.has_made(member.mac) && !record.cluster.host_keys.contains_key(&member.mac);
+                let booting =
+                    is_joining && record.has_made(member.mac) && !record.cluster.host_keys.contains_key(&member.mac);
                 targets.push(SshTarget { name: member.name.clone(), address, mac: member.mac, required, booting });
             }
             // A source that is still loading holds up the run. An optional node that is known to be out of reach does not.
@@ -56,7 +57,9 @@ fn address_of(cx: &Context, member: &Member) -> Result<IpAddr, NodeCause> {
     // Two records have one machine only if one was edited. A claim on its host says whose it is.
     let host = hosts::host_of(cx, member);
     let is_claimed = host.and_then(|host| cx.index.host(&host)).is_some_and(|host| hosts::is_ours(cx, host));
-    if let Some(holder) = hosts::lost_claim(cx, member).or_else(|| hosts::other_cluster(cx, member).filter(|_| !is_claimed)) {
+    if let Some(holder) =
+        hosts::lost_claim(cx, member).or_else(|| hosts::other_cluster(cx, member).filter(|_| !is_claimed))
+    {
         return Err(NodeCause::MemberTaken(holder));
     }
     match (&resolution.outcome, hosts::moved_to(cx, member)) {

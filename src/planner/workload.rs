@@ -26,7 +26,8 @@ pub fn watch(cx: &Context, record: &Record) -> Option<WorkloadWatch> {
         let others = topology.masters().filter(move |master| master.has_joined() && master.address != current.ip());
         others.map(move |master| format!("https://{}", SocketAddr::new(master.address, current.port())))
     });
-    let joined = record.pool_machines.iter().filter(|machine| topology.members.iter().any(|member| member.mac == machine.mac));
+    let joined =
+        record.pool_machines.iter().filter(|machine| topology.members.iter().any(|member| member.mac == machine.mac));
     let provider_ids = joined.filter_map(|machine| {
         Some((machine.node.to_string(), format!("metal3://{}/{}", machine.place.host()?, machine.node)))
     });

@@ -1,6 +1,7 @@
 //! The validated vocabulary: MACs, names, the spec, the host index and the record.
 
 // An alias cannot stand for an enum in a `use`, so these are re-exports.
+pub use super::record::{Attempt, PastRun, Record, Step};
 #[deprecated = "renamed to `Exclusion`"]
 pub use crate::domain::Exclusion as Barred;
 #[deprecated = "renamed to `Indeterminate`"]
@@ -13,18 +14,18 @@ pub use crate::domain::MachineTemplate as Recipe;
 pub use crate::domain::ObservationFlag as Caveat;
 #[deprecated = "renamed to `SourceState`"]
 pub use crate::domain::SourceState as FeedState;
-pub use crate::domain::{Attempt, Failure, PastRun, RECORD_KEY, Record, Run, SoftwareResult, Step};
 pub use crate::domain::{
-    Basis, Capacity, ChildState, ClaimIndex, Claims, ClusterSettings, ClusterSpec, Consumer, Endpoint, Evidence,
-    Exclusion, Facts, Health, HostIndex, HostKeys, HostState, Indeterminate, InfrastructureRef, KUBECONFIG_KEY, Key,
-    Kubeconfig, Labels, Mac, MacError, MachineState, MachineTemplate, Member, MultiMap, Networks, NodeHealth, NodeName,
-    Observation, ObservationFlag, Origin, OriginKind, Outcome, Package, PackageLists, Pool, PoolMachine, Report,
-    Resolution, Revision, Roles, Scope, Size, Source, SourceInstance, SourceState, Ssh, SshTarget, Topology, Vars,
-    Verdict, Version, WantedNode, address_map_name, check_vars, cloud_provider_name, cluster_name,
+    Capacity, ChildState, ClusterSettings, ClusterSpec, Consumer, Endpoint, Evidence, Exclusion, Facts, Failure,
+    Health, HostIndex, HostKeys, HostState, Indeterminate, InfrastructureRef, KUBECONFIG_KEY, Key, Kubeconfig, Labels,
+    Mac, MacError, MachineState, MachineTemplate, Member, MultiMap, Networks, NodeHealth, NodeName, Observation,
+    ObservationFlag, Origin, OriginKind, Outcome, Package, PackageLists, Pool, PoolMachine, Report, Resolution,
+    Revision, Roles, Run, Scope, Size, SoftwareResult, Source, SourceInstance, SourceState, Ssh, SshTarget, Topology,
+    Vars, Verdict, Version, WantedNode, address_map_name, check_vars, cloud_provider_name, cluster_name,
     default_cluster_name, first_boot_secret_name, free_range, inventory_name, is_dns_name, is_usable, job_name,
     kubeconfig_name, nearest, not_synced_reason, other_holder, overlap, parse_address, parse_bytes, parse_known_hosts,
     record_name, render_known_hosts, reporter_name, resolve, selector, short_hash, surroundings, vm_mac, vm_name,
 };
+pub use crate::store::{Basis, ClaimIndex, Claims, RECORD_KEY};
 
 #[deprecated = "renamed to `Topology`"]
 pub type Layout = Topology;

@@ -29,7 +29,9 @@ impl Record {
         let mut stored: Value = serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))?;
         let format = match stored["format"].as_u64() {
             Some(format @ 1..=NEWEST_FORMAT) => format,
-            Some(format) => return Err(format!("it has format {format}, and this release reads up to format {NEWEST_FORMAT}")),
+            Some(format) => {
+                return Err(format!("it has format {format}, and this release reads up to format {NEWEST_FORMAT}"));
+            }
             None => return Err("it has no format number".into()),
         };
         let damaged = |cause: String| format!("it is damaged, or no record of format {format}, at {cause}");
@@ -39,7 +41,8 @@ impl Record {
             record.maintenance = record.change.take();
             rename(&mut stored, RUN_KEY, MAINTENANCE_KEY);
         }
-        if [Lane::Change, Lane::Maintenance].iter().any(|&lane| record.lane(lane).is_some_and(|run| run.lane() != lane)) {
+        if [Lane::Change, Lane::Maintenance].iter().any(|&lane| record.lane(lane).is_some_and(|run| run.lane() != lane))
+        {
             return Err(damaged("a run that is in the wrong lane".into()));
         }
         record.unknown = UnknownFields::between(&stored, &record.known_fields());
@@ -64,7 +67,8 @@ impl Record {
 
     fn known_fields(&self) -> Value {
         let parts = [json!({"format": self.format()}), json!(self.cluster), json!(self)];
-        let fields = parts.into_iter().filter_map(|part| if let Value::Object(fields) = part { Some(fields) } else { None });
+        let fields =
+            parts.into_iter().filter_map(|part| if let Value::Object(fields) = part { Some(fields) } else { None });
         Map::from_iter(fields.flatten()).into()
     }
 

@@ -4,7 +4,10 @@
 //! of its own, so each released machine also gets a small ConfigMap, which outlives the Provisioning.
 
 use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::ObjectMeta};
-use kube::ResourceExt;
+use kube::{
+    ResourceExt,
+    api::{ApiResource, DynamicObject},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -38,7 +41,11 @@ impl ReleasedMachine {
     }
 
     pub fn of(member: &Member, provisioning: &Key, cluster: &ClusterSettings) -> Self {
-        Self { host: member.host.clone(), tenant: member.tenant().cloned(), ..Self::new(member.mac, provisioning, cluster) }
+        Self {
+            host: member.host.clone(),
+            tenant: member.tenant().cloned(),
+            ..Self::new(member.mac, provisioning, cluster)
+        }
     }
 
     /// Where its ConfigMap goes.
@@ -46,19 +53,21 @@ impl ReleasedMachine {
         self.provisioning.sibling(format!("bpa-released-{}", self.mac.to_string().replace(':', "")))
     }
 
-    pub fn to_config_map(&self) -> ConfigMap {
+    /// Its ConfigMap.
+    pub fn to_object(&self) -> DynamicObject {
+        let mut object = DynamicObject::new(&self.key().name, &ApiResource::erase::<ConfigMap>(&()));
         let labels = [(keys::RECORD, LABEL_VALUE), (keys::MANAGED_BY, keys::OPERATOR)];
-        let labels = Some(labels.into_iter().map(|(name, value)| (name.into(), value.into())).collect());
-        ConfigMap {
-            metadata: ObjectMeta { name: Some(self.key().name), labels, ..ObjectMeta::default() },
-            data: Some([(DATA_KEY.into(), json!(self).to_string())].into()),
-            ..ConfigMap::default()
-        }
+        object.labels_mut().extend(labels.map(|(name, value)| (name.into(), value.into())));
+        object.data(json!({"data": {DATA_KEY: json!(self).to_string()}}))
+    }
+
+    pub fn is_mark(metadata: &ObjectMeta) -> bool {
+        metadata.labels.as_ref().and_then(|labels| labels.get(keys::RECORD)).is_some_and(|value| value == LABEL_VALUE)
     }
 
     /// `None` for any other ConfigMap.
     pub fn read(stored: &ConfigMap) -> Option<Self> {
-        stored.labels().get(keys::RECORD).filter(|value| *value == LABEL_VALUE)?;
-        serde_json::from_str(stored.data.as_ref()?.get(DATA_KEY)?).ok()
+        let text = stored.data.as_ref()?.get(DATA_KEY).filter(|_| Self::is_mark(&stored.metadata))?;
+        serde_json::from_str(text).ok()
     }
 }

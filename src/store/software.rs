@@ -51,13 +51,19 @@ fn shared(results: &SoftwareResults, cluster: &ClusterState) -> Vec<Shared> {
 pub fn read_summary(record: &mut Value, cluster: &mut ClusterState) -> Result<(), String> {
     /// Far above real use. It keeps a small edited record from filling the operator's memory.
     const MAX_RESULTS: usize = 200_000;
-    let Some(summary) = record.as_object_mut().and_then(|fields| fields.shift_remove(SUMMARY_KEY)) else { return Ok(()) };
-    let summary = BTreeMap::<String, Vec<Shared>>::deserialize(summary).map_err(|error| format!("{SUMMARY_KEY}: {error}"))?;
+    let Some(summary) = record.as_object_mut().and_then(|fields| fields.shift_remove(SUMMARY_KEY)) else {
+        return Ok(());
+    };
+    let summary =
+        BTreeMap::<String, Vec<Shared>>::deserialize(summary).map_err(|error| format!("{SUMMARY_KEY}: {error}"))?;
     let mut count = 0;
-    for (name, Shared { result, members }) in summary.iter().flat_map(|(name, all)| all.iter().map(move |one| (name, one))) {
+    for (name, Shared { result, members }) in
+        summary.iter().flat_map(|(name, all)| all.iter().map(move |one| (name, one)))
+    {
         let results = cluster.software.entry(name.clone()).or_default();
         for &(first, last) in members {
-            let members = cluster.topology.members.get(first..=last).ok_or(format!("{SUMMARY_KEY}: no such members"))?;
+            let members =
+                cluster.topology.members.get(first..=last).ok_or(format!("{SUMMARY_KEY}: no such members"))?;
             // A long message counts as several results.
             count += members.len() * (1 + json!(result).to_string().len() / 256);
             if count > MAX_RESULTS {

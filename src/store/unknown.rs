@@ -23,7 +23,9 @@ impl UnknownFields {
         for (name, stored, known) in children {
             match known.map(|known| (known, Self::between(stored, known))) {
                 None => drop(unknown.own.insert(name.into(), stored.clone())),
-                Some((known, inner)) if inner != Self::default() => drop(unknown.nested.insert(slot(name, known), inner)),
+                Some((known, inner)) if inner != Self::default() => {
+                    drop(unknown.nested.insert(slot(name, known), inner))
+                }
                 Some(_) => {}
             }
         }

@@ -74,7 +74,11 @@ pub fn host_state(host: &DynamicObject) -> HostState {
         has_image: is_external || !spec["image"].is_null() || !spec["customDeploy"].is_null(),
         is_online: spec["online"] == true,
         error: error.map(|message| clip(message, 300)),
-        barred: EXCLUSIONS.into_iter().find(|(annotation, _)| has(annotation)).map(|(_, exclusion)| exclusion).or(deleting),
+        barred: EXCLUSIONS
+            .into_iter()
+            .find(|(annotation, _)| has(annotation))
+            .map(|(_, exclusion)| exclusion)
+            .or(deleting),
         goes_first: has(keys::REMOVE_FIRST),
         revision: Revision(host.resource_version()),
     }

@@ -105,7 +105,10 @@ impl Installer for Kubespray {
             ("bpa.py", include_str!("../../../installer/plugins/callback/bpa.py").into()),
         ];
         if let Some(change) = operation.change().filter(|&change| runs::leaving_master(change, topology).is_some()) {
-            files.push((runs::REMAINING_INVENTORY, self.inventory(&runs::remaining(change, topology), targets).render()));
+            files.push((
+                runs::REMAINING_INVENTORY,
+                self.inventory(&runs::remaining(change, topology), targets).render(),
+            ));
         }
         files
     }

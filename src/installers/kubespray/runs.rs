@@ -104,7 +104,12 @@ pub fn stays(change: Change, member: &Member) -> bool {
     match change {
         Change::Add { nodes } if nodes.contains(&member.name) => false,
         Change::Remove { node, .. } if *node == member.name => false,
-        Change::Install | Change::Add { .. } | Change::Remove { .. } | Change::Roles { .. } | Change::Upgrade | Change::Reset => member.has_joined(),
+        Change::Install
+        | Change::Add { .. }
+        | Change::Remove { .. }
+        | Change::Roles { .. }
+        | Change::Upgrade
+        | Change::Reset => member.has_joined(),
     }
 }
 
@@ -144,7 +149,9 @@ fn add(nodes: &[NodeName], topology: &Topology) -> Vec<PlaybookCall> {
     } else {
         // A limited run needs the others' facts. Without the bootstrap, gathering them changes nothing.
         let others = format!("all,!{}", names.join(",!"));
-        runs.push(PlaybookCall::new("playbooks/facts.yml").read_only().limit(&others).option("skip-tags", "bootstrap_os"));
+        runs.push(
+            PlaybookCall::new("playbooks/facts.yml").read_only().limit(&others).option("skip-tags", "bootstrap_os"),
+        );
         runs.extend(claim(&new, topology, None));
         runs.push(PlaybookCall::new("scale.yml").limit(&new));
     }

@@ -29,7 +29,11 @@ pub enum NodeCause {
     // The causes below concern a node that is a member already.
     MemberConflict(String),
     MemberTaken(Holder),
-    AddressReassigned { address: IpAddr, to: Mac, by: Origin },
+    AddressReassigned {
+        address: IpAddr,
+        to: Mac,
+        by: Origin,
+    },
     LostClaim(Holder),
 }
 

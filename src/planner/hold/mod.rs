@@ -118,7 +118,14 @@ pub enum Hold {
         .leaving.as_ref().map(|node| format!("; if {node} is dead, list it in spec.ungracefulRemovals")).unwrap_or_default(),
         .retry_at.as_ref().map(|at| format!(". It changed nothing, so it is tried again at {}, or when the SSH Secret changes", at.0)).unwrap_or_default()
     )]
-    RunFailed { name: String, job: Key, title: String, message: String, leaving: Option<NodeName>, retry_at: Option<Time> },
+    RunFailed {
+        name: String,
+        job: Key,
+        title: String,
+        message: String,
+        leaving: Option<NodeName>,
+        retry_at: Option<Time>,
+    },
 
     #[error("recording the change")]
     Recording,
@@ -152,7 +159,8 @@ pub enum WayOut {
 }
 
 fn cautions(former: &[FormerCluster], is_inherited: bool) -> String {
-    let inherited = "an earlier Provisioning of this name left its record behind, and this spec would change that cluster";
+    let inherited =
+        "an earlier Provisioning of this name left its record behind, and this spec would change that cluster";
     let cautions = is_inherited.then(|| inherited.to_owned()).into_iter().chain(former.iter().map(ToString::to_string));
     match list(cautions, "; ") {
         none if none.is_empty() => none,
@@ -177,18 +185,28 @@ impl Hold {
             Self::Moving { .. } => Reason::Moving,
             Self::Uninstalling | Self::Destroying(_) => Reason::Deleting,
             Self::Suspended { .. } => Reason::Suspended,
-            Self::RecordUnreadable { .. } | Self::RecordMissing { .. } | Self::ResetWithoutRecord { .. } => Reason::RecordUnavailable,
+            Self::RecordUnreadable { .. } | Self::RecordMissing { .. } | Self::ResetWithoutRecord { .. } => {
+                Reason::RecordUnavailable
+            }
             Self::NameTaken { .. } | Self::ClusterNameTaken { .. } => Reason::NameConflict,
             Self::Nodes(nodes) => nodes.first().map_or(Reason::WaitingForHosts, |node| node.cause.reason()),
             Self::SameMachine { .. } | Self::SameAddress { .. } => Reason::AddressConflict,
-            Self::HostSource { .. } | Self::Shortage(_) | Self::Machines(_) | Self::NotDead { .. } => Reason::WaitingForHosts,
+            Self::HostSource { .. } | Self::Shortage(_) | Self::Machines(_) | Self::NotDead { .. } => {
+                Reason::WaitingForHosts
+            }
             Self::AwaitingApproval { .. } => Reason::AwaitingApproval,
             Self::NoSecret(_) | Self::NoCredential(_) => Reason::WaitingForSecret,
             Self::Queued { .. } => Reason::Queued,
-            Self::Renaming | Self::Recording | Self::JobBeingDeleted(_) | Self::JobStopping { .. } | Self::PodRunning { .. } => Reason::WaitingForJob,
+            Self::Renaming
+            | Self::Recording
+            | Self::JobBeingDeleted(_)
+            | Self::JobStopping { .. }
+            | Self::PodRunning { .. } => Reason::WaitingForJob,
             Self::JobStuck { .. } => Reason::InstallStuck,
             Self::RunFailed { .. } => Reason::InstallFailed,
-            Self::CloudProviderLacksKubeconfig { .. } | Self::CloudProviderUnavailable { .. } => Reason::WaitingForCloudProvider,
+            Self::CloudProviderLacksKubeconfig { .. } | Self::CloudProviderUnavailable { .. } => {
+                Reason::WaitingForCloudProvider
+            }
             Self::ChildOperatorDown { .. } => Reason::WaitingForOperator,
         }
     }
@@ -201,6 +219,7 @@ impl Hold {
     pub fn can_block_reset(&self) -> bool {
         use Reason::{AwaitingApproval, Deleting, Moving, RecordUnavailable, Suspended, WaitingForJob};
         !matches!(self, Self::Refused(Refusal::Unsafe(_)))
-            && ![AwaitingApproval, Deleting, Moving, RecordUnavailable, Suspended, WaitingForJob].contains(&self.reason())
+            && ![AwaitingApproval, Deleting, Moving, RecordUnavailable, Suspended, WaitingForJob]
+                .contains(&self.reason())
     }
 }

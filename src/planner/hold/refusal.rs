@@ -24,7 +24,9 @@ pub enum Invalid {
          machines' network does not use"
     )]
     NodeInSubnet { node: NodeName, address: IpAddr, what: &'static str, field: &'static str, subnet: IpNet },
-    #[error("the pod subnet {pods} overlaps the service subnet {services}; change spec.PodSubnet or spec.serviceSubnet")]
+    #[error(
+        "the pod subnet {pods} overlaps the service subnet {services}; change spec.PodSubnet or spec.serviceSubnet"
+    )]
     SubnetsOverlap { pods: IpNet, services: IpNet },
     #[error(
         "the pod subnet {pods} overlaps {parent}, where its VMs run; {}",
@@ -59,7 +61,9 @@ pub enum Refusal {
     #[error("{0}; mend the operator's --templates")]
     Template(String),
 
-    #[error("{field} cannot change from {old} to {new} once the cluster is installed; put it back, or make a new cluster")]
+    #[error(
+        "{field} cannot change from {old} to {new} once the cluster is installed; put it back, or make a new cluster"
+    )]
     FixedSetting { field: String, old: String, new: String },
     #[error(
         "spec.KUDPlugins cannot change once the cluster is installed, as KUD would run the whole install again; put back \
@@ -107,9 +111,11 @@ fn lacking(capability: Capability, node: Option<&NodeName>, has_joined: bool) ->
         Capability::Roles => format!("change a node's roles; put them back as they were, {others}"),
         Capability::Upgrade => format!("upgrade; keep the version, {others}"),
         Capability::Reset => format!("reset hosts; set deletionPolicy: Release, {others}"),
-        Capability::Install | Capability::Add | Capability::Packages | Capability::OwnPlaybooks | Capability::CloudProvider => {
-            "do that; do it by hand, or use installer: kubeadm for a new cluster".into()
-        }
+        Capability::Install
+        | Capability::Add
+        | Capability::Packages
+        | Capability::OwnPlaybooks
+        | Capability::CloudProvider => "do that; do it by hand, or use installer: kubeadm for a new cluster".into(),
     }
 }
 

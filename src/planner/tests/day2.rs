@@ -17,7 +17,7 @@ fn contacted(site: &Site) -> Vec<String> {
     site.launched
         .last()
         .unwrap()
-        .contacts
+        .targets
         .iter()
         .map(|contact| format!("{}@{}", contact.name, contact.address))
         .collect()
@@ -44,8 +44,12 @@ fn new_masters_go_last_and_etcd_names_are_kept() {
     let mut site = Site::installed(kubeadm("m1:1 m2:2 m3:3", "w1:9"));
     site.edit(json!({"masters": nodes("m4:4 m3:3 m2:2"), "requireApproval": "Never"}));
     site.converge();
-    let masters =
-        site.record().layout.masters().map(|master| format!("{}={}", master.name, master.etcd_name.as_ref().unwrap()));
+    let masters = site
+        .record()
+        .cluster
+        .topology
+        .masters()
+        .map(|master| format!("{}={}", master.name, master.etcd_name.as_ref().unwrap()));
     assert_eq!(Vec::from_iter(masters), ["m2=etcd2", "m3=etcd3", "m4=etcd4"]);
 }
 
@@ -72,7 +76,7 @@ fn what_would_hurt_is_refused_with_the_reason() {
         site.edit(fields);
         let plan = site.plan();
         assert_eq!(plan.decision.reason, Reason::Unsupported, "{reason}");
-        assert!(plan.decision.message.contains(reason) && plan.writes.is_empty(), "{}", plan.decision.message);
+        assert!(plan.decision.message.contains(reason) && plan.effects.is_empty(), "{}", plan.decision.message);
     }
 }
 
@@ -81,7 +85,7 @@ fn a_lease_that_moves_or_vanishes_is_reported_and_starts_nothing() {
     let mut site = Site::installed(kubeadm("m1:1", "w1:2"));
     site.lease([(1, 99)]);
     let plan = site.plan();
-    assert!(plan.decision.reason == Reason::Installed && plan.writes.is_empty());
+    assert!(plan.decision.reason == Reason::Installed && plan.effects.is_empty());
     assert_eq!(plan.status.nodes[0].observed_address.as_deref(), Some("192.0.2.99"));
     assert_eq!(plan.status.warnings.len(), 2, "{:?}", plan.status.warnings);
 }
@@ -91,8 +95,8 @@ fn a_remembered_address_is_used_only_while_no_other_machine_has_it() {
     let mut site = Site::installed(kubeadm("m1:1", "w1:2 w2:3"));
     site.edit(json!({"workers": nodes("w2:3"), "requireApproval": "Never"}));
     site.lease([(1, 1), (3, 3)]);
-    let launch = site.plan().writes.outcome.unwrap().attempt.unwrap();
-    assert!(launch.contacts.iter().any(|contact| contact.address == address(2)));
+    let launch = site.plan().effects.outcome.unwrap().change.unwrap();
+    assert!(launch.targets.iter().any(|contact| contact.address == address(2)));
 
     site.lease([(1, 1), (3, 3), (7, 2)]);
     assert_eq!(site.reason(), Reason::AddressConflict);
@@ -135,7 +139,7 @@ fn an_edit_made_during_an_upgrade_is_judged_against_its_result() {
     site.edit(json!({"kubernetesVersion": "1.35.0"}));
     assert_eq!(site.reason(), Reason::Installing);
     site.converge();
-    assert_eq!(site.record().layout.settings.version, Some(Version::new(1, 35, 0)));
+    assert_eq!(site.record().cluster.topology.settings.version, Some(Version::new(1, 35, 0)));
 }
 
 #[test]
@@ -160,5 +164,5 @@ fn a_reset_leaves_out_a_host_that_is_listed_as_dead() {
     site.edit(json!({"ungracefulRemovals": ["w1"]}));
     site.converge();
     assert_eq!(contacted(&site), ["m1@192.0.2.1"]);
-    assert!(site.is_gone && site.observed.jobs.is_empty());
+    assert!(site.is_gone && site.snapshot.jobs.is_empty());
 }

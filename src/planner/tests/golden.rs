@@ -46,7 +46,7 @@ impl Story {
                 self.site.finish_job(exit_code);
             } else if plan.decision.reason == Reason::AwaitingApproval {
                 self.site.approve();
-            } else if plan.writes.is_empty() || self.site.is_gone {
+            } else if plan.effects.is_empty() || self.site.is_gone {
                 return self;
             }
         }
@@ -58,12 +58,12 @@ impl Story {
     }
 
     fn note(&mut self, plan: &Plan) {
-        let (out, writes) = (&mut self.plans, &plan.writes);
+        let (out, effects) = (&mut self.plans, &plan.effects);
         // An id stands for the plan, and the steps below say the same in words.
         let id = plan.status.plan.as_ref().map_or("ID", |plan| &plan.id);
         let entry =
             format!("{:?} {}: {}\n", plan.action, plan.decision.reason, plan.decision.message.replace(id, "ID"));
-        if writes.is_empty() && out.rsplit("\n# ").next().is_some_and(|since| since.contains(&entry)) {
+        if effects.is_empty() && out.rsplit("\n# ").next().is_some_and(|since| since.contains(&entry)) {
             return;
         }
         out.push_str(&entry);
@@ -75,14 +75,15 @@ impl Story {
         line("steps", plan.status.plan.iter().flat_map(|plan| plan.steps.clone()).collect());
         line("warnings", plan.status.warnings.clone());
         let release = |release: &Release| format!("{} holding {:?}", release.host, release.still_holds);
-        line("release", writes.releases.iter().map(release).collect());
-        line("claim", writes.claims.iter().map(Key::to_string).collect());
-        line("make", writes.orders.iter().map(|order| order.machine.place.to_string()).collect());
-        line("destroy", writes.destroy.iter().map(|machine| machine.place.to_string()).collect());
-        line("write", writes.objects.iter().map(|object| object.body.name_any()).collect());
-        line("delete", writes.delete_objects.iter().map(|deletion| deletion.name.clone()).collect());
-        line("delete Jobs", writes.delete_jobs.iter().map(|run| run.job.name.clone()).collect());
-        if let Some(launch) = &writes.launch {
+        line("release", effects.releases.iter().map(release).collect());
+        line("mark", effects.mark.iter().map(|machine| machine.mac.to_string()).collect());
+        line("claim", effects.claims.iter().map(Key::to_string).collect());
+        line("make", effects.create.iter().map(|order| order.machine.place.to_string()).collect());
+        line("destroy", effects.destroy.iter().map(|machine| machine.place.to_string()).collect());
+        line("write", effects.objects.iter().map(|object| object.body.name_any()).collect());
+        line("delete", effects.delete_objects.iter().map(|deletion| deletion.name.clone()).collect());
+        line("delete Jobs", effects.delete_jobs.iter().map(|run| run.job.name.clone()).collect());
+        if let Some(launch) = &effects.launch {
             self.note_job(json!(launch.job.body));
         }
     }
@@ -97,7 +98,7 @@ impl Story {
         if is_first {
             writeln!(self.jobs, "{job:#}").unwrap();
         }
-        let files = self.site.observed.inventory.iter().flat_map(|map| map.data.iter().flatten());
+        let files = self.site.snapshot.inventory.iter().flat_map(|map| map.data.iter().flatten());
         for (name, content) in files.filter(|(name, _)| !name.starts_with("bpa.")) {
             writeln!(self.jobs, "--- {name}\n{}", content.trim_end()).unwrap();
         }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::site::*;
-use crate::{crd::Reason, domain::*};
+use crate::{crd::Reason, store::*};
 
 fn installed(masters: &str, workers: &str) -> Site {
     Site::installed(
@@ -13,9 +13,14 @@ fn installed(masters: &str, workers: &str) -> Site {
 
 /// Each run after the install: its step, its first master, and who it logs in to.
 fn runs(site: &Site) -> Vec<String> {
-    let outline = |run: &Attempt| {
-        let logins = Vec::from_iter(run.contacts.iter().map(|contact| contact.name.as_str()));
-        format!("{} through {}: {}", run.step.name(), run.layout.masters().next().unwrap().name, logins.join(" "))
+    let outline = |run: &ActiveRun| {
+        let logins = Vec::from_iter(run.targets.iter().map(|contact| contact.name.as_str()));
+        format!(
+            "{} through {}: {}",
+            run.operation.traits().name,
+            run.topology.masters().next().unwrap().name,
+            logins.join(" ")
+        )
     };
     site.launched[1..].iter().map(outline).collect()
 }
@@ -29,7 +34,7 @@ fn several_dead_nodes_leave_one_by_one_and_none_is_contacted() {
 
     let master = "remove through m3: m3 m4 m5 w2";
     assert_eq!(runs(&site), [master, master, "remove through m3: m3"]);
-    assert_eq!((site.reason(), site.record().layout.members.len()), (Reason::Installed, 4));
+    assert_eq!((site.reason(), site.record().cluster.topology.members.len()), (Reason::Installed, 4));
 }
 
 #[test]

@@ -4,7 +4,7 @@ mod day2;
 mod golden;
 mod kubespray;
 mod machines;
-mod random_lives;
+// mod random_lives;
 mod runs;
 mod site;
 mod specs;

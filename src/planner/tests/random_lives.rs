@@ -7,7 +7,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::json;
 
 use super::site::*;
-use crate::{crd::Reason, domain::*, installers::EXIT_NOTHING_CHANGED};
+use crate::{crd::Reason, domain::*, store::*, installers::EXIT_NOTHING_CHANGED};
 
 #[derive(Clone, Debug)]
 enum Event {
@@ -90,7 +90,7 @@ impl Life {
             // Between runs, since no plan can allow for a machine that dies under it.
             Event::Die(name) if self.site.live_job().is_none() => {
                 let member =
-                    self.site.record().layout.member(&format!("n{name}").parse().unwrap()).map(|member| member.mac);
+                    self.site.record().cluster.topology.member(&format!("n{name}").parse().unwrap()).map(|member| member.mac);
                 self.wanted.retain(|_, (machine, _)| Some(mac(*machine)) != member);
                 self.dead.extend(member.map(|mac| (mac, name)));
             }
@@ -118,7 +118,7 @@ impl Life {
     fn approve(&mut self) {
         if self.site.reason() == Reason::AwaitingApproval {
             self.site.approve();
-            self.approved_generations.insert(self.site.observed.provisioning.metadata.generation);
+            self.approved_generations.insert(self.site.snapshot.provisioning.metadata.generation);
         }
     }
 
@@ -130,18 +130,18 @@ impl Life {
         }
         if crash == Crash::Never {
             let again = self.site.plan();
-            assert!(again.writes.is_empty(), "planning twice wrote {:?}", again.writes);
+            assert!(again.effects.is_empty(), "planning twice wrote {:?}", again.effects);
             assert_eq!(again.status, plan.status);
         }
     }
 
-    fn check_launch(&self, attempt: &Attempt) {
+    fn check_launch(&self, attempt: &ActiveRun) {
         assert_ne!(attempt.step, Step::Install, "a second install");
         let Step::Remove { node, ungraceful } = &attempt.step else { return };
-        let generation = self.site.observed.provisioning.metadata.generation;
+        let generation = self.site.snapshot.provisioning.metadata.generation;
         assert!(self.approved_generations.contains(&generation), "an unapproved removal of {node}");
-        let leaving = attempt.layout.member(node).unwrap().mac;
-        assert_eq!(attempt.contacts.iter().any(|contact| contact.mac == leaving), !ungraceful);
+        let leaving = attempt.topology.member(node).unwrap().mac;
+        assert_eq!(attempt.targets.iter().any(|contact| contact.mac == leaving), !ungraceful);
         assert!(!self.has_quorum(None) || self.has_quorum(Some(leaving)), "removing {node} loses quorum");
     }
 
@@ -154,7 +154,7 @@ impl Life {
     fn finish(&mut self, ending: Ending) {
         let attempt = self.site.launched.last().unwrap().clone();
         if matches!(ending, Ending::Succeeds | Ending::FailsAfterTakingEffect | Ending::IsDeleted) {
-            let member = |name| attempt.layout.member(name).unwrap();
+            let member = |name| attempt.topology.member(name).unwrap();
             match &attempt.step {
                 Step::Add { nodes } => {
                     self.joined.extend(nodes.iter().map(member).map(|new| (new.mac, new.roles.is_master())))

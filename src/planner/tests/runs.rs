@@ -1,13 +1,14 @@
 //! One run, through crashes, failures and lost objects.
 
 use kube::ResourceExt;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::site::*;
 use crate::{
     crd::{Reason, keys},
     domain::*,
     planner::*,
+    store::*,
 };
 
 #[test]
@@ -41,7 +42,7 @@ fn a_run_that_was_never_launched_uses_the_address_of_now() {
     site.reconcile_until(Crash::BeforeJob);
     site.lease([(1, 77), (2, 1)]);
     site.reconcile();
-    assert_eq!(site.launched[0].contacts[0].address, address(77));
+    assert_eq!(site.launched[0].targets[0].address, address(77));
 }
 
 #[test]
@@ -62,26 +63,16 @@ fn an_installed_resource_restored_ahead_of_its_record_waits() {
     site.annotate(keys::INSTALLED, "edge");
     let plan = site.plan();
     assert_eq!(plan.decision.reason, Reason::RecordUnavailable);
-    assert!(plan.writes.is_empty());
+    assert!(plan.effects.is_empty());
 }
 
 #[test]
 fn a_record_of_a_later_format_is_left_alone_even_on_delete() {
     let mut site = Site::new(kubeadm("m1:1", ""));
-    site.observed.record = StoredRecord::Unreadable(Record::decode(r#"{"format": 2}"#).unwrap_err());
+    site.snapshot.record = StoredRecord::Unreadable(Record::decode(r#"{"format": 3}"#).unwrap_err());
     site.delete();
     let plan = site.plan();
-    assert!(plan.decision.message.contains("format 2") && plan.writes.is_empty(), "{:?}", plan.decision);
-}
-
-/// Never edit these files: they are what released operators have stored.
-#[test]
-fn a_format_1_record_opens_whole() {
-    for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/store/format-1")).unwrap() {
-        let stored = std::fs::read_to_string(file.unwrap().path()).unwrap();
-        let reencoded = Record::decode(&stored).unwrap().encode();
-        assert_eq!(serde_json::from_str::<Value>(&reencoded).unwrap(), serde_json::from_str::<Value>(&stored).unwrap());
-    }
+    assert!(plan.decision.message.contains("format 3") && plan.effects.is_empty(), "{:?}", plan.decision);
 }
 
 /// A changed fingerprint would count as an edit, and an upgrade of the operator would rerun every failed Job.
@@ -98,7 +89,7 @@ fn show_key(site: &mut Site, key: &str) {
     let job = site.launched.last().unwrap().run.job.name.clone();
     let report =
         Report { job, host_keys: [(mac(1), vec![key.into()]), (mac(9), vec![key.into()])].into(), ..Report::default() };
-    site.observed.kubeconfig.as_mut().unwrap().annotations_mut().insert(keys::REPORT.into(), json!(report).to_string());
+    site.snapshot.kubeconfig.as_mut().unwrap().annotations_mut().insert(keys::REPORT.into(), json!(report).to_string());
 }
 
 #[test]
@@ -113,12 +104,12 @@ fn a_host_key_is_pinned_once_and_changes_only_when_asked() {
     };
     fail_showing(&mut site, "ssh-ed25519 first");
     fail_showing(&mut site, "ssh-ed25519 second");
-    assert_eq!(render_known_hosts(&site.record().host_keys), "020000000001 ssh-ed25519 first\n");
+    assert_eq!(render_known_hosts(&site.record().cluster.host_keys), "020000000001 ssh-ed25519 first\n");
 
     let job = site.launched[1].run.job.name.clone();
     site.annotate(keys::FORGET_HOST_KEYS, &format!("{job}:m1"));
     fail_showing(&mut site, "ssh-ed25519 third");
-    assert_eq!(render_known_hosts(&site.record().host_keys), "020000000001 ssh-ed25519 third\n");
+    assert_eq!(render_known_hosts(&site.record().cluster.host_keys), "020000000001 ssh-ed25519 third\n");
 }
 
 #[test]
@@ -128,7 +119,7 @@ fn old_jobs_are_pruned_with_the_history() {
         site.set_nodes("m1:1", &(2..=last).map(|machine| format!("w{machine}:{machine} ")).collect::<String>());
         site.converge();
     }
-    assert_eq!((site.launched.len(), site.observed.jobs.len(), site.plan().status.runs.len()), (8, 4, 4));
+    assert_eq!((site.launched.len(), site.snapshot.jobs.len(), site.plan().status.runs.len()), (8, 4, 4));
 }
 
 #[test]
@@ -138,7 +129,7 @@ fn a_pod_that_outlives_its_job_holds_up_the_retry() {
     let mut site = Site::new(kubeadm("m1:1", ""));
     site.reconcile();
     site.delete_job("kubeadm-edge");
-    site.observed.pods.extend(PodFacts::of(&orphan.unwrap()));
+    site.snapshot.pods.extend(PodFacts::of(&orphan.unwrap()));
     site.retry();
     assert_eq!(site.reason(), Reason::WaitingForJob);
 }
@@ -146,11 +137,10 @@ fn a_pod_that_outlives_its_job_holds_up_the_retry() {
 #[test]
 fn a_forged_record_cannot_have_another_job_deleted() {
     let mut site = Site::installed(kubeadm("m1:1", ""));
-    let StoredRecord::Present(stored) = &mut site.observed.record else { panic!("no record") };
-    stored.0.history[0].run.job = Key::new("kube-system", "kud-edge");
-    stored.0.history[0].run.adopted = true;
+    let run = &mut site.record_mut().history[0].run;
+    (run.job, run.adopted) = (Key::new("kube-system", "kud-edge"), true);
     site.delete();
-    assert!(!site.plan().writes.delete_jobs[0].adopted);
+    assert!(!site.plan().effects.delete_jobs[0].adopted);
 }
 
 #[test]
@@ -175,8 +165,8 @@ fn a_reset_is_not_skipped_because_the_record_is_gone() {
     site.delete();
     assert_eq!(site.reason(), Reason::RecordUnavailable);
     site.edit(json!({"deletionPolicy": "Release"}));
-    let writes = site.plan().writes;
-    assert!(writes.let_go && writes.delete_objects.iter().any(|object| object.name == "edge-kubeconfig"));
+    let effects = site.plan().effects;
+    assert!(effects.remove_finalizer && effects.delete_objects.iter().any(|object| object.name == "edge-kubeconfig"));
 }
 
 #[test]
@@ -196,8 +186,8 @@ fn a_node_dropped_after_a_failed_install_is_removed_like_any_other() {
 fn a_deletion_takes_the_objects_of_a_run_that_left_no_record() {
     let mut site = Site::new(kubeadm("m1:1", ""));
     site.reconcile();
-    site.observed.jobs.clear();
-    site.observed.record = crate::planner::StoredRecord::Absent;
+    site.snapshot.jobs.clear();
+    site.snapshot.record = StoredRecord::Absent;
     site.delete();
-    assert!(site.plan().writes.delete_objects.iter().any(|deletion| deletion.name == "edge-kubeconfig"));
+    assert!(site.plan().effects.delete_objects.iter().any(|deletion| deletion.name == "edge-kubeconfig"));
 }

@@ -14,6 +14,7 @@ use crate::{
     domain::*,
     installers::InstallerSettings,
     planner::*,
+    store::*,
     templates::{self, Templates},
 };
 
@@ -57,6 +58,29 @@ pub fn provisioning(spec: Value) -> DynamicObject {
     serde_json::from_value(object).unwrap()
 }
 
+impl Effects {
+    pub fn is_empty(&self) -> bool {
+        let lists = [
+            self.mark.len(),
+            self.releases.len(),
+            self.delete_jobs.len(),
+            self.delete_objects.len(),
+            self.claims.len(),
+            self.objects.len(),
+            self.unmark.len(),
+            self.unmark_hosts.len(),
+            self.create.len(),
+            self.destroy.len(),
+            self.cloud_provider.len(),
+        ];
+        lists == [0; 11]
+            && matches!(self.record, RecordWrite::Keep)
+            && self.stop_job.is_none()
+            && self.launch.is_none()
+            && !self.remove_finalizer
+    }
+}
+
 #[derive(Parser)]
 struct Flags {
     #[command(flatten)]
@@ -74,13 +98,13 @@ pub enum Crash {
 }
 
 pub struct Site {
-    pub observed: Observed,
+    pub snapshot: Snapshot,
     pub index: HostIndex,
     /// What the records claim: this cluster's own, and those of any neighbours.
     pub claims: ClaimIndex,
     pub machines: Machines,
     /// Every Job that was ever made, in order.
-    pub launched: Vec<Attempt>,
+    pub launched: Vec<ActiveRun>,
     pub is_gone: bool,
     pub templates: &'static Templates,
     pub settings: InstallerSettings,
@@ -91,7 +115,7 @@ impl Site {
     /// Machine N has a lease on 192.0.2.N.
     pub fn new(spec: Value) -> Self {
         let mut site = Self {
-            observed: Observed::new(provisioning(spec)),
+            snapshot: Snapshot::new(provisioning(spec)),
             index: HostIndex::default(),
             claims: ClaimIndex::default(),
             machines: Machines::default(),
@@ -121,7 +145,7 @@ impl Site {
     }
 
     pub fn edit(&mut self, fields: Value) {
-        let provisioning = &mut self.observed.provisioning;
+        let provisioning = &mut self.snapshot.provisioning;
         let before = provisioning.data["spec"].clone();
         provisioning.data["spec"].as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
         if provisioning.data["spec"] != before {
@@ -135,12 +159,12 @@ impl Site {
 
     pub fn add_software(&mut self, name: &str, spec: Value) {
         let metadata = json!({"name": name, "namespace": "default", "labels": {"cluster": "edge"}});
-        self.observed.software.retain(|software| software.name_any() != name);
-        self.observed.software.push(serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap());
+        self.snapshot.software.retain(|software| software.name_any() != name);
+        self.snapshot.software.push(serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap());
     }
 
     pub fn annotate(&mut self, key: &str, value: &str) {
-        self.observed.provisioning.annotations_mut().insert(key.into(), value.into());
+        self.snapshot.provisioning.annotations_mut().insert(key.into(), value.into());
     }
 
     pub fn approve(&mut self) {
@@ -154,24 +178,24 @@ impl Site {
     }
 
     pub fn delete(&mut self) {
-        self.observed.provisioning.metadata.deletion_timestamp =
+        self.snapshot.provisioning.metadata.deletion_timestamp =
             serde_json::from_value(json!("2027-01-01T00:00:00Z")).unwrap();
     }
 
     pub fn record(&self) -> &Record {
-        self.observed.record.decoded().unwrap()
+        self.snapshot.record.decoded().expect("there is a record")
     }
 
     pub fn record_mut(&mut self) -> &mut Record {
-        let StoredRecord::Present(stored) = &mut self.observed.record else { panic!("there is no record") };
-        &mut stored.0
+        let StoredRecord::Present(record, _) = &mut self.snapshot.record else { panic!("there is no record") };
+        record
     }
 
     /// Installs another cluster on the same site, and returns its record.
     pub fn add_neighbour(&mut self, name: &str, spec: Value) -> Record {
         let mut record = Self::installed(spec).record().clone();
-        record.layout.settings.name = name.into();
-        self.claims.set(&key().sibling(name), Basis::Stored, Some(Claims::from(&record)));
+        record.cluster.topology.settings.name = name.into();
+        self.claims.set(&key().sibling(name), Basis::Stored, Some(Claims::of(&record)));
         record
     }
 
@@ -185,12 +209,12 @@ impl Site {
 
     /// Shows the planner only the Jobs that the controller would look up.
     pub fn plan(&self) -> Plan {
-        let mut observed = self.observed.clone();
-        let looked_up = Lookups::new(&observed.provisioning, observed.record.decoded()).jobs;
-        observed.jobs.retain(|job| looked_up.contains(&Key::of(job)));
+        let mut snapshot = self.snapshot.clone();
+        let looked_up = Lookups::of(&snapshot.provisioning, snapshot.record.decoded()).jobs;
+        snapshot.jobs.retain(|job| looked_up.contains(&Key::of(job)));
         let scope = Scope { now: self.now, ..Scope::default() };
-        let (index, ledger, settings) = (&self.index, &self.claims, &self.settings);
-        plan(Input { observed: &observed, index, ledger, scope, settings, templates: self.templates })
+        let (index, claims, settings) = (&self.index, &self.claims, &self.settings);
+        plan(Input { snapshot: &snapshot, index, claims, scope, settings, templates: self.templates })
     }
 
     pub fn reconcile(&mut self) -> Plan {
@@ -200,49 +224,68 @@ impl Site {
     pub fn reconcile_until(&mut self, crash: Crash) -> Plan {
         self.now += 10;
         let plan = self.plan();
-        let writes = &plan.writes;
-        self.observed.jobs.retain(|job| !writes.delete_jobs.iter().any(|run| run.job == Key::of(job)));
-        writes.releases.iter().for_each(|release| self.release(release));
+        let effects = &plan.effects;
+        self.snapshot.jobs.retain(|job| !effects.delete_jobs.iter().any(|run| run.job == Key::of(job)));
+        if effects.remove_finalizer && matches!(effects.record, RecordWrite::Delete) {
+            self.snapshot.provisioning.annotations_mut().remove(keys::INSTALLED);
+        }
+        for machine in &effects.mark {
+            self.claims.put_config_map(&machine.key(), typed(machine.to_object()).as_ref());
+        }
+        for deletion in &effects.delete_objects {
+            match deletion.name.as_str() {
+                "edge-inventory" => self.snapshot.inventory = None,
+                "edge-configmap" => self.snapshot.address_map = None,
+                "edge-kubeconfig" => self.snapshot.kubeconfig = None,
+                _ => {}
+            }
+        }
+        effects.releases.iter().for_each(|release| self.release(release));
         if crash <= Crash::BeforeRecord {
             return plan;
         }
-        match &writes.record {
+        match &effects.record {
             RecordWrite::Put(object) => self.store(object.body.clone()),
-            RecordWrite::Delete => self.observed.record = StoredRecord::Absent,
+            RecordWrite::Delete => self.snapshot.record = StoredRecord::Absent,
             RecordWrite::Keep => {}
         }
-        self.claims.set(&key(), Basis::Stored, self.observed.record.decoded().map(Claims::from));
+        self.claims.set(&key(), Basis::Stored, self.snapshot.record.decoded().map(Claims::of));
         if crash <= Crash::BeforeJob {
             return plan;
         }
-        if let Some(run) = &writes.stop_job {
+        if let Some(run) = &effects.stop_job {
             self.delete_job(&run.job.name);
         }
-        writes.claims.iter().for_each(|host| self.claim(host));
-        writes.objects.iter().for_each(|object| self.store(object.body.clone()));
-        if let Some(launch) = &writes.launch {
+        effects.claims.iter().for_each(|host| self.claim(host));
+        effects.objects.iter().for_each(|object| self.store(object.body.clone()));
+        if let Some(launch) = &effects.launch {
             self.create_job(launch, crash > Crash::BeforeLaunchIsRecorded);
         }
         if crash > Crash::BeforeLaunchIsRecorded {
-            writes.orders.iter().for_each(|order| self.make(&order.machine));
-            writes.destroy.iter().for_each(|machine| self.destroy(machine));
+            if effects.is_installed {
+                self.annotate(keys::INSTALLED, "edge");
+            }
+            effects.unmark.iter().for_each(|mark| drop(self.claims.put_config_map(mark, None)));
+            effects.unmark_hosts.iter().for_each(|host| self.change_host(host, |host| host.barred = None));
+            effects.create.iter().for_each(|order| self.make(&order.machine));
+            effects.destroy.iter().for_each(|machine| self.destroy(machine));
         }
         if crash > Crash::BeforeStatus {
-            self.observed.provisioning.data["status"] = json!(plan.status);
-            self.is_gone = writes.let_go;
+            self.snapshot.provisioning.data["status"] = json!(plan.status);
+            self.is_gone = effects.remove_finalizer;
         }
         plan
     }
 
     fn store(&mut self, object: DynamicObject) {
         match object.name_any().as_str() {
-            "edge-record" => self.observed.record = StoredRecord::read(typed(object), &key()),
+            "edge-record" => self.snapshot.record = StoredRecord::read(typed(object).as_ref(), &key()),
             "edge-inventory" => {
                 assert!(self.live_job().is_none(), "the inventory changed under a live Job");
-                self.observed.inventory = typed(object);
+                self.snapshot.inventory = typed(object);
             }
-            "edge-configmap" => self.observed.address_map = typed(object),
-            "edge-kubeconfig" => self.observed.kubeconfig = typed(object),
+            "edge-configmap" => self.snapshot.address_map = typed(object),
+            "edge-kubeconfig" => self.snapshot.kubeconfig = typed(object),
             other => panic!("unexpected object {other}"),
         }
     }
@@ -252,38 +295,38 @@ impl Site {
         let mut job: Job = typed(launch.job.body.clone()).unwrap();
         assert!(self.launched.iter().all(|earlier| earlier.run.job.name != job.name_any()), "a run was made twice");
         job.metadata.uid = job.metadata.name.clone();
-        self.observed.jobs.push(job);
-        let StoredRecord::Present(stored) = &mut self.observed.record else { panic!("a Job without a record") };
-        let attempt = stored.0.attempt.as_mut().unwrap();
-        attempt.launched = is_recorded;
-        self.launched.push(attempt.clone());
+        self.snapshot.jobs.push(job);
+        self.launched.push(self.record().live_run().unwrap().clone());
+        if is_recorded {
+            self.record_mut().confirm_launch();
+        }
     }
 
     pub fn live_job(&self) -> Option<&Job> {
-        self.observed.jobs.iter().find(|job| JobState::of(job) == JobState::Unfinished)
+        self.snapshot.jobs.iter().find(|job| JobState::of(job) == JobState::Unfinished)
     }
 
     /// Starts the live Job's pod, whose reporter announces the Job.
     pub fn start_pod(&mut self) {
         let job = self.live_job().unwrap().name_any();
         let report = json!(Report { job: job.clone(), ..Report::default() }).to_string();
-        self.observed.kubeconfig.as_mut().unwrap().annotations_mut().insert(keys::REPORT.into(), report);
-        self.observed.pods = vec![PodFacts { job_uid: job.clone(), job, started: true, ..PodFacts::default() }];
+        self.snapshot.kubeconfig.as_mut().unwrap().annotations_mut().insert(keys::REPORT.into(), report);
+        self.snapshot.pods = vec![PodFacts { job_uid: job.clone(), job, started: true, ..PodFacts::default() }];
     }
 
     pub fn finish_job(&mut self, code: i32) {
         self.start_pod();
-        let pod = &mut self.observed.pods[0];
+        let pod = &mut self.snapshot.pods[0];
         pod.finished = true;
         pod.exit = Some(Exit { code, reason: "Error".into(), message: String::new() });
         let condition = json!({"type": if code == 0 { "Complete" } else { "Failed" }, "status": "True"});
-        let job = self.observed.jobs.iter_mut().find(|job| job.name_any() == pod.job).unwrap();
+        let job = self.snapshot.jobs.iter_mut().find(|job| job.name_any() == pod.job).unwrap();
         job.status = serde_json::from_value(json!({"conditions": [condition]})).unwrap();
     }
 
     pub fn delete_job(&mut self, name: &str) {
-        self.observed.jobs.retain(|job| job.name_any() != name);
-        self.observed.pods.retain(|pod| pod.job != name);
+        self.snapshot.jobs.retain(|job| job.name_any() != name);
+        self.snapshot.pods.retain(|pod| pod.job != name);
     }
 
     /// Lets every Job succeed, until none is started.
@@ -292,7 +335,7 @@ impl Site {
             let plan = self.reconcile();
             match self.live_job() {
                 Some(_) => self.finish_job(0),
-                None if !plan.writes.is_empty() && !self.is_gone => {}
+                None if !plan.effects.is_empty() && !self.is_gone => {}
                 None => return,
             }
         }

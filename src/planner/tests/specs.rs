@@ -10,7 +10,7 @@ fn refusal(fields: Value) -> String {
     site.edit(fields);
     let plan = site.plan();
     assert_eq!(plan.action, Action::Refuse, "{:?}", plan.decision);
-    assert!(plan.writes.is_empty());
+    assert!(plan.effects.is_empty());
     plan.decision.message
 }
 

@@ -49,7 +49,14 @@ impl Claims {
         let used = installer(settings.installer).subnets(settings, record.cluster.topology.is_ipv6());
         let subnets = vec![record.picked_subnet.unwrap_or(used.pods), used.services];
         let is_running = record.live_run().is_some();
-        Self { cluster: record.cluster_name().into(), installer: settings.installer, machines, pooled, subnets, is_running }
+        Self {
+            cluster: record.cluster_name().into(),
+            installer: settings.installer,
+            machines,
+            pooled,
+            subnets,
+            is_running,
+        }
     }
 }
 
@@ -105,8 +112,7 @@ impl ClaimIndex {
     }
 
     pub fn pool_owner(&self, mac: Mac) -> Option<&Key> {
-        let is_pooled =
-            |entry: &&Arc<Entry>| self.claims.get(&***entry).is_some_and(|held| held.pooled.contains(&mac));
+        let is_pooled = |entry: &&Arc<Entry>| self.claims.get(&***entry).is_some_and(|held| held.pooled.contains(&mac));
         self.by_mac.get(&mac).iter().find(is_pooled).map(|entry| &entry.0)
     }
 

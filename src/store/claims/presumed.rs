@@ -37,6 +37,8 @@ pub struct Presumed {
 /// What a change to the index may have freed, for whoever waits for it.
 #[derive(Default)]
 pub struct Freed {
+    /// The Provisioning whose record has changed, if one has.
+    pub owner: Option<Key>,
     pub claims: Option<Claims>,
     pub macs: Vec<Mac>,
 }
@@ -47,7 +49,8 @@ impl ClaimIndex {
         let mut freed = Freed::default();
         freed.macs.extend(self.set_released(key, stored.and_then(ReleasedMachine::read)));
         // A copy under another name, such as a person's backup, is no record.
-        let named = stored.and_then(|stored| owner(&stored.metadata)).filter(|owner| record_name(&owner.name) == key.name);
+        let named =
+            stored.and_then(|stored| owner(&stored.metadata)).filter(|owner| record_name(&owner.name) == key.name);
         let Some(owner) = self.presumed.record_owners.remove(key).or(named) else { return freed };
         self.presumed.record_owners.extend(stored.map(|_| (key.clone(), owner.clone())));
 
@@ -58,7 +61,7 @@ impl ClaimIndex {
             (record, _) => freed.claims = self.set(&owner, Basis::Stored, record.map(Claims::of)),
         }
         freed.macs.extend(self.review_provisioning(&owner));
-        freed
+        Freed { owner: Some(owner), ..freed }
     }
 
     /// Notes that a Provisioning exists, with its last known MACs, or with `None` that it is gone.
@@ -72,7 +75,7 @@ impl ClaimIndex {
         let macs = before.into_iter().flatten().chain(left_behind.into_iter().flat_map(|held| held.macs())).collect();
         self.presumed.last_known.extend(last_known.map(|macs| (key.clone(), macs)));
         self.review_provisioning(key);
-        Freed { claims: None, macs }
+        Freed { macs, ..Freed::default() }
     }
 
     /// Brings `without_record` up to date for one Provisioning, and returns the MACs that are no longer presumed.

@@ -19,11 +19,12 @@ use serde::de::DeserializeOwned;
 use crate::{
     client::{ApiResult, Objects, kind, typed},
     crd::{Provisioning, is_kind},
-    domain::{Key, address_map_name, cloud_provider_name, inventory_name, kubeconfig_name, record_name},
+    domain::{Key, address_map_name, cloud_provider_name, inventory_name, is_dns_name, kubeconfig_name, record_name},
     planner::{
-        Credentials, Lookups, Observed, StoredRecord,
+        Credentials, Lookups, Snapshot,
         cloud_provider::{self, Found},
     },
+    store::StoredRecord,
 };
 
 /// Where objects are read from.
@@ -56,15 +57,17 @@ impl Reader<'_> {
     }
 
     async fn cloud_provider(self, provisioning: &DynamicObject, record: &StoredRecord) -> ApiResult<Found> {
-        let Some(record) = record.decoded().filter(|record| record.layout.settings.cloud_provider.is_some()) else {
+        let Some(record) = record.decoded().filter(|record| {
+            record.cluster.topology.settings.cloud_provider.is_some() && is_dns_name(record.cluster_name())
+        }) else {
             return Ok(Found::default());
         };
-        let key = Key::of(provisioning).sibling(cloud_provider_name(record.cluster()));
+        let key = Key::of(provisioning).sibling(cloud_provider_name(record.cluster_name()));
         let kinds = cloud_provider::kinds();
         let objects = try_join_all(kinds.iter().map(|resource| self.get_untyped(resource, &key))).await?;
         let balancers = match self {
             Self::Cluster(client) if provisioning.metadata.deletion_timestamp.is_some() => {
-                let label = format!("{}={}", cloud_provider::BALANCER_LABEL, record.cluster());
+                let label = format!("{}={}", cloud_provider::BALANCER_LABEL, record.cluster_name());
                 Objects::of::<Service>(client, &key.namespace).list(&label).await?
             }
             _ => Vec::new(),
@@ -86,12 +89,12 @@ impl Reader<'_> {
 
     pub async fn record(self, provisioning: &Key) -> ApiResult<StoredRecord> {
         let stored = self.get::<ConfigMap>(Some(provisioning.sibling(record_name(&provisioning.name)))).await?;
-        Ok(StoredRecord::read(stored, provisioning))
+        Ok(StoredRecord::read(stored.as_ref(), provisioning))
     }
 
-    pub async fn observe(self, provisioning: DynamicObject, record: StoredRecord) -> ApiResult<Observed> {
+    pub async fn snapshot(self, provisioning: DynamicObject, record: StoredRecord) -> ApiResult<Snapshot> {
         let key = Key::of(&provisioning);
-        let Lookups { cluster, ssh_secret, jobs } = Lookups::new(&provisioning, record.decoded());
+        let Lookups { cluster, ssh_secret, jobs } = Lookups::of(&provisioning, record.decoded());
         let named = |name: fn(&str) -> String| cluster.as_deref().map(|cluster| key.sibling(name(cluster)));
         let jobs_and_kubeconfig = async {
             let jobs = try_join_all(jobs.into_iter().map(|job| self.job(job)));
@@ -116,16 +119,17 @@ impl Reader<'_> {
             Self::Files(_) => Credentials::Usable,
         };
         let jobs = jobs.into_iter().flatten().collect();
-        Ok(Observed {
+        Ok(Snapshot {
             record,
             inventory,
             address_map,
             kubeconfig,
             credentials,
+            credentials_stamp: ssh_secret.as_ref().map(Credentials::stamp).unwrap_or_default(),
             jobs,
             cloud_provider,
             is_uninstalling,
-            ..Observed::new(provisioning)
+            ..Snapshot::new(provisioning)
         })
     }
 }
