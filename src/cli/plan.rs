@@ -198,7 +198,8 @@ fn text(planned: &Planned) -> String {
         sections.push(table(&Vec::from_iter([header].into_iter().chain(plan.status.nodes.iter().map(node_row)))));
     }
     if let Some((before, after)) = before.as_ref().zip(plan.inventory.as_ref()) {
-        sections.push(planned.steps().iter().zip(1..).map(|(step, number)| format!("{number}. {step}\n")).collect());
+        let steps = planned.steps().iter().zip(1..).map(|(step, number)| format!("{number}. {step}\n"));
+        sections.push(steps.chain(plan.status.plan.iter().map(|plan| format!("Plan id: {}\n", plan.id))).collect());
         sections.push(
             TextDiff::from_lines(before, after).unified_diff().header("hosts.ini", "hosts.ini (planned)").to_string(),
         );

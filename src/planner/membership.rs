@@ -128,7 +128,7 @@ fn carry_out(cx: &Context, record: Record, spec: &ClusterSpec, pools: &Assignmen
         return Proposal::new(if cx.has_inherited(&record) { record } else { pools.give_up_unwanted(record) }, hold);
     }
 
-    let Review { plan, verdict } = approval::review(cx, &record, request(cx, spec, pools, &goal, &work));
+    let Review { plan, verdict } = approval::review(cx, &record, request(cx, &record, spec, pools, &goal, &work));
     // Under `Removals`, machines are made while the removal that they make room for awaits approval.
     let is_only_removal_held =
         cx.policy.approval != Approval::Always && goal.former_clusters.is_empty() && !cx.has_inherited(&record);
@@ -161,7 +161,14 @@ fn removes_dead_first(goal: &Goal, work: &Work) -> bool {
     }
 }
 
-fn request<'a>(cx: &Context, spec: &ClusterSpec, pools: &'a Assignment, goal: &Goal, work: &Work) -> Request<'a> {
+fn request<'a>(
+    cx: &Context,
+    record: &Record,
+    spec: &ClusterSpec,
+    pools: &'a Assignment,
+    goal: &Goal,
+    work: &Work,
+) -> Request<'a> {
     let to_make = pools.chosen.iter().filter(|machine| machine.place.is_ours_to_make());
     let made = to_make.map(|machine| format!("make {} from {}", machine.node, machine.place));
     let abandoned =
@@ -171,7 +178,7 @@ fn request<'a>(cx: &Context, spec: &ClusterSpec, pools: &'a Assignment, goal: &G
     let risks = operations.iter().map(|operation| operation.traits().risk);
 
     let identity = |member: &Member| json!([member.name, member.mac, member.roles]);
-    let (before, after) = (cx.stored().cluster.installed_members().iter(), goal.topology.members.iter());
+    let (before, after) = (record.cluster.installed_members().iter(), goal.topology.members.iter());
     let overwritten = after.clone().flat_map(|member| hosts::marks(cx, member.mac)).map(|(_, mark)| &mark.cluster_id);
     Request {
         steps: made.chain(abandoned).chain(titles).collect(),

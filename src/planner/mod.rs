@@ -183,6 +183,7 @@ fn action(cx: &Context, outcome: &Outcome, conclusion: &Conclusion) -> Action {
         outcome.launch.is_some() && outcome.record.live_run().is_some_and(|run| run.lane() == Lane::Change);
     match conclusion.reason() {
         _ if conclusion.is_refusal() => Action::Refuse,
+        _ if cx.is_deleting() => Action::Wait,
         Reason::Installing if starts_change && outcome.record.cluster.installed => Action::Update,
         Reason::Installing if starts_change => Action::Install,
         Reason::Installing if outcome.record.change.as_ref().is_some_and(|run| !cx.is_edited_since(run)) => {

@@ -137,6 +137,7 @@ impl Conclusion {
                     if *edit_waits { "; the edit waits for it" } else { "" }
                 ))
             }
+            Self::Held(Hold::Recording) if cx.is_deleting() => Self::Deleted.decision(cx, record),
             Self::Deleted => Reason::Deleting.because("freeing the hosts and removing the cluster's objects"),
             Self::Held(hold) if cx.is_deleting() && hold.can_block_reset() => hold.reason().because(format!(
                 "{hold}. To finish the deletion without a dead host, list it in spec.ungracefulRemovals; to finish it \

@@ -16,7 +16,7 @@ fn unattended(spec: Value) -> Value {
 
 /// Whether a Job may log in to the machine in this slot.
 fn contacts(site: &Site, job: &Value, slot: u8) -> bool {
-    text(&site.config_of(job)["hosts"]).contains(&site.machine(slot).mac)
+    site.hosts_of(job).contains(&site.machine(slot).mac)
 }
 
 #[test]
@@ -64,7 +64,7 @@ fn a_removal_waits_for_approval_of_exactly_its_plan() {
     edge.tell("approve");
     for number in [2, 3] {
         let job = edge.await_job(number);
-        assert_eq!(step_of(&job).0, "remove");
+        assert_eq!(operation_of(&job), "remove");
         site.succeed(&job);
     }
     edge.await_reason("Installed");
@@ -153,7 +153,7 @@ fn a_remembered_address_that_another_mac_now_has_is_never_contacted() {
 
     edge.edit(json!({"ungracefulRemovals": ["worker-3"]}));
     let job = edge.await_step(2, "remove", removal("worker-3", true));
-    assert!(!text(&site.config_of(&job)["hosts"]).contains(&gone.address));
+    assert!(!site.hosts_of(&job).contains(&gone.address));
 }
 
 #[test]

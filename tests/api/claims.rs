@@ -112,7 +112,7 @@ fn a_lost_claim_is_reported_and_never_taken_back_cleared_or_reset() {
     edge.delete();
     site.await_reconciled();
     for job in &edge.jobs()[1..] {
-        assert!(!text(&site.config_of(job)["hosts"]).contains(&site.machine(2).mac), "the lost host would be reset");
+        assert!(!site.hosts_of(job).contains(&site.machine(2).mac), "the lost host would be reset");
         site.succeed(job);
     }
     if edge.object().is_object() {

@@ -111,7 +111,7 @@ fn delete_with_reset(site: &Site) -> (Cluster<'_>, Value) {
     let edge = site.install(with(kubeadm(site.spec(&[1], &[2])), json!({"deletionPolicy": "Reset"})));
     edge.delete();
     let reset = edge.await_job(2);
-    assert_eq!(step_of(&reset).0, "reset");
+    assert_eq!(operation_of(&reset), "reset");
     (edge, reset)
 }
 
@@ -119,7 +119,7 @@ fn delete_with_reset(site: &Site) -> (Cluster<'_>, Value) {
 fn reset_wipes_the_hosts_before_it_frees_them() {
     let site = Site::with_hosts(&[1, 2]);
     let (edge, reset) = delete_with_reset(&site);
-    assert_mentions(&site.config_of(&reset)["hosts"], &[&site.machine(1).mac, &site.machine(2).mac]);
+    assert_mentions(site.hosts_of(&reset), &[&site.machine(1).mac, &site.machine(2).mac]);
     site.await_reconciled();
     assert_eq!(site.claim_on(2)["name"], "edge");
 

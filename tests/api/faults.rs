@@ -45,8 +45,8 @@ const FAULTS: [Fault; 11] = [
     Revoke,
     Pause,
 ];
-/// No fewer than an undisturbed life has, so that the first 704 seeds put each fault at each write.
-const WRITES: usize = 64;
+/// No fewer than an undisturbed life has, so that the first 880 seeds put each fault at each write.
+const WRITES: usize = 80;
 /// How long a lasting fault lasts.
 const SPELL: Duration = Duration::from_millis(1500);
 const LEASE_SECONDS: u64 = 4;
@@ -178,9 +178,13 @@ fn live(schedule: BTreeMap<usize, Fault>) -> usize {
     edge.delete();
     life.until("the finalizer is stuck", || edge.object().is_null());
     life.until("objects are left", || edge.objects().is_empty());
-    life.until("the machine was not freed", || rival.status()["phase"] == "Installing");
+    // The machine still runs the deleted cluster, so it is free only for a person to give.
+    life.until("the machine was not freed", || rival.status()["phase"] == "AwaitingApproval");
+    assert!(rival.jobs().is_empty(), "a running cluster was installed over");
+    rival.tell("approve");
+    life.until("the approval was lost", || rival.status()["phase"] == "Installing");
     assert_eq!([1, 3].map(|slot| site.claim_on(slot)), [Value::Null, Value::Null], "a claim has leaked");
-    assert_eq!(Vec::from_iter(edge.jobs().iter().map(|job| step_of(job).0.to_owned())), ["install", "add"]);
+    assert_eq!(Vec::from_iter(edge.jobs().iter().map(|job| operation_of(job).to_owned())), ["install", "add"]);
     assert_eq!(rival.await_job(1)["metadata"]["uid"], rival.jobs().pop().unwrap()["metadata"]["uid"]);
 
     let mut storm = life.storm.lock();
@@ -204,7 +208,7 @@ fn whatever_strikes_the_invariants_hold_and_the_cluster_converges() {
             (Vec::from_iter(first.parse().unwrap()..end.parse().unwrap()), 12)
         }
         // Each fault twice, spread over the life.
-        Err(_) => (Vec::from_iter((0..2 * FAULTS.len()).map(|n| n % FAULTS.len() + n * 7 % 50 * FAULTS.len())), 4),
+        Err(_) => (Vec::from_iter((0..2 * FAULTS.len()).map(|n| n % FAULTS.len() + n * 7 % 70 * FAULTS.len())), 4),
     };
     let (seeds, failed) = (Mutex::new(seeds), Mutex::new(Vec::new()));
     let next = || seeds.lock().pop();

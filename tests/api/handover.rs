@@ -210,7 +210,7 @@ fn a_move_that_is_killed_after_each_write_ends_with_one_manager_and_no_run() {
     target.create(target.machine(4).host());
     moved.edit(target.spec(&[1], &[2, 4]));
     let job = moved.await_job(1);
-    assert_eq!((step_of(&job).0, &step_of(&job).1["bpa_nodes"]), ("add", &json!(["worker-4"])));
+    assert_eq!((operation_of(&job), &target.variables_of(&job)["bpa_nodes"]), ("add", &json!(["worker-4"])));
     let login = target.get("Secret", text(&volume_at(&job, installer(&job), "/.ssh")["secret"]["secretName"]));
     assert_eq!(decode(&login["data"]["id_rsa"]), read(source.file("id_rsa")));
 }

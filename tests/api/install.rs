@@ -69,7 +69,8 @@ fn the_kubeadm_pod_is_unprivileged_and_takes_its_images_from_the_operators_setti
     let container = installer(&job);
 
     assert_eq!(name_of(&job), format!("kubeadm-{}", edge.label));
-    assert_eq!(step_of(&job), ("install", json!({})));
+    assert_eq!(installer_args(&job), ["install", "@/run/bpa/config/request.json"]);
+    assert_eq!((operation_of(&job), site.variables_of(&job)), ("install", json!({})));
     assert_eq!(container["image"], "images.example/installer:7");
     assert_eq!(sidecar(&job)["image"], "images.example/operator:7");
     assert_eq!(find(&container["env"], "name", "BPA_BINARY_MIRROR")["value"], "http://files.example/k8s");

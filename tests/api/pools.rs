@@ -158,7 +158,7 @@ fn hosts_are_imaged_and_later_released_in_metal3s_order() {
     edge.await_message("WaitingForHosts", &["provisioning"]);
     edge.assert_jobs_stay_at(0);
     set_state(&site, 2, "provisioned");
-    assert_mentions(site.config_of(&edge.await_job(1))["hosts"].as_str().unwrap(), &["booting"]);
+    assert_mentions(site.hosts_of(&edge.await_job(1)), &["booting"]);
     edge.complete(1);
 
     edge.delete();

@@ -9,6 +9,13 @@ fn apply_software(site: &Site, name: &str, spec: Value) {
     site.kubectl(&["apply", "-f", "-"], &software.to_string()).exits(0);
 }
 
+/// The variables of a run in which each of these nodes gets packages of its own.
+fn groups(packages: &[(&str, &Value)]) -> Value {
+    let groups = packages.iter().map(|(node, packages)| json!({"packages": packages, "nodes": [node]}));
+    json!({"bpa_package_groups": Vec::from_iter(groups)})
+}
+
+/// Ends the Job as the first release's did, with the results in its termination message.
 fn report(site: &Site, job: &Value, ok: &[&str], failed: Value) {
     let code = if failed == json!({}) { 0 } else { 2 };
     site.finish(job, code, &json!({"ok": ok, "failed": failed}).to_string());
@@ -33,15 +40,15 @@ fn packages_go_by_role_once_the_cluster_is_ready_and_again_to_later_nodes() {
 
     site.succeed(&install);
     let tree = json!([{"name": "tree"}]);
-    let packages = json!({"master-1": [{"name": "curl"}, {"name": "jq", "version": "1.5"}], "worker-2": tree});
-    let first = edge.await_step(2, "software", json!({"bpa_packages": packages}));
+    let for_masters = json!([{"name": "curl"}, {"name": "jq", "version": "1.5"}]);
+    let first = edge.await_step(2, "software", groups(&[("master-1", &for_masters), ("worker-2", &tree)]));
     assert_eq!(installer(&first)["image"], "bpa-installer:0.1.0", "even for a cluster that kud installed");
 
     edge.edit(site.spec(&[1], &[2, 3]));
     edge.assert_jobs_stay_at(2);
     report(&site, &first, &["master-1", "worker-2"], json!({}));
     site.succeed(&edge.await_job(3));
-    let second = edge.await_step(4, "software", json!({"bpa_packages": {"worker-3": tree}}));
+    let second = edge.await_step(4, "software", groups(&[("worker-3", &tree)]));
     report(&site, &second, &["worker-3"], json!({}));
 
     until(|| results(&site), |nodes| column(nodes, "result") == ["Installed"; 3]);
@@ -64,7 +71,7 @@ fn a_node_that_fails_is_named_and_leaves_the_cluster_ready() {
     edge.assert_jobs_stay_at(2);
 
     apply_software(&site, "tools", json!({"masterSoftware": ["curl"], "workerSoftware": ["curl"]}));
-    edge.await_step(3, "software", json!({"bpa_packages": {"worker-2": [{"name": "curl"}]}}));
+    edge.await_step(3, "software", groups(&[("worker-2", &json!([{"name": "curl"}]))]));
 }
 
 #[test]
@@ -94,6 +101,7 @@ fn the_example_gives_its_cluster_its_packages() {
     let cluster = site.apply_object(cluster);
     site.succeed(&cluster.await_job(1));
 
-    let (_, variables) = step_of(&cluster.await_job(2));
-    assert_eq!(variables["bpa_packages"]["node-3"], json!([{"name": "curl"}, {"name": "jq", "version": "1.6"}]));
+    let groups = site.variables_of(&cluster.await_job(2))["bpa_package_groups"].take();
+    let group = items(&groups).iter().find(|group| items(&group["nodes"]).contains(&json!("node-3"))).unwrap();
+    assert_eq!(group["packages"], json!([{"name": "curl"}, {"name": "jq", "version": "1.6"}]));
 }

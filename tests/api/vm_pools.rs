@@ -80,7 +80,7 @@ fn kubevirt_vms_are_made_installed_scaled_down_and_deleted() {
 
     edge.edit(pools_of(&recipe, 1));
     let removal = edge.await_job(2);
-    assert_eq!(step_of(&removal).1["bpa_nodes"], json!(["vm-1"]));
+    assert_eq!(site.variables_of(&removal)["bpa_nodes"], json!(["vm-1"]));
     assert_eq!(site.get(VM, &names[2])["metadata"]["deletionTimestamp"], Value::Null, "it is drained first");
     edge.complete(2);
     site.await_gone("Secret", &edge.named("vm-1-cloud-init"));

@@ -146,7 +146,7 @@ impl Cluster<'_> {
     #[track_caller]
     pub fn await_step(&self, number: usize, step: &str, variables: Value) -> Value {
         let job = self.await_job(number);
-        assert_eq!(step_of(&job), (step, variables));
+        assert_eq!((operation_of(&job), self.site.variables_of(&job)), (step, variables));
         job
     }
 

@@ -32,12 +32,9 @@ pub fn installer_args(job: &Value) -> Vec<&str> {
     command_line(installer(job)).split_off(4)
 }
 
-/// The `STEP JSON` of a kubeadm Job, less the cluster's random id.
-pub fn step_of(job: &Value) -> (&str, Value) {
-    let args = installer_args(job);
-    let mut variables: Value = serde_json::from_str(args[1]).unwrap();
-    variables.as_object_mut().unwrap().remove("bpa_cluster_id");
-    (args[0], variables)
+/// The name of a Job's operation, as its label has it.
+pub fn operation_of(job: &Value) -> &str {
+    text(&job["metadata"]["labels"]["bpa.akraino.org/operation"])
 }
 
 /// The volume that a container has at `path`.
@@ -59,6 +56,26 @@ impl Namespace {
     pub fn config_of(&self, job: &Value) -> Value {
         let name = text(&volume_at(job, installer(job), "/run/bpa/config")["configMap"]["name"]);
         self.get("ConfigMap", name)["data"].take()
+    }
+
+    /// The request file of a Job that is still the cluster's newest.
+    pub fn request_of(&self, job: &Value) -> Value {
+        let request: Value = serde_json::from_str(text(&self.config_of(job)["request.json"])).unwrap();
+        assert_eq!(request["bpa_request"], job["metadata"]["annotations"]["bpa.akraino.org/request"]);
+        request
+    }
+
+    /// The variables that a Job's request has for its operation alone.
+    pub fn variables_of(&self, job: &Value) -> Value {
+        let common = ["bpa_request", "bpa_operation", "bpa_hosts", "bpa_playbooks", "bpa_cluster_id"];
+        let mut request = self.request_of(job);
+        request.as_object_mut().unwrap().retain(|name, _| !common.contains(&name.as_str()));
+        request
+    }
+
+    /// Each host that a Job logs in to, as `NAME ADDRESS MAC NEED` on a line.
+    pub fn hosts_of(&self, job: &Value) -> String {
+        items(&self.request_of(job)["bpa_hosts"]).iter().map(|host| format!("{}\n", text(host))).collect()
     }
 
     /// Puts a Job's pod on a node. Deleting it then takes until a test says that its containers have stopped.
