@@ -1,8 +1,6 @@
 //! The Handlebars templates: built in, strict, and with every value escaped for its destination.
 
-use std::{fs, io, path::Path};
-
-use anyhow::{Context as _, bail};
+use anyhow::Context as _;
 use handlebars::{Handlebars, no_escape};
 use serde_json::Value;
 
@@ -33,32 +31,16 @@ const BUILT_IN: &[(&str, &str)] = &[
 pub struct Templates(Handlebars<'static>);
 
 impl Templates {
-    /// A file in `overrides` replaces the built-in template of its name.
-    pub fn load(overrides: Option<&Path>) -> anyhow::Result<Self> {
+    /// `overridden` gives the source, if any, that replaces the built-in template of a name.
+    pub(crate) fn new(mut overridden: impl FnMut(&str) -> anyhow::Result<Option<String>>) -> anyhow::Result<Self> {
         let mut registry = Handlebars::new();
         registry.set_strict_mode(true);
         // `render_yaml` escapes the values themselves, since this hook sees only text and cannot tell 1 from "1".
         registry.register_escape_fn(no_escape);
-        let mut overridden = 0;
         for &(name, built_in) in BUILT_IN {
-            let source = match overrides.map(|folder| fs::read_to_string(folder.join(name))) {
-                Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => {
-                    return Err(error).with_context(|| format!("cannot read the template {name}"));
-                }
-                Some(Ok(source)) => {
-                    overridden += 1;
-                    source
-                }
-                _ => built_in.into(),
-            };
+            let source = overridden(name)?.unwrap_or_else(|| built_in.into());
             let source = source.trim_start_matches('\u{feff}');
             registry.register_template_string(name, source).with_context(|| format!("the template {name} is wrong"))?;
-        }
-        if let Some(folder) = overrides.filter(|_| overridden == 0) {
-            bail!(
-                "--templates {} holds no template; name its files as the built-in ones, such as {JOB}",
-                folder.display()
-            );
         }
         Ok(Self(registry))
     }
@@ -118,7 +100,7 @@ mod tests {
 
     fn overridden(source: &str) -> Templates {
         let folder = tempfile::tempdir().unwrap();
-        fs::write(folder.path().join(JOB), source).unwrap();
+        std::fs::write(folder.path().join(JOB), source).unwrap();
         Templates::load(Some(folder.path())).unwrap()
     }
 

@@ -7,6 +7,7 @@ mod documents;
 mod lines;
 mod objects;
 mod spelling;
+mod templates;
 #[cfg(test)]
 mod tests;
 

@@ -175,6 +175,24 @@ mod tests {
     use crate::crd::InstallerKind;
 
     #[test]
+    fn the_prelude_reads_the_requests_lists_back_as_they_were() {
+        let calls = [r#"change hosts.ini a.yml --extra-vars={"node":"w1","text":"a\\b"}"#, "check hosts.ini ]"];
+        let variables = json!({"bpa_nodes": ["w1"]}).as_object().unwrap().clone();
+        let invocation = Invocation::Ansible { variables, playbooks: calls.map(String::from).into() };
+        let request = Request { operation: &crate::ops::Reset {}.into(), topology: &Topology::default(), targets: &[] };
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, request.to_file(&invocation)).unwrap();
+
+        let function = regex::Regex::new(r"(?ms)^requested\(\) \{.*?^\}").unwrap().find(PRELUDE).unwrap().as_str();
+        let mut shell = std::process::Command::new("sh");
+        shell
+            .arg("-c")
+            .arg(format!("{function}; requested bpa_hosts; requested bpa_playbooks"))
+            .env("request", file.path());
+        assert_eq!(Vec::from_iter(String::from_utf8(shell.output().unwrap().stdout).unwrap().lines()), calls);
+    }
+
+    #[test]
     fn kubernetes_finds_nothing_to_expand_in_any_script() {
         let expanded = regex::Regex::new(r"\$\$|\$\([A-Z_]+\)").unwrap();
         for &kind in InstallerKind::value_variants() {

@@ -9,6 +9,7 @@ mod harness;
 mod hosts;
 mod inventory;
 mod kubespray;
+mod layers;
 mod manners;
 mod original;
 mod plan;

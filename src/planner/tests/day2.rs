@@ -69,6 +69,7 @@ fn what_would_hurt_is_refused_with_the_reason() {
         (json!({"PodSubnet": "172.21.0.0/16"}), "spec.PodSubnet cannot change from 10.244.0.0/16"),
         (json!({"installer": "kud", "kubernetesVersion": null}), "spec.installer cannot change"),
         (json!({"vars": {"kube_network_plugin": "none"}}), "kube_network_plugin cannot change"),
+        (json!({"vars": {"host_vxlan_port": 8472}}), "host_vxlan_port cannot change"),
         (json!({"masters": nodes("m1:5")}), "last control plane"),
         (json!({"masters": nodes("m2:5"), "ungracefulRemovals": ["m1"]}), "no quorum"),
     ] {
@@ -165,4 +166,39 @@ fn a_reset_leaves_out_a_host_that_is_listed_as_dead() {
     site.converge();
     assert_eq!(contacted(&site), ["m1@192.0.2.1"]);
     assert!(site.is_gone && site.snapshot.jobs.is_empty());
+}
+
+#[test]
+fn changed_vars_are_not_recorded_as_applied_by_a_run_that_sets_up_one_node() {
+    for (installer, is_applied) in [("kubeadm", false), ("kubespray", false), ("kud", true)] {
+        let mut site =
+            Site::installed(json!({"installer": installer, "masters": nodes("m1:1"), "workers": nodes("w1:2")}));
+        site.edit(json!({"vars": {"answer": 42}, "workers": nodes("w1:2 w2:3")}));
+        site.converge();
+        assert!(site.launched[1].topology.settings.vars.contains_key("answer"));
+        assert_eq!(site.record().cluster.topology.settings.vars.contains_key("answer"), is_applied, "{installer}");
+        assert_eq!(site.plan().status.warnings.is_empty(), is_applied, "{installer}");
+    }
+}
+
+#[test]
+fn no_removal_contacts_another_node_that_is_listed_as_dead() {
+    let mut site = Site::installed(kubeadm("m1:1 m2:2 m3:3 m4:4 m5:5", "w1:6"));
+    site.edit(
+        json!({"masters": nodes("m1:1 m2:2 m5:5"), "ungracefulRemovals": ["m3", "m4"], "requireApproval": "Never"}),
+    );
+    site.reconcile();
+    assert_eq!(contacted(&site), ["m1@192.0.2.1", "m2@192.0.2.2", "m5@192.0.2.5"]);
+}
+
+#[test]
+fn a_reset_respects_the_dead_and_the_operators_settings_whatever_the_spec_is() {
+    let mut site = Site::installed(kubeadm("m1:1", "w1:2"));
+    site.edit(json!({"deletionPolicy": "Reset", "ungracefulRemovals": ["w1"], "PodSubnet": "nonsense"}));
+    site.delete();
+    site.settings.disabled = vec![crate::crd::InstallerKind::Kubeadm];
+    site.assert_says(Reason::Unsupported, "--disable-installer");
+    site.settings.disabled.clear();
+    site.reconcile();
+    assert_eq!(contacted(&site), ["m1@192.0.2.1"]);
 }

@@ -1,10 +1,16 @@
 //! The planner, driven through whole lives of a cluster with no API server.
 
+mod approvals;
 mod day2;
 mod golden;
+mod invariants;
 mod kubespray;
+mod lanes;
 mod machines;
-// mod random_lives;
+mod ownership;
+mod pools;
+mod random_lives;
+mod retries;
 mod runs;
 mod site;
 mod specs;

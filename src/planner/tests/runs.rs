@@ -3,7 +3,7 @@
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::site::*;
+use super::{machines::*, site::*};
 use crate::{
     crd::{Reason, keys},
     domain::*,
@@ -83,6 +83,16 @@ fn the_fingerprint_of_a_spec_is_the_same_in_every_release() {
     let hashed = json!([settings, [{"name": "m1", "mac": "02:00:00:00:00:01", "roles": "both"}], []]);
     let spec = ClusterSpec::parse(&provisioning(json!({"masters": nodes("m1:1")}))).unwrap();
     assert_eq!(spec.fingerprint(), short_hash(&hashed));
+}
+
+/// The value is what the first release gives. With pools, it also depends on the names of Rust types' variants and fields.
+#[test]
+fn the_fingerprint_of_a_spec_with_pools_is_the_same_in_every_release() {
+    let stored: serde_json::Value =
+        serde_json::from_str(include_str!("../../store/format-1/pools-running.json")).unwrap();
+    let pools = [imaged_pool("cp", "master", 1), ready_pool("w", "worker", 1), vm_pool("vm", "worker", 1)];
+    let spec = ClusterSpec::parse(&provisioning(json!({"installer": "kubeadm", "pools": pools}))).unwrap();
+    assert_eq!(stored["attempt"]["fingerprint"], spec.fingerprint());
 }
 
 fn show_key(site: &mut Site, key: &str) {
@@ -190,4 +200,28 @@ fn a_deletion_takes_the_objects_of_a_run_that_left_no_record() {
     site.snapshot.record = StoredRecord::Absent;
     site.delete();
     assert!(site.plan().effects.delete_objects.iter().any(|deletion| deletion.name == "edge-kubeconfig"));
+}
+
+#[test]
+fn the_job_of_an_earlier_plan_is_not_credited_to_a_later_one_of_its_number() {
+    let mut site = Site::installed(kubeadm("m1:1", "w1:2"));
+    site.set_nodes("m1:1", "w1:2 w2:3");
+    let delayed = site.reconcile_until(Crash::BeforeJob).effects.launch.unwrap();
+    site.edit(json!({"workers": nodes("w1:2"), "kubernetesVersion": "1.34.3"}));
+    site.reconcile_until(Crash::BeforeJob);
+    site.create_job(&delayed, false);
+    site.finish_job(0);
+    site.reconcile();
+    site.assert_says(Reason::InstallFailed, "another plan");
+    assert_eq!(site.record().cluster.topology.settings.version, Some(Version::new(1, 33, 4)));
+}
+
+#[test]
+fn a_job_that_meets_its_deadline_is_said_to_have_hung() {
+    let mut site = Site::new(kubeadm("m1:1", ""));
+    site.reconcile();
+    let failed = json!({"type": "Failed", "status": "True", "reason": "DeadlineExceeded"});
+    site.snapshot.jobs[0].status = serde_json::from_value(json!({"conditions": [failed]})).unwrap();
+    site.assert_says(Reason::InstallFailed, "deadline");
+    assert!(site.reconcile().recheck.is_none());
 }

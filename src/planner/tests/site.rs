@@ -106,6 +106,8 @@ pub struct Site {
     /// Every Job that was ever made, in order.
     pub launched: Vec<ActiveRun>,
     pub is_gone: bool,
+    /// Whether the test gives the invariant checker a reason to stop a plan. Otherwise that is a failure.
+    pub expects_stops: bool,
     pub templates: &'static Templates,
     pub settings: InstallerSettings,
     pub now: i64,
@@ -122,6 +124,7 @@ impl Site {
             templates: &TEMPLATES,
             launched: Vec::new(),
             is_gone: false,
+            expects_stops: false,
             settings: Flags::parse_from(["bpa"]).installers.for_operator_in("bpa-system"),
             now: 1_800_000_000,
         };
@@ -173,8 +176,20 @@ impl Site {
     }
 
     pub fn retry(&mut self) {
-        let job = self.plan().status.runs.pop().unwrap().job;
+        let job = self.record().change.as_ref().unwrap().run.job.name.clone();
         self.annotate(keys::RETRY, &job);
+    }
+
+    /// Puts a new resource with the same spec and approval in this one's place. It gets whatever objects are left.
+    pub fn create_again(&mut self, uid: &str) {
+        let approval = self.snapshot.provisioning.annotations().get(keys::APPROVE).cloned();
+        self.snapshot.provisioning = provisioning(self.snapshot.provisioning.data["spec"].take());
+        self.snapshot.provisioning.metadata.uid = Some(uid.into());
+        approval.iter().for_each(|id| self.annotate(keys::APPROVE, id));
+        if self.snapshot.record.decoded().is_none() {
+            self.launched.clear();
+        }
+        self.is_gone = false;
     }
 
     pub fn delete(&mut self) {
@@ -203,6 +218,21 @@ impl Site {
         self.plan().decision.reason
     }
 
+    #[track_caller]
+    pub fn assert_says(&self, reason: Reason, words: &str) {
+        let decision = self.plan().decision;
+        assert!(decision.reason == reason && decision.message.contains(words), "{decision:?}");
+    }
+
+    /// The operation of every Job so far.
+    pub fn operations(&self) -> Vec<&'static str> {
+        self.launched.iter().map(|active| active.operation.traits().name).collect()
+    }
+
+    pub fn spec(&self) -> ClusterSpec {
+        ClusterSpec::parse(&self.snapshot.provisioning).unwrap()
+    }
+
     pub fn steps(&self) -> Vec<String> {
         self.plan().status.plan.map(|plan| plan.steps).unwrap_or_default()
     }
@@ -212,9 +242,13 @@ impl Site {
         let mut snapshot = self.snapshot.clone();
         let looked_up = Lookups::of(&snapshot.provisioning, snapshot.record.decoded()).jobs;
         snapshot.jobs.retain(|job| looked_up.contains(&Key::of(job)));
+        plan(self.input(&snapshot))
+    }
+
+    pub fn input<'a>(&'a self, snapshot: &'a Snapshot) -> Input<'a> {
         let scope = Scope { now: self.now, ..Scope::default() };
         let (index, claims, settings) = (&self.index, &self.claims, &self.settings);
-        plan(Input { snapshot: &snapshot, index, claims, scope, settings, templates: self.templates })
+        Input { snapshot, index, claims, scope, settings, templates: self.templates }
     }
 
     pub fn reconcile(&mut self) -> Plan {
@@ -224,8 +258,13 @@ impl Site {
     pub fn reconcile_until(&mut self, crash: Crash) -> Plan {
         self.now += 10;
         let plan = self.plan();
+        assert!(
+            self.expects_stops || !plan.decision.message.starts_with("the plan was stopped"),
+            "{:?}",
+            plan.decision
+        );
         let effects = &plan.effects;
-        self.snapshot.jobs.retain(|job| !effects.delete_jobs.iter().any(|run| run.job == Key::of(job)));
+        effects.delete_jobs.iter().for_each(|run| self.delete_job(&run.job.name));
         if effects.remove_finalizer && matches!(effects.record, RecordWrite::Delete) {
             self.snapshot.provisioning.annotations_mut().remove(keys::INSTALLED);
         }
@@ -290,7 +329,7 @@ impl Site {
         }
     }
 
-    fn create_job(&mut self, launch: &Launch, is_recorded: bool) {
+    pub fn create_job(&mut self, launch: &Launch, is_recorded: bool) {
         assert!(self.live_job().is_none(), "two live Jobs");
         let mut job: Job = typed(launch.job.body.clone()).unwrap();
         assert!(self.launched.iter().all(|earlier| earlier.run.job.name != job.name_any()), "a run was made twice");
@@ -327,6 +366,13 @@ impl Site {
     pub fn delete_job(&mut self, name: &str) {
         self.snapshot.jobs.retain(|job| job.name_any() != name);
         self.snapshot.pods.retain(|pod| pod.job != name);
+    }
+
+    /// Lets the next Job fail, and the operator see that.
+    pub fn fail_next_job(&mut self, code: i32) {
+        assert!((0..5).any(|_| self.reconcile().effects.launch.is_some()), "no Job: {:?}", self.plan().decision);
+        self.finish_job(code);
+        self.reconcile();
     }
 
     /// Lets every Job succeed, until none is started.
