@@ -39,6 +39,8 @@ test-oldest:
 lint:
 	scripts/tools.sh lint
 	cargo fmt --check
+	@# `cargo fmt` does not see the modules that the `operations!` macro declares.
+	rustfmt --check --edition 2024 src/ops/*.rs
 	cargo clippy --locked --all-targets $(FEATURES) -- -D warnings
 	$(TOOLS)/bin/cargo-deny --locked check licenses
 	scripts/lint.sh

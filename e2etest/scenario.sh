@@ -80,6 +80,8 @@ clear_scenario() {
   wait $! || true
   delete_provisioning
   quietly kubectl delete baremetalhosts,pods,softwares,configmaps -l "lab=$NAME"
+  # The hosts are gone, so nothing runs on the machines that these marks name.
+  quietly kubectl delete configmaps -l bpa.akraino.org/record=released
 }
 
 # use_provisioning NAME: for a scenario whose Provisioning has another name.

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Hosts known as Virtlet VM pods, and an SSH key that is wrong at first, then corrected and retried.
+# Hosts known as Virtlet VM pods, and an SSH key that is wrong at first, then corrected.
 # No Virtlet runs here: each pod is an object that no kubelet runs, and it stands for a lab host.
 
 operator_reads_leases no
@@ -16,7 +16,6 @@ expect "the failure names a host and the cause" matches '(master|worker)-1.*Perm
 for n in 20 21; do expect "host $n is untouched" on_host $n test ! -e /etc/containerd -a ! -e /etc/kubernetes; done
 
 ssh_secret vm-key "id_rsa=$BPA_LAB_STATE/id"
-bpa retry "$NAME"
-expect "the retry starts a second run" matches '^Failed (Running|Succeeded)$' field "$NAME" '{.status.runs[*].result}'
+expect "a new run starts unasked" matches '^(Failed )+(Running|Succeeded)$' field "$NAME" '{.status.runs[*].result}'
 verify
 expect "the addresses came from the pods" equals "virtlet virtlet" field "$NAME" '{.status.nodes[*].source}'

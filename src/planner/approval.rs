@@ -64,7 +64,14 @@ pub fn review(cx: &Context, record: &Record, request: Request) -> Review {
             record
         })
     } else if needs_approval(cx.policy.approval, risk) {
-        let way_out = if cx.is_deleting() { WayOut::Orphan } else { WayOut::UndoEdit };
+        let way_out = match cx.is_deleting() {
+            true if record.made_machines().next().is_some() => WayOut::Orphan,
+            true => WayOut::Release,
+            false if !former_clusters.is_empty() => WayOut::OtherMachines,
+            false if is_inherited => WayOut::MatchRecord,
+            false if record.is_blank() => WayOut::Delete,
+            false => WayOut::UndoEdit,
+        };
         let (name, id, steps) = (cx.key.name.clone(), id.clone(), steps.clone());
         Err(Hold::AwaitingApproval { name, id, steps, former: former_clusters, is_inherited, way_out })
     } else {

@@ -41,7 +41,8 @@ pub fn pool_namespaces(cx: &Context) -> Vec<String> {
 
 pub fn foreign_claim(cx: &Context, host: &Key) -> Option<Holder> {
     let consumer = cx.index.host(host)?.consumer.as_deref()?;
-    (!consumer.is_provisioning(&cx.key)).then(|| Holder::Consumer { host: host.clone(), consumer: consumer.clone() })
+    (!consumer.is_provisioning(&cx.key))
+        .then(|| Holder::Consumer { host: host.clone(), consumer: consumer.clone().into() })
 }
 
 pub fn lost_claim(cx: &Context, member: &Member) -> Option<Holder> {

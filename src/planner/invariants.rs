@@ -25,7 +25,8 @@ pub enum Violation {
     ForgetsMember(NodeName),
     #[error(
         "touch BareMetalHost {0}, which is outside the namespaces that this cluster's pools may use; restore the record, \
-         start the operator with that --host-namespace, or delete this resource with deletionPolicy: Orphan"
+         or delete this resource with deletionPolicy: Orphan. Start the operator with that --host-namespace only if the \
+         host is known to be this cluster's"
     )]
     OutsideNamespaces(Key),
     #[error("claim BareMetalHost {0}, which is no machine of this cluster; restore the record")]

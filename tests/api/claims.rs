@@ -84,6 +84,9 @@ fn two_clusters_that_want_each_others_hosts_do_not_deadlock() {
     }
     site.start(&[]);
 
+    // A claim without a record may be a running cluster's, so a person decides.
+    let is_asking = |rival: &&Cluster| rival.condition("Ready")["reason"] == "AwaitingApproval";
+    eventually(|| rivals.iter().find(is_asking).ok_or("neither asks for approval")).tell("approve");
     let [winner, _] = winner_and_loser(rivals);
     assert_eq!([1, 2].map(|slot| site.claim_on(slot)["name"] == winner.name), [true, true]);
 }

@@ -85,8 +85,10 @@ fn lose(site: &Site, cluster: &Cluster) -> Value {
     site.kill_operator();
     let backup = restored(cluster.object());
     site.patch("Provisioning", &cluster.name, json!({"metadata": {"finalizers": null}}));
+    let job = cluster.await_job(1);
     cluster.delete();
-    site.await_gone("Job", name_of(&cluster.await_job(1)));
+    site.delete("Job", name_of(&job));
+    site.await_gone("Job", name_of(&job));
     backup
 }
 

@@ -41,7 +41,7 @@ pub enum NodeCause {
 #[derive(Clone, Debug, PartialEq, Error)]
 pub enum Holder {
     #[error("BareMetalHost {host} is claimed by {consumer}")]
-    Consumer { host: Key, consumer: Consumer },
+    Consumer { host: Key, consumer: Box<Consumer> },
     #[error("Provisioning {0} holds it in a pool")]
     Pool(Key),
     #[error("Provisioning {owner} holds it as {node}")]

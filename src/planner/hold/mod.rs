@@ -120,7 +120,7 @@ pub enum Hold {
     )]
     RunFailed {
         name: String,
-        job: Key,
+        job: Box<Key>,
         title: String,
         message: String,
         leaving: Option<NodeName>,
@@ -154,8 +154,16 @@ pub enum Hold {
 pub enum WayOut {
     #[error("undo the edit")]
     UndoEdit,
+    #[error("delete this resource")]
+    Delete,
+    #[error("set spec.deletionPolicy to Release")]
+    Release,
     #[error("set spec.deletionPolicy to Orphan")]
     Orphan,
+    #[error("name other machines")]
+    OtherMachines,
+    #[error("make the spec match status.nodes")]
+    MatchRecord,
 }
 
 fn cautions(former: &[FormerCluster], is_inherited: bool) -> String {

@@ -199,7 +199,12 @@ impl Life {
         let (runs, made, destroyed) =
             (self.site.launched.len(), self.site.machines.made.len(), self.site.machines.destroyed.len());
         let plan = self.site.reconcile_until(crash);
-        let used = self.site.snapshot.record.decoded().and_then(|record| self.approvals.get_mut(record.last_approval.as_ref()?));
+        let used = self
+            .site
+            .snapshot
+            .record
+            .decoded()
+            .and_then(|record| self.approvals.get_mut(record.last_approval.as_ref()?));
         if let Some(unused @ None) = used {
             *unused = self.site.snapshot.provisioning.metadata.generation;
         }
@@ -212,10 +217,7 @@ impl Life {
         for mac in self.site.machines.destroyed[destroyed..].to_vec() {
             let (was_member, was_dead) = (self.joined.remove(&mac).is_some(), self.dead.remove(&mac).is_some());
             assert!(!was_member || was_dead || self.is_deleting(), "{mac} was wiped while it was in the cluster");
-            assert!(
-                !was_member || !self.start.always_asks || !self.approvals.is_empty(),
-                "an unapproved wipe"
-            );
+            assert!(!was_member || !self.start.always_asks || !self.approvals.is_empty(), "an unapproved wipe");
         }
         let record = self.site.snapshot.record.decoded();
         for &mac in self.joined.keys() {
@@ -297,7 +299,8 @@ impl Life {
 
     fn check_launch(&self, active: &ActiveRun) {
         let (change, title) = (active.operation.change(), &active.run.title);
-        let is_approved = self.approvals.values().any(|used| *used == self.site.snapshot.provisioning.metadata.generation);
+        let is_approved =
+            self.approvals.values().any(|used| *used == self.site.snapshot.provisioning.metadata.generation);
         assert!(
             is_approved || !self.start.always_asks || active.lane() == Lane::Maintenance,
             "an unapproved run to {title}"
