@@ -60,11 +60,11 @@ kubelet_pid() { on_host "$1" systemctl show --value --property=MainPID kubelet; 
 
 # never_leaks WHAT REGEX: it is in no log, Event, ConfigMap, Job or status.
 never_leaks() {
-  local job
+  local pod
   {
     kubectl get events,configmaps,jobs,provisionings -A -o yaml
     operator_logs -1
-    for job in $(kubectl get jobs -l "cluster=$NAME" -o name); do kubectl logs "$job" --all-containers; done
+    for pod in $(kubectl get pods -l job-name -o name); do kubectl logs "$pod" --all-containers; done
   } >"$SCRATCH/public"
   not grep -E -e "$2" "$SCRATCH/public" || die "$1 leaked"
   say "ok: $1 is in no log, Event, ConfigMap or status"

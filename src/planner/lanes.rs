@@ -3,7 +3,7 @@
 use super::{
     JobState,
     context::Context,
-    hold::Hold,
+    hold::{FailedRun, Hold},
     launch,
     proposal::Conclusion,
     retry,
@@ -114,8 +114,8 @@ pub fn clear_change(cx: &Context, mut record: Record) -> Cleared {
                 Some(_) | None => None,
             };
             let retry_at = retry::planned(active).and_then(|retry| retry.at.clone());
-            Hold::RunFailed { name, job: run.job.clone().into(), title: run.title.clone(), message, leaving, retry_at }
-                .into()
+            let failed = FailedRun { name, job: run.job.clone(), title: run.title.clone(), message, leaving, retry_at };
+            Hold::RunFailed(failed.into()).into()
         }
     };
     Cleared { record, busy: Some(busy) }

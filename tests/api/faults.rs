@@ -187,6 +187,9 @@ fn live(schedule: BTreeMap<usize, Fault>) -> usize {
     assert_eq!(Vec::from_iter(edge.jobs().iter().map(|job| operation_of(job).to_owned())), ["install", "add"]);
     assert_eq!(rival.await_job(1)["metadata"]["uid"], rival.jobs().pop().unwrap()["metadata"]["uid"]);
 
+    // The planner's own checker would hide a broken invariant behind this reason.
+    site.resources.iter().for_each(|history| history.assert_never("Unsupported"));
+
     let mut storm = life.storm.lock();
     storm.operator = None;
     let is_due = |number: &&usize| **number < storm.writes;

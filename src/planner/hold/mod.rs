@@ -111,21 +111,8 @@ pub enum Hold {
          retry {name}`"
     )]
     JobStuck { name: String, job: String, cause: String },
-    #[error(
-        "Job {} failed to {title}: {message}. See `kubectl -n {} logs job/{}`, then correct the spec or run `bpa retry \
-         {name}`{}{}",
-        .job.name, .job.namespace, .job.name,
-        .leaving.as_ref().map(|node| format!("; if {node} is dead, list it in spec.ungracefulRemovals")).unwrap_or_default(),
-        .retry_at.as_ref().map(|at| format!(". It changed nothing, so it is tried again at {}, or when the SSH Secret changes", at.0)).unwrap_or_default()
-    )]
-    RunFailed {
-        name: String,
-        job: Box<Key>,
-        title: String,
-        message: String,
-        leaving: Option<NodeName>,
-        retry_at: Option<Time>,
-    },
+    #[error(transparent)]
+    RunFailed(Box<FailedRun>),
 
     #[error("recording the change")]
     Recording,
@@ -147,6 +134,25 @@ pub enum Hold {
     CloudProviderUnavailable { deployment: String, refusal: Option<String> },
     #[error("the cluster is installed, but the bpa plugin's operator does not run in it: {}", clip(.cause, 1000))]
     ChildOperatorDown { cause: String },
+}
+
+#[derive(Clone, Debug, PartialEq, Error)]
+#[error(
+    "Job {} failed to {title}: {message}. See `kubectl -n {} logs job/{}`, then correct the spec or run `bpa retry \
+     {name}`{}{}",
+    .job.name, .job.namespace, .job.name,
+    .leaving.as_ref().map(|node| format!("; if {node} is dead, list it in spec.ungracefulRemovals")).unwrap_or_default(),
+    .retry_at.as_ref().map(|at| format!(". It changed nothing, so it is tried again at {}, or when the SSH Secret changes", at.0)).unwrap_or_default()
+)]
+pub struct FailedRun {
+    /// The Provisioning's.
+    pub name: String,
+    pub job: Key,
+    pub title: String,
+    pub message: String,
+    /// The node that it was to drain and remove.
+    pub leaving: Option<NodeName>,
+    pub retry_at: Option<Time>,
 }
 
 /// What a person can do instead of approving.
@@ -211,7 +217,7 @@ impl Hold {
             | Self::JobStopping { .. }
             | Self::PodRunning { .. } => Reason::WaitingForJob,
             Self::JobStuck { .. } => Reason::InstallStuck,
-            Self::RunFailed { .. } => Reason::InstallFailed,
+            Self::RunFailed(_) => Reason::InstallFailed,
             Self::CloudProviderLacksKubeconfig { .. } | Self::CloudProviderUnavailable { .. } => {
                 Reason::WaitingForCloudProvider
             }

@@ -214,8 +214,8 @@ impl Life {
         for mac in &self.site.machines.made[made..] {
             assert!(!self.joined.contains_key(mac), "{mac} was imaged while it was in the cluster");
         }
-        for mac in self.site.machines.destroyed[destroyed..].to_vec() {
-            let (was_member, was_dead) = (self.joined.remove(&mac).is_some(), self.dead.remove(&mac).is_some());
+        for mac in &self.site.machines.destroyed[destroyed..] {
+            let (was_member, was_dead) = (self.joined.remove(mac).is_some(), self.dead.remove(mac).is_some());
             assert!(!was_member || was_dead || self.is_deleting(), "{mac} was wiped while it was in the cluster");
             assert!(!was_member || !self.start.always_asks || !self.approvals.is_empty(), "an unapproved wipe");
         }

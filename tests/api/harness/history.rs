@@ -68,10 +68,10 @@ impl History {
         }
     }
 
-    pub fn assert_no_failed_write(&self) {
+    pub fn assert_never(&self, reason: &str) {
         for Revision { object, .. } in self.revisions.lock().iter() {
             let ready = kstatus::condition(object, "Ready");
-            assert_ne!(ready["reason"], "WriteFailed", "{}", ready["message"]);
+            assert_ne!(ready["reason"], reason, "{}", ready["message"]);
         }
     }
 

@@ -26,7 +26,7 @@ pub struct Site {
     operator: RefCell<Option<Replica>>,
     /// Whether the test itself makes the API server refuse the operator.
     pub is_faulty: Cell<bool>,
-    resources: [History; 2],
+    pub resources: [History; 2],
     pub(super) jobs: History,
 }
 
@@ -182,7 +182,7 @@ impl Drop for Site {
         assert!(!log.contains("panicked"), "the operator panicked");
         if !self.is_faulty.get() {
             assert!(!log.contains("is forbidden: User"), "the operator needs a permission that deploy/ does not give");
-            self.resources.iter().for_each(History::assert_no_failed_write);
+            self.resources.iter().for_each(|history| history.assert_never("WriteFailed"));
         }
         self.resources.iter().for_each(History::assert_sound_statuses);
         self.jobs.assert_one_live_job_per_cluster();
