@@ -28,7 +28,7 @@ impl Definition for Install {
     }
 
     fn on_success(&self, cluster: &mut ClusterState, ending: &Ending) {
-        cluster.topology = with_leftovers(ending.topology, cluster);
+        cluster.topology = with_leftovers(ending.topology, &cluster.topology.members);
         cluster.installed = true;
         let members = &cluster.topology.members;
         cluster.host_keys.retain(|mac, _| members.iter().any(|member| member.mac == *mac));
@@ -36,7 +36,7 @@ impl Definition for Install {
 
     fn on_failure(&self, cluster: &mut ClusterState, ending: &Ending) {
         if ending.may_have_changed_hosts() {
-            cluster.topology = with_leftovers(ending.topology, cluster);
+            cluster.topology = with_leftovers(ending.topology, &cluster.topology.members);
             cluster.topology.members.iter_mut().for_each(|member| member.unfinished = Some(Indeterminate::Membership));
         }
     }
@@ -48,10 +48,10 @@ impl Definition for Install {
 
 /// A machine that an earlier, failed install may have joined stays a member when the spec drops it, until it is removed.
 /// Only one whose name or address has gone to another machine cannot stay.
-fn with_leftovers(topology: &Topology, cluster: &ClusterState) -> Topology {
+pub fn with_leftovers(topology: &Topology, earlier: &[Member]) -> Topology {
     let is_dropped = |old: &&Member| !topology.members.iter().any(|new| old.clashes_with(new));
     let leftovers =
-        cluster.topology.members.iter().filter(is_dropped).map(|old| Member { etcd_name: None, ..old.clone() });
+        earlier.iter().filter(is_dropped).map(|old| Member { etcd_name: None, ..old.clone() });
     Topology {
         settings: topology.settings.clone(),
         members: topology.members.iter().cloned().chain(leftovers).collect(),

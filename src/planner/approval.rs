@@ -2,6 +2,7 @@
 //!
 //! The id depends on what the plan does to which machines. It does not depend on the resource's UID or generation, on
 //! addresses or on maintenance runs, so the id that `bpa plan` prints for a file still holds once the file is applied.
+//! Only the id of a plan that may lose data depends on the UID.
 
 use serde_json::Value;
 
@@ -38,19 +39,23 @@ pub fn review(cx: &Context, record: &Record, request: Request) -> Review {
     let is_inherited = cx.has_inherited(record);
     // Whatever the policy, a person decides about a cluster that this resource did not make.
     let loses_data = is_inherited || !former_clusters.is_empty();
+
+    // An approval holds for every step of one edit, but for no removal or overwrite that its plan did not show.
+    let metadata = &cx.snapshot.provisioning.metadata;
+    let any_step = short_hash(&(&metadata.uid, metadata.generation, &cx.fingerprint, pool_nodes));
+    let grant = if risk >= Risk::Destructive { any_step.clone() } else { short_hash(&(&any_step, "no removal")) };
+    let overwrites = Vec::from_iter(former_clusters.iter().map(|former| former.node().clone()));
+    let is_granted = record.approved.as_ref().is_some_and(|approved| [&grant, &any_step].contains(&approved))
+        && overwrites.iter().all(|node| record.approved_overwrites.contains(node))
+        && !is_inherited;
     let risk = if loses_data { Risk::LosesData } else { risk };
 
-    // An approval holds for every step of one edit. One given without knowing of a loss of data does not cover that loss.
-    let metadata = &cx.snapshot.provisioning.metadata;
-    let edit = short_hash(&(&metadata.uid, metadata.generation, &cx.fingerprint, pool_nodes));
-    let edit_with_loss = short_hash(&(&edit, "loses data"));
-    let is_granted =
-        record.approved.as_ref().is_some_and(|grant| *grant == edit_with_loss || *grant == edit && !loses_data);
-
-    // The last approval and the last change set this plan apart from an earlier one that looked the same.
+    // The last approval and the last change set this plan apart from an earlier one that looked the same. A record that
+    // was lost has neither, so a loss of data is approved for one resource only.
     let epoch = (&record.last_approval, record.last_success(Lane::Change).map(|past| past.run.number));
+    let loss = loses_data.then_some((&metadata.uid, &overwrites));
     let id = record.last_approval.clone().filter(|_| is_granted);
-    let id = id.unwrap_or_else(|| short_hash(&(&cx.key, content, epoch, loses_data)));
+    let id = id.unwrap_or_else(|| short_hash(&(&cx.key, content, epoch, loss)));
 
     let verdict = if is_granted {
         Ok(record.clone())
@@ -58,7 +63,8 @@ pub fn review(cx: &Context, record: &Record, request: Request) -> Review {
         // Lifting `suspend` is an edit, which would void the approval, so it is not used up before then.
         cx.require_not_suspended(steps.first().map_or("go on", String::as_str)).map(|()| {
             let mut record = record.clone();
-            record.approved = Some(if loses_data { edit_with_loss } else { edit });
+            record.approved = Some(grant);
+            record.approved_overwrites = overwrites;
             record.last_approval = Some(id.clone());
             record.heir = cx.resource_id().filter(|_| is_inherited).or(record.heir);
             record

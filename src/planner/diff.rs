@@ -35,7 +35,7 @@ pub fn derive(
     let kind = goal.settings.installer;
     let version = cluster.topology.settings.version.filter(|_| cluster.installed);
     let settings = ClusterSettings { version, ..goal.settings.clone() };
-    let mut current = Topology { settings, members: cluster.installed_members().to_vec() };
+    let mut current = Topology { settings, members: cluster.topology.members.clone() };
     let differ = Differ {
         wanted: goal.members.iter().map(|member| (&member.name, member)).collect(),
         wanted_macs: goal.members.iter().map(|member| member.mac).collect(),
@@ -47,6 +47,8 @@ pub fn derive(
     let is_abandoned =
         |member: &mut Member| !can(kind, Capability::Remove) && !member.has_joined() && differ.is_dead(member);
     let mut work = Work { abandoned: current.members.extract_if(.., is_abandoned).collect(), ..Work::default() };
+    // Before the install, these are the machines that a failed one may have changed.
+    let earlier = if cluster.installed { Vec::new() } else { std::mem::take(&mut current.members) };
     while let Some(operation) = differ.next(&current, cluster.installed || !work.operations.is_empty())? {
         rules::require_capability(&operation, &current)?;
         let Some(change) = operation.change() else { break };
@@ -61,6 +63,9 @@ pub fn derive(
         let title = operation.title(&current);
         work.first.get_or_insert_with(|| Step { operation: operation.clone(), topology: current.clone() });
         change.complete(&mut current);
+        if change == Change::Install {
+            current = ops::install::with_leftovers(&current, &earlier);
+        }
         work.operations.push((operation, title));
     }
     Ok(Work { end: current, ..work })

@@ -22,6 +22,9 @@ pub fn check(cx: &Context) -> Result<(), Hold> {
         StoredRecord::Absent if cx.was_installed() && cx.policy.deletion == DeletionPolicy::Reset => {
             Err(Hold::ResetWithoutRecord { name })
         }
+        StoredRecord::Present(..) if cx.was_installed() && !cx.stored().cluster.installed && !cx.is_deleting() => {
+            Err(Hold::RecordOutdated { name })
+        }
         StoredRecord::Absent | StoredRecord::Foreign | StoredRecord::Present(..) => Ok(()),
     }
 }

@@ -80,10 +80,14 @@ pub fn marks<'a>(cx: &'a Context, mac: Mac) -> impl Iterator<Item = (&'a Key, &'
     cx.claims.released(mac).filter(move |(_, machine)| machine.tenant.as_ref().is_none_or(is_visible))
 }
 
-/// A mark that still stands. Where the machine's BareMetalHost exists, its annotation decides, so that a person who
-/// removes the annotation has done enough.
+/// A mark that still stands.
+///
+/// To give a BareMetalHost back to the pools, it is enough to remove its annotation. For a machine that the spec names
+/// every mark stands, since a host that is deleted and applied again loses the annotation with nobody's consent.
 pub fn standing_mark<'a>(cx: &'a Context, mac: Mac) -> Option<(&'a Key, &'a ReleasedMachine)> {
-    marks(cx, mac).find(|(_, machine)| machine.host.as_ref().is_none_or(|host| cx.index.host(host).is_none()))
+    let is_named = || cx.spec.as_ref().is_ok_and(|spec| spec.nodes.iter().any(|node| node.mac == mac));
+    marks(cx, mac)
+        .find(|(_, machine)| machine.host.as_ref().is_none_or(|host| cx.index.host(host).is_none()) || is_named())
 }
 
 /// The sign, if there is one, that a machine which is to join still runs a cluster.

@@ -10,7 +10,7 @@ use thiserror::Error;
 use super::{Effects, RecordWrite, context::Context, hosts, proposal::Outcome};
 use crate::{
     domain::{InfrastructureRef, Key, Mac, Member, NodeName, check_settings},
-    ops::{Change, Lane},
+    ops::{Change, Lane, Risk},
     store::{MAX_CONFIG_MAP_BYTES, RECORD_KEY, Record},
 };
 
@@ -45,7 +45,7 @@ pub enum Violation {
 pub fn check(cx: &Context, before: &Record, outcome: &Outcome, effects: &Effects) -> Result<(), Violation> {
     members_are_safe(cx, before, &outcome.record, effects)?;
     hosts_are_allowed(cx, &outcome.record, effects)?;
-    launch_is_sound(before, &outcome.record, effects)?;
+    launch_is_sound(cx, before, &outcome.record, effects)?;
     refusal_is_idle(before, outcome, effects)?;
     record_fits(effects)
 }
@@ -113,13 +113,16 @@ fn hosts_are_allowed(cx: &Context, after: &Record, effects: &Effects) -> Result<
     Ok(())
 }
 
-fn launch_is_sound(before: &Record, after: &Record, effects: &Effects) -> Result<(), Violation> {
+fn launch_is_sound(cx: &Context, before: &Record, after: &Record, effects: &Effects) -> Result<(), Violation> {
     let Some(active) = after.live_run().filter(|_| effects.launch.is_some()) else { return Ok(()) };
     if before.live_run().is_some() {
         return Err(Violation::WrongLaunch("another is under way"));
     }
-    if before.cluster.installed && active.operation.change() == Some(Change::Install) {
+    if (before.cluster.installed || cx.was_installed()) && active.operation.change() == Some(Change::Install) {
         return Err(Violation::WrongLaunch("the cluster is installed already"));
+    }
+    if active.lane() == Lane::Maintenance && active.operation.traits().risk >= Risk::Destructive {
+        return Err(Violation::WrongLaunch("maintenance is never approved, and so must destroy nothing"));
     }
     if active.topology.members.iter().any(Member::is_placeholder) {
         return Err(Violation::WrongLaunch("a node has no address"));

@@ -99,13 +99,14 @@ fn other_change(cx: &Context, record: &Record) -> Result<Option<Work>, Hold> {
 /// Listing a pool's node as dead is also how one asks for another machine, so it is easily done to one that lives.
 fn require_dead(cx: &Context, record: &Record, work: &Work) -> Result<(), Hold> {
     let Some(Health::Nodes(nodes)) = &cx.snapshot.health else { return Ok(()) };
-    for (operation, _) in &work.operations {
-        if let Some(Change::Remove { node, ungraceful: true }) = operation.change()
-            && record.pool_machines.iter().any(|machine| {
-                machine.node == *node
-                    && machine.place.host().is_none_or(|host| hosts::foreign_claim(cx, host).is_none())
-            })
-            && nodes.get(node.as_str()).is_some_and(|health| health.ready)
+    let removed = work.operations.iter().filter_map(|(operation, _)| match operation.change() {
+        Some(Change::Remove { node, ungraceful: true }) => Some(node),
+        Some(_) | None => None,
+    });
+    for node in removed.chain(work.abandoned.iter().map(|member| &member.name)) {
+        if record.pool_machines.iter().any(|machine| {
+            machine.node == *node && machine.place.host().is_none_or(|host| hosts::foreign_claim(cx, host).is_none())
+        }) && nodes.get(node.as_str()).is_some_and(|health| health.ready)
         {
             return Err(Hold::NotDead { node: node.clone() });
         }
@@ -208,6 +209,7 @@ fn abandon(cx: &Context, record: &mut Record, members: &[Member]) -> Hold {
 /// The cluster is as the spec asks. Hosts that are free are claimed, as after an adoption or a restore.
 fn rest(cx: &Context, mut record: Record) -> Proposal {
     record.approved = None;
+    record.approved_overwrites.clear();
     // A spec that describes the inherited cluster exactly means that cluster.
     record.heir = cx.resource_id().filter(|_| cx.has_inherited(&record)).or(record.heir);
     let (mut claims, mut lost, mut warnings) = (Vec::new(), Vec::new(), Vec::new());

@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
 
 use super::{Credentials, context::Context};
 use crate::{
@@ -51,6 +52,25 @@ pub fn planned(active: &ActiveRun) -> Option<&Retry> {
 /// Whether a person has asked for this run again.
 pub fn is_requested(cx: &Context, run: &Run) -> bool {
     cx.annotation(keys::RETRY) == Some(&run.job.name)
+}
+
+/// The cluster's last run, if a host refused its login and no other run should offer that login yet.
+pub fn refused_login<'a>(cx: &Context, record: &'a Record) -> Option<&'a Run> {
+    let past = record
+        .history
+        .iter()
+        .map(|past| (&past.run, past.error.as_ref().map(|error| (error, &past.finished)), &past.retry));
+    let active = record.active_runs().map(|active| {
+        (&active.run, active.failure.as_ref().map(|failure| (&failure.message, &failure.at)), &active.retry)
+    });
+    let (run, failure, retry) = past.chain(active).max_by_key(|(run, ..)| run.number)?;
+    let ((message, failed), retry) = failure.zip(retry.as_ref())?;
+    let pause = BACK_OFF_AFTER_REFUSED_LOGIN.0;
+    let until = Retry { at: retry.at.clone().or(failed.0.checked_add(pause).ok().map(Time)), ..retry.clone() };
+    let names_job = |jobs: &String| jobs.split(',').any(|job| job == run.job.name);
+    let is_asked_for = is_requested(cx, run)
+        || cx.snapshot.software.iter().any(|software| software.annotations().get(keys::RETRY).is_some_and(names_job));
+    (FailureCause::of(message) == FailureCause::LoginRefused && !is_due(cx, &until) && !is_asked_for).then_some(run)
 }
 
 pub fn is_due(cx: &Context, retry: &Retry) -> bool {

@@ -5,12 +5,13 @@ use std::collections::HashSet;
 use super::{
     cloud_provider,
     context::Context,
+    diff,
     hold::{Hold, Refusal},
     subnets,
 };
 use crate::{
     crd::{DeletionPolicy, InstallerKind},
-    domain::{ClusterSettings, ClusterSpec, ClusterState, Key, Topology},
+    domain::{ClusterSettings, ClusterSpec, ClusterState, Key, MachineState, Topology},
     installers::{can, installer},
     ops::{Capability, Change, Operation},
     store::Record,
@@ -35,7 +36,20 @@ pub fn check(cx: &Context, record: &Record, spec: &ClusterSpec) -> Result<(), Ho
         .into());
     }
     installer(kind).check(spec).map_err(Refusal::Installer)?;
+    check_named_pool_machines(record, spec)?;
     subnets::check_vm_pools(cx, record, spec)
+}
+
+/// A machine that a pool made does not survive leaving the cluster, so it cannot leave and join again as another node.
+fn check_named_pool_machines(record: &Record, spec: &ClusterSpec) -> Result<(), Refusal> {
+    for machine in record.made_machines().filter(|machine| machine.state != MachineState::Leaving) {
+        let Some(node) = spec.nodes.iter().find(|node| node.mac == machine.mac) else { continue };
+        let member = record.cluster.topology.member(&node.name);
+        if !member.is_some_and(|member| diff::continues_as(member, node.mac, node.roles)) {
+            return Err(Refusal::NamesPoolMachine { node: node.name.clone(), pool_node: machine.node.clone() });
+        }
+    }
+    Ok(())
 }
 
 /// Whether this operator runs this installer's Jobs in this namespace.

@@ -80,6 +80,10 @@ fn maintain(cx: &Context, mut outcome: Outcome) -> Outcome {
     }
     for operation in due(cx, record, Lane::Maintenance) {
         let name = operation.traits().name;
+        if let Some(run) = retry::refused_login(cx, record) {
+            outcome.notes.warnings.push(Warning::LoginPaused { operation: name, job: run.job.name.clone() });
+            break;
+        }
         let step =
             rules::require_capability(&operation, &record.cluster.topology).map(|()| as_it_is(cx, record, operation));
         match step.map_err(Hold::from).and_then(|step| launch::prepare(cx, record, step)) {

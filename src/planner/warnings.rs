@@ -54,6 +54,11 @@ pub enum Warning {
     SourcesDisagree { node: NodeName, chosen: String, other: String },
     #[error("Job {job} cannot start: {cause}")]
     MaintenanceStuck { job: String, cause: String },
+    #[error(
+        "the {operation} run waits, so that no account is locked: a host refused the login of Job {job}. Correct the SSH \
+         Secret, or run `bpa retry`"
+    )]
+    LoginPaused { operation: &'static str, job: String },
     #[error("the {operation} run waits: {hold}")]
     MaintenanceWaits { operation: &'static str, hold: Box<Hold> },
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::UnknownFields;
 use crate::{
-    domain::{ClusterState, Failure, Key, Mac, Member, PoolMachine, Run, SshTarget, Topology},
+    domain::{ClusterState, Failure, Key, Mac, Member, NodeName, PoolMachine, Run, SshTarget, Topology},
     ops::{Lane, Operation},
 };
 
@@ -41,6 +41,9 @@ pub struct Record {
     /// The hash of the edit whose plan was approved, so that its later steps need no second approval.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approved: Option<String>,
+    /// The nodes that this approval lets a run install on, although they may still run another cluster.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub approved_overwrites: Vec<NodeName>,
     /// The id of the last plan that was approved. Later ids depend on it, so no approval works twice.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_approval: Option<String>,

@@ -82,8 +82,11 @@ fn a_waiting_cluster_goes_ahead_once_a_person_has_removed_every_mark() {
     next.assert_jobs_stay_at(0);
 
     site.delete("ConfigMap", &mark(&site, 2));
+    until(|| next.condition("Ready"), |ready| !text(&ready["message"]).contains(&mark(&site, 2)));
+    next.assert_jobs_stay_at(0);
+
+    site.delete("ConfigMap", &mark(&site, 1));
     next.complete(1);
-    site.await_gone("ConfigMap", &mark(&site, 1));
 }
 
 #[test]

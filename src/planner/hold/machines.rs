@@ -108,6 +108,13 @@ pub enum FormerCluster {
     Released { node: NodeName, cluster: String, mark: Key },
 }
 
+impl FormerCluster {
+    pub fn node(&self) -> &NodeName {
+        let (Self::Annotated { node, .. } | Self::StrayClaim { node, .. } | Self::Released { node, .. }) = self;
+        node
+    }
+}
+
 /// Why a pool's machine is not ready for a run.
 #[derive(Clone, Debug, PartialEq, Error)]
 pub enum MachineWait {

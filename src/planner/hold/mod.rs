@@ -37,7 +37,8 @@ pub enum Hold {
     Suspended { action: String },
 
     #[error(
-        "the record in ConfigMap {} cannot be read: {cause}; restore it, or run the release that wrote it",
+        "the record in ConfigMap {} cannot be read: {cause}; restore it, or run the release that wrote it. To give \
+         the cluster up instead, delete that ConfigMap and this resource",
         record_name(.name)
     )]
     RecordUnreadable { name: String, cause: String },
@@ -47,6 +48,12 @@ pub enum Hold {
         record_name(.name)
     )]
     RecordMissing { name: String },
+    #[error(
+        "this cluster was installed, but its record, ConfigMap {}, is from before that; restore a later one. To give the \
+         cluster up instead, delete this resource",
+        record_name(.name)
+    )]
+    RecordOutdated { name: String },
     #[error(
         "the hosts cannot be reset without the record, ConfigMap {}; restore it, or set spec.deletionPolicy to Release",
         record_name(.name)
@@ -199,9 +206,10 @@ impl Hold {
             Self::Moving { .. } => Reason::Moving,
             Self::Uninstalling | Self::Destroying(_) => Reason::Deleting,
             Self::Suspended { .. } => Reason::Suspended,
-            Self::RecordUnreadable { .. } | Self::RecordMissing { .. } | Self::ResetWithoutRecord { .. } => {
-                Reason::RecordUnavailable
-            }
+            Self::RecordUnreadable { .. }
+            | Self::RecordMissing { .. }
+            | Self::RecordOutdated { .. }
+            | Self::ResetWithoutRecord { .. } => Reason::RecordUnavailable,
             Self::NameTaken { .. } | Self::ClusterNameTaken { .. } => Reason::NameConflict,
             Self::Nodes(nodes) => nodes.first().map_or(Reason::WaitingForHosts, |node| node.cause.reason()),
             Self::SameMachine { .. } | Self::SameAddress { .. } => Reason::AddressConflict,

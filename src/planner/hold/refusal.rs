@@ -92,6 +92,11 @@ pub enum Refusal {
         list(.dead, ", "), .voters - .dead.len()
     )]
     NoQuorum { dead: Vec<NodeName>, voters: usize },
+    #[error(
+        "{node} is the machine that a pool made as {pool_node}, which is wiped or destroyed when it leaves; keep that \
+         name and role for it, or name it only once the pool has given it up"
+    )]
+    NamesPoolMachine { node: NodeName, pool_node: NodeName },
     #[error("spec.cloudProvider: {0}, or remove the field")]
     CloudProvider(#[from] CloudProviderRefusal),
     #[error("the plan was stopped, because it would {0}")]

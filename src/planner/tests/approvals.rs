@@ -94,3 +94,31 @@ fn an_approval_to_delete_does_not_wipe_the_next_cluster_made_from_the_file() {
         site.converge();
     }
 }
+
+#[test]
+fn an_install_shows_the_removal_of_what_a_failed_one_left_behind() {
+    let mut site = Site::new(kubeadm("m1:1", "w1:2"));
+    site.fail_next_job(2);
+    site.set_nodes("m1:1", "w2:3");
+    site.converge();
+    assert_eq!((site.reason(), site.launched.len()), (Reason::AwaitingApproval, 1));
+    assert_eq!(site.steps(), ["install on m1 (192.0.2.1), w2 (192.0.2.3)", "remove w1 (192.0.2.2) and reset it"]);
+    site.approve();
+    site.converge();
+    assert_eq!((site.reason(), site.operations()), (Reason::Installed, vec!["install", "install", "remove"]));
+}
+
+#[test]
+fn kud_installs_without_such_a_machine_once_it_is_listed() {
+    let mut site = Site::new(kubeadm("m1:1", "w1:2"));
+    site.edit(json!({"installer": "kud", "kubernetesVersion": null}));
+    site.fail_next_job(2);
+    site.set_nodes("m1:1", "w2:3");
+    site.converge();
+    site.assert_says(Reason::Unsupported, "ungracefulRemovals");
+    site.edit(json!({"ungracefulRemovals": ["w1"]}));
+    site.approve();
+    site.converge();
+    assert_eq!((site.reason(), site.operations()), (Reason::Installed, vec!["install"; 2]));
+    assert!(site.claims.released(mac(2)).next().is_some());
+}

@@ -98,9 +98,10 @@ fn a_resource_made_again_installs_over_its_old_cluster_only_once_approved() {
 }
 
 #[test]
-fn removing_the_annotation_frees_a_host_and_a_reset_leaves_no_mark() {
-    for policy in ["Release", "Reset"] {
-        let mut site = Site::new(kubeadm("m1:1", "")).with_hosts([1], true);
+fn removing_the_annotation_frees_a_host_for_pools_only_and_a_reset_leaves_no_mark() {
+    for (policy, is_named) in [("Release", false), ("Release", true), ("Reset", true)] {
+        let pool = json!({"installer": "kubeadm", "pools": [ready_pool("cp", "master", 1)]});
+        let mut site = Site::new(if is_named { kubeadm("m1:1", "") } else { pool }).with_hosts([1], true);
         site.edit(json!({"deletionPolicy": policy}));
         site.converge();
         site.delete();
@@ -108,7 +109,11 @@ fn removing_the_annotation_frees_a_host_and_a_reset_leaves_no_mark() {
         site.create_again("second");
         assert_eq!(site.reason() == Reason::Installing, policy == "Reset");
         site.change_host(&host(1), |host| host.barred = None);
-        assert_eq!(site.reason(), Reason::Installing);
+        site.converge();
+        assert_eq!(
+            site.reason(),
+            if is_named && policy == "Release" { Reason::AwaitingApproval } else { Reason::Installed }
+        );
     }
 }
 
@@ -141,4 +146,45 @@ fn a_new_resource_changes_an_inherited_cluster_only_once_approved() {
     same.converge();
     same.set_nodes("m1:1", "");
     assert_eq!(same.reason(), Reason::Installing);
+}
+
+#[test]
+fn a_record_from_before_the_install_starts_no_second_one() {
+    let mut site = Site::new(kubeadm("m1:1", ""));
+    site.fail_next_job(2);
+    let backup = site.snapshot.record.clone();
+    site.retry();
+    site.converge();
+    site.snapshot.record = backup;
+    site.assert_says(Reason::RecordUnavailable, "restore a later one");
+    assert!(site.plan().effects.is_empty());
+}
+
+fn hold_cluster(site: &mut Site, machine: u8) {
+    site.change_host(&host(machine), |host| host.barred = Some(Exclusion::HoldsCluster));
+}
+
+#[test]
+fn an_overwrite_is_approved_for_these_machines_and_this_resource_only() {
+    let id = |marked: &[u8], uid: &str| {
+        let mut site = Site::new(kubeadm("m1:1", "w1:2")).with_hosts([1, 2], true);
+        site.create_again(uid);
+        marked.iter().for_each(|&machine| hold_cluster(&mut site, machine));
+        site.plan().status.plan.unwrap().id
+    };
+    let ids = [id(&[1], "a"), id(&[2], "a"), id(&[1, 2], "a"), id(&[1], "b")];
+    assert_eq!(std::collections::HashSet::from(ids).len(), 4);
+}
+
+#[test]
+fn an_approval_does_not_cover_a_mark_that_comes_later() {
+    let mut site = Site::installed(kubeadm("m1:1", "")).with_hosts([2, 3], true);
+    hold_cluster(&mut site, 2);
+    site.set_nodes("m1:1 m2:2", "w1:3");
+    site.approve();
+    site.reconcile();
+    hold_cluster(&mut site, 3);
+    site.converge();
+    site.assert_says(Reason::AwaitingApproval, "w1 may still run");
+    assert_eq!(site.operations(), ["install", "add"]);
 }

@@ -134,3 +134,22 @@ fn renaming_a_cluster_whose_install_failed_wipes_nothing_unasked() {
     site.converge();
     assert_eq!((site.reason(), site.machines.destroyed.len()), (Reason::AwaitingApproval, 0));
 }
+
+#[test]
+fn kud_does_not_give_up_a_pool_node_that_is_ready() {
+    let mut site = after_a_failed_growth("kud");
+    site.edit(json!({"ungracefulRemovals": ["cp-1", "cp-2"], "requireApproval": "Never"}));
+    let ready = NodeHealth { ready: true, version: None, provider_id: None };
+    site.snapshot.health = Some(Health::Nodes([("cp-2".into(), ready)].into()));
+    site.converge();
+    site.assert_says(Reason::WaitingForHosts, "its Node is Ready");
+    assert_eq!(site.machines.destroyed, []);
+}
+
+#[test]
+fn an_imaged_machine_cannot_join_again_under_another_name() {
+    let mut site = installed("kubeadm", 2, 2);
+    site.edit(json!({"pools": [imaged_pool("cp", "master", 1)], "workers": nodes("db:2")}));
+    site.assert_says(Reason::Unsupported, "a pool made as cp-1");
+    assert!(site.plan().effects.is_empty());
+}

@@ -282,15 +282,22 @@ impl Life {
         let remaining = members.iter().filter(|member| member.has_joined() || !is_dead(member));
         let in_pool =
             |pool: &str| Vec::from_iter(remaining.clone().filter(|member| member.name.as_str().starts_with(pool)));
-        let needs_more_than_kud = POOLS.iter().zip(self.counts).any(|(pool, count)| in_pool(pool).len() > count)
+        let shrinks_pool = POOLS.iter().zip(self.counts).any(|(pool, count)| in_pool(pool).len() > count);
+        if !cluster.installed {
+            let is_reused = |old: &Member| {
+                self.wanted.iter().any(|(number, (machine, _))| name(*number) == old.name || mac(*machine) == old.mac)
+            };
+            let leaves_one_behind = shrinks_pool || !in_pool("n").into_iter().all(is_reused);
+            return !self.is_deleting() && self.start.installer == InstallerKind::Kud && leaves_one_behind;
+        }
+        let needs_more_than_kud = shrinks_pool
             || remaining.clone().any(|member| {
                 let is_named = member.name.as_str().starts_with('n');
                 let gains_role =
                     member.roles == Roles::Master && (!has_workers || wanted_as(member) == Some(Roles::Both));
                 is_dead(&member) || is_named && wanted_as(member).is_none() || gains_role
             });
-        cluster.installed
-            && !self.is_deleting()
+        !self.is_deleting()
             && (is_bad_version
                 || lacks_quorum
                 || has_no_successor

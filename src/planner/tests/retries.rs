@@ -76,3 +76,20 @@ fn retries_do_not_push_the_last_success_out_of_the_history() {
     }
     assert_eq!(Vec::from_iter(site.record().runs().iter().map(|run| run.number)), [1, 6, 7, 8, 9]);
 }
+
+#[test]
+fn one_refused_login_holds_back_all_maintenance() {
+    for code in [EXIT_NOTHING_CHANGED, 2] {
+        let mut site = Site::installed(kubeadm("m1:1", ""));
+        ["a", "b", "c"].iter().for_each(|name| site.add_software(name, json!({"masterSoftware": ["jq"]})));
+        site.reconcile();
+        site.finish_job(code);
+        site.snapshot.pods.last_mut().unwrap().exit.as_mut().unwrap().message = "Incorrect sudo password".into();
+        site.converge();
+        assert_eq!(site.launched.len(), 2);
+        assert!(site.plan().status.warnings.iter().any(|warning| warning.contains("no account is locked")));
+        site.snapshot.credentials_stamp = "another password".into();
+        site.converge();
+        assert!(site.launched.len() >= 4);
+    }
+}

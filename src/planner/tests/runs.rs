@@ -180,19 +180,6 @@ fn a_reset_is_not_skipped_because_the_record_is_gone() {
 }
 
 #[test]
-fn a_node_dropped_after_a_failed_install_is_removed_like_any_other() {
-    let mut site = Site::new(kubeadm("m1:1", "w1:2 w2:3"));
-    site.reconcile();
-    site.finish_job(2);
-    site.set_nodes("m1:1", "w1:2");
-    site.converge();
-    assert_eq!(
-        (site.reason(), site.steps()),
-        (Reason::AwaitingApproval, vec!["remove w2 (192.0.2.3) and reset it".into()])
-    );
-}
-
-#[test]
 fn a_deletion_takes_the_objects_of_a_run_that_left_no_record() {
     let mut site = Site::new(kubeadm("m1:1", ""));
     site.reconcile();
