@@ -50,8 +50,7 @@ impl Definition for Install {
 /// Only one whose name or address has gone to another machine cannot stay.
 pub fn with_leftovers(topology: &Topology, earlier: &[Member]) -> Topology {
     let is_dropped = |old: &&Member| !topology.members.iter().any(|new| old.clashes_with(new));
-    let leftovers =
-        earlier.iter().filter(is_dropped).map(|old| Member { etcd_name: None, ..old.clone() });
+    let leftovers = earlier.iter().filter(is_dropped).map(|old| Member { etcd_name: None, ..old.clone() });
     Topology {
         settings: topology.settings.clone(),
         members: topology.members.iter().cloned().chain(leftovers).collect(),

@@ -42,6 +42,7 @@ const IMPURE: [&str; 14] = [
 fn sources(module: &str) -> Vec<(PathBuf, String)> {
     let (mut pending, mut found) =
         (vec![repo(&format!("src/{module}")), repo(&format!("src/{module}.rs"))], Vec::new());
+    let comment = Regex::new("//.*").unwrap();
     while let Some(path) = pending.pop() {
         if path.file_stem().is_some_and(|stem| ["tests", "properties", "samples"].iter().any(|name| stem == *name)) {
             continue;
@@ -50,7 +51,7 @@ fn sources(module: &str) -> Vec<(PathBuf, String)> {
         if path.is_file() && path.extension().is_some_and(|extension| extension == "rs") {
             let text = read(&path);
             let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
-            found.push((path, Regex::new("//.*").unwrap().replace_all(code, "").into()));
+            found.push((path, comment.replace_all(code, "").into()));
         }
     }
     assert!(!found.is_empty(), "there is no module {module}");

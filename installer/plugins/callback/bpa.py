@@ -115,8 +115,10 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         self.v2_runner_on_failed(result, bool(result._task.ignore_unreachable))
 
     def v2_playbook_on_stats(self, stats: Any) -> None:
-        hosts = {**dict.fromkeys(stats.processed), **left_out(), **{name: why for name, (_, why) in self.failures.items()}}
-        publish(Path(os.environ["BPA_OUT"], "hosts"), json.dumps({name: why and why[:HOST_BYTES] for name, why in hosts.items()}))
+        failed = {name: why for name, (_, why) in self.failures.items()}
+        hosts = {**dict.fromkeys(stats.processed), **left_out(), **failed}
+        clipped = {name: why and why[:HOST_BYTES] for name, why in hosts.items()}
+        publish(Path(os.environ["BPA_OUT"], "hosts"), json.dumps(clipped))
         lines = [f'host {name}, task "{task}": {message}' for name, (task, message) in self.failures.items()]
         Path(os.environ["BPA_OUTCOME"]).write_text("\n".join(lines)[:MESSAGE_BYTES])
         self.log("Failed" if self.failures else "Done")
