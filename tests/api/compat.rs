@@ -37,6 +37,8 @@ fn recorded_runs_of_the_go_operator_give_the_same_result() {
         let site = Site::stopped(&[]);
         replay(&site, &run);
         site.kubectl(&["delete", "provisionings", "--all", "--timeout=60s"], "").exits(0);
+        // Otherwise the next run would wait for approval to install over this one's cluster.
+        site.kubectl(&["delete", "configmaps", "-l", "bpa.akraino.org/record=released"], "").exits(0);
     }
 }
 

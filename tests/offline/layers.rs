@@ -98,9 +98,11 @@ fn pure_code_has_no_client_file_or_clock() {
 }
 
 #[test]
-fn nothing_is_imported_or_exported_by_a_glob() {
+fn no_module_imports_or_exports_by_a_glob() {
+    // A function may still import an enum's variants, which no other code sees.
+    let glob = Regex::new(r"(?m)^(pub\S* )?use [^;]*::\*").unwrap();
     for (path, code) in PURE.into_iter().chain(IMPURE).flat_map(sources) {
-        assert!(!code.contains("::*"), "{}", path.display());
+        assert!(!glob.is_match(&code), "{}", path.display());
     }
 }
 
