@@ -43,6 +43,11 @@ pub struct NodePackages<'a> {
     pub result: Option<&'a SoftwareResult>,
 }
 
+/// Whether a person has asked, on this resource, for that Job to run again.
+pub fn asks_to_retry(software: &DynamicObject, job: &str) -> bool {
+    software.annotations().get(keys::RETRY).is_some_and(|jobs| jobs.split(',').any(|named| named == job))
+}
+
 /// Each node that is to have packages. The failures of `retriable_jobs` count as no result.
 pub fn by_node<'a>(
     software: &DynamicObject,
@@ -51,8 +56,7 @@ pub fn by_node<'a>(
 ) -> Result<Vec<NodePackages<'a>>, String> {
     let lists = PackageLists::parse(software)?;
     let results = cluster.software.get(&software.name_any());
-    let requested = software.annotations().get(keys::RETRY).map_or("", String::as_str);
-    let is_retried = |job: &str| requested.split(',').chain(retriable_jobs.iter().copied()).any(|other| other == job);
+    let is_retried = |job: &str| asks_to_retry(software, job) || retriable_jobs.contains(&job);
     let mut by_roles = BTreeMap::new();
     let mut nodes = Vec::new();
     for member in cluster.topology.members.iter().filter(|member| member.has_joined()) {

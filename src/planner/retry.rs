@@ -6,13 +6,12 @@
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::ResourceExt;
 
 use super::{Credentials, context::Context};
 use crate::{
     crd::keys,
     domain::{Failure, FailureCause, Run},
-    ops::Operation,
+    ops::{Operation, software::asks_to_retry},
     store::{ActiveRun, Record, Retry},
 };
 
@@ -67,9 +66,8 @@ pub fn refused_login<'a>(cx: &Context, record: &'a Record) -> Option<&'a Run> {
     let ((message, failed), retry) = failure.zip(retry.as_ref())?;
     let pause = BACK_OFF_AFTER_REFUSED_LOGIN.0;
     let until = Retry { at: retry.at.clone().or(failed.0.checked_add(pause).ok().map(Time)), ..retry.clone() };
-    let names_job = |jobs: &String| jobs.split(',').any(|job| job == run.job.name);
-    let is_asked_for = is_requested(cx, run)
-        || cx.snapshot.software.iter().any(|software| software.annotations().get(keys::RETRY).is_some_and(names_job));
+    let is_asked_for =
+        is_requested(cx, run) || cx.snapshot.software.iter().any(|software| asks_to_retry(software, &run.job.name));
     (FailureCause::of(message) == FailureCause::LoginRefused && !is_due(cx, &until) && !is_asked_for).then_some(run)
 }
 

@@ -78,12 +78,13 @@ fn maintain(cx: &Context, mut outcome: Outcome) -> Outcome {
     if !is_idle || is_passing || !record.cluster.installed || cx.is_deleting() || cx.has_inherited(record) {
         return outcome;
     }
-    for operation in due(cx, record, Lane::Maintenance) {
+    let due = due(cx, record, Lane::Maintenance);
+    if let Some((first, run)) = due.first().zip(retry::refused_login(cx, record)) {
+        outcome.notes.warnings.push(Warning::LoginPaused { operation: first.traits().name, job: run.job.name.clone() });
+        return outcome;
+    }
+    for operation in due {
         let name = operation.traits().name;
-        if let Some(run) = retry::refused_login(cx, record) {
-            outcome.notes.warnings.push(Warning::LoginPaused { operation: name, job: run.job.name.clone() });
-            break;
-        }
         let step =
             rules::require_capability(&operation, &record.cluster.topology).map(|()| as_it_is(cx, record, operation));
         match step.map_err(Hold::from).and_then(|step| launch::prepare(cx, record, step)) {
