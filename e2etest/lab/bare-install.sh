@@ -1,11 +1,14 @@
 #!/usr/bin/env bash
-# usage: bare-install.sh POD_SUBNET NAME=ADDRESS...
+# usage: bare-install.sh [--add] POD_SUBNET NAME=ADDRESS...
 #
 # The least that turns lab hosts into a cluster: no checks, and every host at once. The first host is the control plane.
 # It prints the admin kubeconfig. It makes the management cluster, is the benchmark's baseline, and does the work of the
 # KUD stand-in. Settings: KUBERNETES, BINARY_MIRROR, IMAGE_MIRROR, and SSH_CONFIG, a file.
+# With --add, the other hosts are a cluster that it made, and the last host joins them.
 set -euo pipefail
 
+add=
+[[ $1 != --add ]] || { add=yes && shift; }
 subnet=$1
 shift
 names=("${@%=*}")
@@ -13,15 +16,27 @@ addresses=("${@#*=}")
 
 on() { ssh -F "$SSH_CONFIG" "root@${addresses[$1]}" bash -eu -o pipefail; }
 node_subnet() { echo "${subnet%.*.*}.$(($(cut -d. -f3 <<<"$subnet") + $1)).0/24"; }
+route_to() { echo "ip route add $(node_subnet "$1") via ${addresses[$1]}"; }
+
+# fetch http://HOST:PORT/PATH: runs on a host, which has no HTTP client. The checksum catches a bad answer.
+fetch() {
+  local line server=${1#http://}
+  server=${server%%/*}
+  {
+    printf 'GET %s HTTP/1.0\r\n\r\n' "${1#*"$server"}" >&0
+    while read -r line && [[ $line != $'\r' ]]; do :; done
+    cat
+  } <>"/dev/tcp/${server/://}"
+}
 
 set_up() {
   local other routes='' programs="kubeadm kubelet"
   (($1)) || programs+=" kubectl"
   for other in "${!addresses[@]}"; do
-    ((other == $1)) || routes+="ip route add $(node_subnet "$other") via ${addresses[other]}; "
+    ((other == $1)) || routes+="$(route_to "$other"); "
   done
   on "$1" <<SCRIPT
-fetch() { python3 -c 'import sys, urllib.request as web; sys.stdout.buffer.write(web.urlopen(sys.argv[1]).read())' "\$1"; }
+$(declare -f fetch)
 for program in $programs; do
   url=$BINARY_MIRROR/release/v$KUBERNETES/bin/linux/\$(dpkg --print-architecture)/\$program
   fetch "\$url" >"/usr/local/bin/\$program"
@@ -88,6 +103,9 @@ SCRIPT
 
 join() { on "$1" <<<"$join_command --node-name ${names[$1]} --ignore-preflight-errors=SystemVerification"; }
 
+# make_room INDEX: that host's part in adding the last one.
+make_room() { if (($1 == last)); then set_up "$1"; else on "$1" <<<"$(route_to "$last")"; fi; }
+
 # at_once FUNCTION INDEX...
 at_once() {
   local index job jobs=()
@@ -99,10 +117,17 @@ at_once() {
 }
 
 indexes=("${!addresses[@]}")
+last=${indexes[-1]}
 {
-  at_once set_up "${indexes[@]}"
-  init
+  if [[ $add ]]; then
+    at_once make_room "${indexes[@]}"
+    joining=("$last")
+  else
+    at_once set_up "${indexes[@]}"
+    init
+    joining=("${indexes[@]:1}")
+  fi
   join_command=$(on 0 <<<"kubeadm token create --print-join-command")
-  at_once join "${indexes[@]:1}"
+  at_once join "${joining[@]}"
 } >&2
 on 0 <<<"cat /etc/kubernetes/admin.conf"
