@@ -14,10 +14,13 @@ usage: $0 COMMAND
   prepare                  fetch the tools and fill the cache
   up                       start the network, DHCP and the mirrors
   operator                 start the management cluster, or update its operator
-  start [--password] N...  boot hosts (0 to 99); with --password: user $SUDO_USER_NAME, sudo, port $SUDO_SSH_PORT, no key
+  start [OPTION...] N...   boot hosts (0 to 99). The options shape those that do not exist yet:
+    --kind KIND            ${HOST_KINDS[*]}
+    --password             user $SUDO_USER_NAME, sudo, port $SUDO_SSH_PORT, no key
+    --ipv6, --dual-stack   an IPv6 address instead of the IPv4 one, or beside it
   stop N...                cut their power
   remove N...              destroy them
-  mac N | address N        print a host's MAC or leased address
+  mac N | address N        print a host's MAC or address
   on N COMMAND...          run a command on a host, as root
   exec COMMAND...          run a command on the lab's network
   down                     remove all but the cache
@@ -26,14 +29,13 @@ TEXT
 }
 
 need_hosts() {
-  local n
   (($#)) || usage
-  for n; do [[ $n =~ ^[1-9]?[0-9]$ ]] || die "a host is a number from 0 to 99, not '$n'"; done
+  check_host_numbers "$@"
 }
 
 announce() {
   cat >&2 <<TEXT
-The lab needs root. It installs with apt whichever of these are missing:
+The lab needs root and the kernel module br_netfilter. It installs with apt whichever of these are missing:
   $("$REPO/scripts/tools.sh" --lab-packages) libvirt-dev pkg-config
 All else goes into $BPA_TOOLS, $BPA_LAB_CACHE and $BPA_LAB_STATE (10 GB at most).
 Its hosts run in namespaces with no link to this machine's network.
@@ -63,10 +65,7 @@ case $verb in
     network_up
     ;;
   operator) management_up ;;
-  start)
-    if [[ ${1:-} == --password ]]; then need_hosts "${@:2}"; else need_hosts "$@"; fi
-    inside start_hosts "$@"
-    ;;
+  start) inside start_hosts "$@" ;;
   stop | remove) need_hosts "$@" && inside "${verb}_hosts" "$@" ;;
   mac | address) need_hosts "${1:-}" && "host_$verb" "$1" ;;
   on) need_hosts "${1:-}" && inside on_host "$@" ;;

@@ -133,6 +133,13 @@ get_etcd() {
       link "$dir" "$1"; }
 }
 
+# Debian's unstable suite moves, so its etcd is taken only while it is a 3.5 that runs here.
+get_newest_etcd() {
+  local etcd=$tools/etcd-sid/usr/bin/etcd
+  from_debian "$tools/etcd-sid" sid etcd-server && [[ $("$etcd" --version 2>&1) == *"ersion: 3.5."* ]] || etcd=$bin/etcd
+  ln -sfn "$etcd" "$bin/$1"
+}
+
 get_coredns() {
   local url=https://github.com/coredns/coredns/releases/download/v$COREDNS/coredns_${COREDNS}_linux_$arch.tgz
   local dir=$tools/coredns-$COREDNS
@@ -199,6 +206,11 @@ get_promtool() {
     { from_debian "$tools/promtool" trixie promtool && link "$tools/promtool/usr/bin" promtool; }
 }
 
+get_ignition() {
+  on_path "$1" 'Ignition (Debian |v)?2\.(1[4-9]|[2-9][0-9])\.' -version ||
+    { from_debian "$tools/ignition" bookworm ignition && link "$tools/ignition/usr/bin" "$1"; }
+}
+
 # Unpacked, not installed: Debian's docker-registry would start a service, and busybox-static would replace busybox.
 get_lab_server() {
   local dir=$tools/lab-servers
@@ -233,6 +245,7 @@ group_test() {
   need openssh ssh ssh-keygen sshd
   need helm helm
   need promtool promtool
+  need ignition ignition-validate
 }
 
 # The oldest Kubernetes that the README claims, beside the newest in bin/.
@@ -261,6 +274,7 @@ group_lab() {
   done
   need kubernetes kubectl
   need etcd etcd etcdctl
+  need newest_etcd etcd-newest
   need coredns coredns
   need lab_server docker-registry busybox
 }

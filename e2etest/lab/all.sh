@@ -7,6 +7,12 @@
 . "$LAB/prepare.sh"
 # shellcheck source=e2etest/lab/network.sh
 . "$LAB/network.sh"
+# shellcheck source=e2etest/lab/on-demand.sh
+. "$LAB/on-demand.sh"
+# shellcheck source=e2etest/lab/kinds.sh
+. "$LAB/kinds.sh"
+# shellcheck source=e2etest/lab/guest.sh
+. "$LAB/guest.sh"
 # shellcheck source=e2etest/lab/hosts.sh
 . "$LAB/hosts.sh"
 # shellcheck source=e2etest/lab/management.sh

@@ -12,8 +12,11 @@ export BPA_TOOLS BPA_LAB_CACHE BPA_LAB_STATE
 PATH=$BPA_TOOLS/bin:$PATH:/usr/sbin:/sbin
 
 LAB_ADDRESS=10.77.0.1
-BINARY_MIRROR=http://$LAB_ADDRESS:8080
-IMAGE_MIRROR=http://$LAB_ADDRESS:5000
+LAB_ADDRESS6=fd00:77::1
+# Each host's /etc/hosts gives this name the address that the host can reach.
+LAB_NAME=mirror.lab.test
+BINARY_MIRROR=http://$LAB_NAME:8080
+IMAGE_MIRROR=http://$LAB_NAME:5000
 KUBERNETES=1.34.3
 KUBERNETES_PREVIOUS=1.33.4
 export VERIFY_IMAGE=registry.k8s.io/busybox:lab

@@ -8,56 +8,127 @@ runc() { command runc --root "$BPA_LAB_STATE/runc" "$@"; }
 
 host_mac() { printf '52:54:00:77:00:%02d\n' "$1"; }
 
-host_address() {
-  awk -v mac="$(host_mac "$1")" '$2 == mac { print $3; found = 1 } END { exit !found }' "$BPA_LAB_STATE/dhcp/dnsmasq.leases"
+host_kind() { cat "$BPA_LAB_STATE/hosts/$1/kind"; }
+
+check_host_numbers() {
+  local n
+  for n; do [[ $n =~ ^[1-9]?[0-9]$ ]] || die "a host is a number from 0 to 99, not '$n'"; done
 }
 
-# on_host N COMMAND...: as root, like a console: it needs no SSH.
-on_host() { runc exec "host$1" "${@:2}"; }
+# host_address N: the IPv4 one, if it has both.
+host_address() {
+  cat "$BPA_LAB_STATE/hosts/$1/address" 2>/dev/null ||
+    awk -v mac="$(host_mac "$1")" '$2 == mac { print $3; found = 1 } END { exit !found }' "$BPA_LAB_STATE/dhcp/dnsmasq.leases"
+}
 
-# create_host N key|password
-create_host() {
-  local dir=$BPA_LAB_STATE/hosts/$1 root=$BPA_LAB_STATE/hosts/$1/root
-  mkdir -p "$dir"/{root,upper,work}
-  mount -t overlay overlay -o "lowerdir=$PREPARED/host,upperdir=$dir/upper,workdir=$dir/work" "$root"
-  cp -a "$PREPARED/host/var" "$dir/var"
-  echo "host$1" >"$root/etc/hostname"
-  printf '127.0.0.1 localhost\n127.0.1.1 host%s\n' "$1" >"$root/etc/hosts"
-  : >"$root/etc/resolv.conf"
-  echo "deb [trusted=yes] $BINARY_MIRROR/debian ./" >"$root/etc/apt/sources.list"
-  ssh-keygen -q -t ed25519 -N '' -f "$root/etc/ssh/ssh_host_ed25519_key"
-  if [[ $2 == password ]]; then
-    chroot "$root" useradd -m -s /bin/bash -G sudo -p "$(openssl passwd -6 -in "$BPA_LAB_STATE/password")" $SUDO_USER_NAME
-    printf 'Port %s\nPermitRootLogin no\nPubkeyAuthentication no\n' $SUDO_SSH_PORT >"$root/etc/ssh/sshd_config.d/lab.conf"
-  else
-    install -D -m 600 "$BPA_LAB_STATE/id.pub" "$root/root/.ssh/authorized_keys"
+# on_host N COMMAND...: as root, like a console: it needs no SSH, unless the host is a guest.
+on_host() {
+  if [[ $(host_kind "$1") == guest ]]; then on_guest "$@"; else runc exec "host$1" "${@:2}"; fi
+}
+
+# set_up_network N ipv4|ipv6|dual-stack
+set_up_network() {
+  local root=$BPA_LAB_STATE/hosts/$1/root address6=$LAB_ADDRESS6:$1 mirror=$LAB_ADDRESS
+  local file=$root/etc/systemd/network/lab.network
+  printf '[Match]\nName=eth0\n' >"$file"
+  [[ $2 == ipv6 ]] || cat "$LAB/ipv4.network" >>"$file"
+  [[ $2 == ipv4 ]] || sed "s/@ADDRESS@/$address6/; s/@GATEWAY@/$LAB_ADDRESS6/" "$LAB/ipv6.network" >>"$file"
+  if [[ $2 == ipv6 ]]; then
+    mirror=$LAB_ADDRESS6
+    echo "$address6" >"$BPA_LAB_STATE/hosts/$1/address"
   fi
-  jq -n -f "$LAB/runc.jq" --arg name "host$1" --arg dir "$dir" --arg leases "$BPA_LAB_STATE/dhcp" \
+  echo "host$1" >"$root/etc/hostname"
+  printf '%s\n' {127.0.0.1,::1}' localhost' "127.0.1.1 host$1" "$mirror $LAB_NAME" >"$root/etc/hosts"
+  : >"$root/etc/resolv.conf"
+}
+
+# set_up_login ROOT key|password
+set_up_login() {
+  ssh-keygen -q -t ed25519 -N '' -f "$1/etc/ssh/ssh_host_ed25519_key"
+  if [[ $2 == password ]]; then
+    chroot "$1" useradd -m -s /bin/bash -G sudo -p "$(openssl passwd -6 -in "$BPA_LAB_STATE/password")" $SUDO_USER_NAME
+    printf 'Port %s\nPermitRootLogin no\nPubkeyAuthentication no\n' $SUDO_SSH_PORT >"$1/etc/ssh/sshd_config.d/lab.conf"
+  else
+    install -D -m 600 "$BPA_LAB_STATE/id.pub" "$1/root/.ssh/authorized_keys"
+    # Flatcar's user is on every host, since a cluster has one SSH user.
+    chroot "$1" useradd -m -s /bin/bash core
+    install -D -m 600 "$BPA_LAB_STATE/id.pub" "$1/home/core/.ssh/authorized_keys"
+    chroot "$1" chown -R core: /home/core
+    install -m 440 <(echo 'core ALL=(ALL) NOPASSWD: ALL') "$1/etc/sudoers.d/core"
+  fi
+}
+
+# create_host N KIND LOGIN NETWORK
+create_host() {
+  local system dir=$BPA_LAB_STATE/hosts/$1 root=$BPA_LAB_STATE/hosts/$1/root runtime=$LAB/runc.jq qemu=
+  system=$(system_of "$2")
+  mkdir -p "$dir"/{root,upper,work}
+  echo "$2" >"$dir/kind"
+  touch "$dir/new"
+  mount -t overlay overlay -o "lowerdir=$system,upperdir=$dir/upper,workdir=$dir/work" "$root"
+  set_up_network "$1" "$4"
+  set_up_login "$root" "$3"
+  set_up_apt "$root" "$2"
+  if [[ $2 == guest ]]; then
+    runtime=$LAB/guest.jq qemu=$(on_demand qemu)
+    make_guest_disks "$dir"
+  else
+    cp -a "$system/var" "$dir/var"
+  fi
+  jq -n -f "$runtime" --arg name "host$1" --arg dir "$dir" --arg leases "$BPA_LAB_STATE/dhcp" --arg kind "$2" \
+    --arg mac "$(host_mac "$1")" --arg qemu "$qemu" \
     --arg cgroup "bpa-lab-$(cut -d' ' -f1 "$BPA_LAB_STATE/init")-$1" >"$dir/config.json"
 }
 
 boot_host() {
   local dir=$BPA_LAB_STATE/hosts/$1
   runc create --bundle "$dir" --pid-file "$dir/pid" "host$1" </dev/null &>"$dir/console" || die "host $1: $(<"$dir/console")"
-  ip link add "host$1" up master lab type veth peer name eth0 address "$(host_mac "$1")" netns "$(<"$dir/pid")"
+  if [[ $(host_kind "$1") == guest ]]; then
+    ip tuntap add "host$1" mode tap
+    ip link set "host$1" up master lab
+  else
+    ip link add "host$1" up master lab type veth peer name eth0 address "$(host_mac "$1")" netns "$(<"$dir/pid")"
+  fi
   runc start "host$1"
 }
 
 host_answers() {
   local address
   address=$(host_address "$1") || return
+  [[ $(host_kind "$1") != guest ]] || { on_guest "$1" true </dev/null; return; }
   busybox nc -w 2 "$address" 22 -e true || busybox nc -w 2 "$address" $SUDO_SSH_PORT -e true
 }
 
-# start_hosts [--password] N...: makes the hosts that do not exist, boots them all, and waits for SSH.
+await_host() {
+  local seconds=120 new=$BPA_LAB_STATE/hosts/$1/new
+  [[ $(host_kind "$1") != guest ]] || seconds=$GUEST_BOOT_SECONDS
+  AWAIT_INTERVAL=0.3 await "$seconds" "SSH on host $1" host_answers "$1"
+  [[ -e $new ]] || return 0
+  first_boot "$1"
+  rm "$new"
+}
+
+# start_hosts [--password] [--kind KIND] [--ipv6|--dual-stack] N...
+# Makes the hosts that do not exist, boots them all, and waits for SSH.
 start_hosts() {
-  local login=key n
-  [[ $1 != --password ]] || { login=password && shift; }
+  local login=key kind=debian12 network=ipv4 n
+  while [[ ${1:-} == --* ]]; do
+    case $1 in
+      --password) login=password ;;
+      --ipv6 | --dual-stack) network=${1#--} ;;
+      --kind) kind=${2:-} && shift ;;
+      *) die "a host has no option $1" ;;
+    esac
+    shift || true
+  done
+  check_kind "$kind" $login
+  (($#)) || die "name the hosts to start, by number"
+  check_host_numbers "$@"
   for n; do
-    [[ -d $BPA_LAB_STATE/hosts/$n ]] || create_host "$n" $login
+    [[ -d $BPA_LAB_STATE/hosts/$n ]] || create_host "$n" "$kind" $login "$network"
     runc state "host$n" &>/dev/null || boot_host "$n"
   done
-  for n; do AWAIT_INTERVAL=0.3 await 120 "SSH on host $n" host_answers "$n"; done
+  for n; do await_host "$n"; done
 }
 
 # stop_hosts N...: pulls the plug, and keeps the disk.

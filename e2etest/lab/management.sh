@@ -37,10 +37,18 @@ install_management_cluster() {
   local log=$BPA_LAB_STATE/management.log
   [[ -s $KUBECONFIG ]] && return
   say "Installing the management cluster"
-  start_hosts 0
+  start_hosts --dual-stack 0
   bare_install 10.240.0.0/16 "management=$(host_address 0)" >"$KUBECONFIG" 2>"$log" || die "$(tail -n 30 "$log")"
   # Nothing here looks a name up, and the lab has little CPU to spare.
   quietly kubectl -n kube-system delete deployment coredns
+  give_pods_ipv6
+}
+
+# So that the operator and its Jobs reach IPv6 hosts, masqueraded as host 0.
+give_pods_ipv6() {
+  local network file=/etc/cni/net.d/10-lab.conflist
+  network=$(on_host 0 cat $file | jq '.plugins[0].ipam |= {type, ranges: [[{subnet}], [{subnet: "fd00:240::/64"}]]}')
+  on_host 0 tee $file <<<"$network" >/dev/null
 }
 
 deploy_operator() {

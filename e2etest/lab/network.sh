@@ -6,20 +6,38 @@ serve_network() {
   ip link set lo up
   ip link add lab type bridge
   ip address add "$LAB_ADDRESS/24" dev lab
-  ip link set lab up
+  ip address add "$LAB_ADDRESS6/64" dev lab nodad
+  # A bridge with no address of its own follows its ports', which would strand the hosts' neighbour caches.
+  ip link set lab address 52:54:00:77:01:00 up
+  { cat /etc/hosts && printf '\n%s %s\n' "$LAB_ADDRESS" "$LAB_NAME"; } >"$BPA_LAB_STATE/etc-hosts"
+  mount --bind "$BPA_LAB_STATE/etc-hosts" /etc/hosts
   dnsmasq --conf-file=/dev/null --keep-in-foreground --pid-file= --user=root --log-facility=- --port=0 --no-ping \
     --interface=lab --dhcp-authoritative --dhcp-range="${LAB_ADDRESS%.*}.10,${LAB_ADDRESS%.*}.250,12h" \
     --dhcp-option=option:router --dhcp-option=option:dns-server --dhcp-leasefile="$BPA_LAB_STATE/dhcp/dnsmasq.leases" &
-  busybox httpd -f -p "${BINARY_MIRROR#http://}" -h "$PREPARED/files" &
-  serve_registry "${IMAGE_MIRROR#http://}" >/dev/null &
+  busybox httpd -f -p "${BINARY_MIRROR##*:}" -h "$PREPARED/files" &
+  serve_registry ":${IMAGE_MIRROR##*:}" >/dev/null &
   while :; do
     sleep infinity &
     wait
   done
 }
 
+# The kernel loads every other module when it is first used. Hosts may not load one, and the lab changes nothing machine-wide.
+check_kernel() {
+  [[ -d /proc/sys/net/bridge ]] || die "the lab needs the kernel module br_netfilter: run 'modprobe br_netfilter'"
+  [[ -d /proc/sys/net/ipv6 ]] || die "the lab needs a kernel with IPv6"
+}
+
+# outside COMMAND...: from the lab, on the machine's network and with its proxies. The first process keeps both for this.
+outside() {
+  local proxies
+  mapfile -d '' proxies < <(grep -ziE '^https?_proxy=' /proc/1/environ)
+  nsenter --net=/proc/1/fd/3 env "${proxies[@]}" "$@"
+}
+
 network_up() {
   local pid
+  check_kernel
   lab_pid >/dev/null && die "a lab is up already: run e2etest/lab.sh down"
   network_down
   mkdir -p "$BPA_LAB_STATE"/{dhcp,hosts}
@@ -30,12 +48,17 @@ network_up() {
   (
     # The lab outlives this command, and must not keep its caller's locks and pipes open.
     for fd in /proc/"$BASHPID"/fd/*; do ((${fd##*/} < 3)) || eval "exec ${fd##*/}>&-"; done
-    exec setsid unshare --net --mount --pid --fork --kill-child --mount-proc "$REPO/e2etest/lab.sh" call serve_network
+    exec setsid unshare --net --mount --pid --fork --kill-child --mount-proc "$REPO/e2etest/lab.sh" call serve_network \
+      3</proc/self/ns/net
   ) </dev/null &>"$BPA_LAB_STATE/network.log" &
   AWAIT_INTERVAL=0.1 await 30 "the lab's namespaces" pgrep -P $!
   pid=$(pgrep -P $!)
   echo "$pid $(start_time "$pid")" >"$BPA_LAB_STATE/init"
-  AWAIT_INTERVAL=0.2 await 60 "the lab's mirrors" in_lab curl -fsS --fail-early "$IMAGE_MIRROR/v2/" "$BINARY_MIRROR/debian/Release"
+  AWAIT_INTERVAL=0.2 await 60 "the lab's mirrors" mirrors_answer
+}
+
+mirrors_answer() {
+  in_lab grep -qF "$LAB_NAME" /etc/hosts && in_lab curl -fsS --fail-early "$IMAGE_MIRROR/v2/" "$BINARY_MIRROR/apt/debian12/Release"
 }
 
 network_down() {

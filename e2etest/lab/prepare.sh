@@ -1,8 +1,10 @@
 # shellcheck shell=bash
 # Builds what is slow and reusable: a Debian base image, the hosts' file system, and the content of the mirrors.
-# This part alone uses the machine's network.
+# Only this and on-demand.sh use the machine's network.
 
 BASE_IMAGE=localhost/lab-base
+# No release of Kubernetes names it: an upgrade passes through it on the way to etcd 3.6.
+ETCD_STEP=etcd:3.5.32-0
 
 buildah() { command buildah --root "$BPA_LAB_CACHE/buildah" --runroot "$BPA_LAB_CACHE/buildah-run" "$@"; }
 
@@ -12,15 +14,16 @@ build_image() {
     --ulimit nofile=4096 --ulimit nproc=4096 "$@"
 }
 
+# bootstrap_base SUITE: makes $BASE_IMAGE.
 bootstrap_base() {
   local mirror container archive=$BPA_LAB_CACHE/base.tar
   buildah inspect --type image $BASE_IMAGE &>/dev/null && return
-  say "Bootstrapping Debian"
+  say "Bootstrapping Debian $1"
   mirror=$("$REPO/scripts/tools.sh" --debian-mirror)
   # shellcheck disable=SC2016 # mmdebstrap gives the hook its $1
   quietly mmdebstrap --mode=root --variant=minbase --aptopt='Acquire::Languages "none"' --dpkgopt=force-unsafe-io \
     --dpkgopt='path-exclude=/usr/share/'{doc,info,locale,man}'/*' \
-    --customize-hook='rm -f "$1/etc/resolv.conf" "$1/etc/hostname"' bookworm "$archive" "deb $mirror bookworm main"
+    --customize-hook='rm -f "$1/etc/resolv.conf" "$1/etc/hostname"' "$1" "$archive" "deb $mirror $1 main"
   container=$(buildah from scratch)
   quietly buildah add "$container" "$archive" /
   buildah config --env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "$container"
@@ -36,14 +39,20 @@ export_image() {
   quietly buildah rm "$container"
 }
 
-prepare_hosts() {
-  say "Building the hosts' file system and their apt repository"
-  build_image --target host -t lab-host "$LAB/host"
+# export_repository IMAGE DESTINATION: the image's /packages, as an apt repository.
+export_repository() {
+  export_image "$1" /packages "$2"
+  (cd "$2" && apt-ftparchive -qq packages . >Packages && apt-ftparchive -qq release . >../Release && mv ../Release .)
+}
+
+# prepare_debian NAME DESTINATION: a host's file system on $BASE_IMAGE, and the apt repository NAME.
+prepare_debian() {
+  say "Building the file system and the apt repository of $1"
+  build_image --target host -t "lab-$1" "$LAB/host"
   build_image --target packages -t lab-packages "$LAB/host"
-  export_image lab-host /. "$PREPARED/host"
-  export_image lab-packages /packages "$PREPARED/files/debian"
-  (cd "$PREPARED/files/debian" && apt-ftparchive -qq packages . >Packages && apt-ftparchive -qq release . >../Release &&
-    mv ../Release .)
+  export_image "lab-$1" /. "$2"
+  rm -rf "$PREPARED/files/apt/$1"
+  export_repository lab-packages "$PREPARED/files/apt/$1"
 }
 
 prepare_binaries() {
@@ -70,13 +79,15 @@ YAML
 
 # publish NAME:TAG VERSION: an image that stands for registry.k8s.io/NAME:TAG of that Kubernetes release.
 publish() {
-  local container program=${1%:*}
+  local container file program=${1%:*}
   program=${program##*/}
   container=$(buildah from --pull-never lab-runtime)
   case $program in
     kube-*) quietly buildah copy "$container" "$BPA_TOOLS/kubernetes/$2/bin/$program" /usr/local/bin/ ;;
     etcd | coredns)
-      quietly buildah copy "$container" "$(realpath "$BPA_TOOLS/bin/$program")" "/opt/$program"
+      file=$BPA_TOOLS/bin/$program
+      [[ $program != etcd || $2 != "$KUBERNETES" ]] || file+=-newest
+      quietly buildah copy "$container" "$(realpath "$file")" "/opt/$program"
       quietly buildah copy "$container" "$LAB/images/$program.sh" "/usr/local/bin/$program"
       ;;&
     etcd) quietly buildah copy "$container" "$(realpath "$BPA_TOOLS/bin/etcdctl")" /usr/local/bin/ ;;
@@ -99,6 +110,7 @@ fill_registry() {
     images=$("$BPA_TOOLS/kubernetes/$version/bin/kubeadm" config images list --kubernetes-version "v$version" 2>/dev/null)
     for image in $images; do publish "${image#*/}" "$version"; done
   done
+  publish $ETCD_STEP "$KUBERNETES"
   publish busybox:lab "$KUBERNETES"
 }
 
@@ -111,9 +123,9 @@ prepare_images() {
 prepare_cache() {
   [[ -e $PREPARED/complete ]] && return
   rm -rf "$PREPARED"
-  mkdir -p "$PREPARED/files"
-  bootstrap_base
-  prepare_hosts
+  mkdir -p "$PREPARED/files/apt"
+  bootstrap_base bookworm
+  prepare_debian debian12 "$PREPARED/host"
   prepare_binaries
   prepare_images
   touch "$PREPARED/complete"

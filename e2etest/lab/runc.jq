@@ -1,4 +1,4 @@
-# The runc configuration of one lab host. Arguments: $name, $dir, $cgroup, $leases.
+# The runc configuration of one lab host. Arguments: $name, $dir, $cgroup, $leases, $kind.
 def mount($type; $at; $options): {type: $type, source: $type, destination: $at, options: $options};
 def bind($from; $at; $mode): {type: "bind", source: $from, destination: $at, options: ["bind", $mode]};
 
@@ -37,6 +37,6 @@ def bind($from; $at; $mode): {type: "bind", source: $from, destination: $at, opt
     resources: {devices: [{allow: true, access: "rwm"}]},
     # The kubelet opens the kernel's log. It gets the null device.
     devices: [{path: "/dev/kmsg", type: "c", major: 1, minor: 3, fileMode: 438}],
-    readonlyPaths: ["/proc/sysrq-trigger"]
+    readonlyPaths: ["/proc/sysrq-trigger", if $kind == "flatcar" then "/usr" else empty end]
   }
 }

@@ -20,5 +20,12 @@ done
 head -n 1 /proc/swaps >/run/sysctl/swaps
 mount --bind /run/sysctl/swaps /proc/swaps
 
+# AppArmor's profiles are the machine's, so containerd must not try to load one.
+if [ -e /sys/module/apparmor/parameters/enabled ]; then
+  echo N >/run/sysctl/apparmor
+  mount --bind /run/sysctl/apparmor /sys/module/apparmor/parameters/enabled
+fi
+
 mount --make-rshared /
-exec /lib/systemd/systemd
+# From version 256, systemd wants this word to run on cgroup v1. It changes nothing on v2.
+exec /lib/systemd/systemd SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1

@@ -8,5 +8,5 @@ for flag; do
   esac
   set -- "$@" "$flag"
 done
-# Every host shares one disk.
+# Every host shares one disk. A later --unsafe-no-fsync=false wins.
 exec /opt/etcd --unsafe-no-fsync "$@"
