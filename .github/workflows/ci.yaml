@@ -13,10 +13,12 @@ jobs:
   check:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
-    # The lab needs Debian's apt, root, and a file system that can hold overlays.
+    # The lab needs Debian's apt, root, and a file system that can hold overlays. On cgroup v2 it also needs to see the
+    # cgroup above its own, since one that holds processes cannot hand controllers down.
     container:
       image: rust:1.95-bookworm
       options: --privileged --cgroupns host --init
+      volumes: ["/lib/modules:/lib/modules:ro"]
     steps:
       - uses: actions/checkout@v4
         # The API check takes its baseline from the history.
@@ -24,6 +26,8 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with: {init-shell: none}
       - run: git config --global --add safe.directory "$PWD" && rustup component add clippy rustfmt && apt-get update
+      - name: Load the module that the lab's hosts need and may not load
+        run: apt-get install -y --no-install-recommends kmod && modprobe br_netfilter
       - run: .ci/run
 
   publish:
