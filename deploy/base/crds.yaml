@@ -150,6 +150,14 @@ spec:
                       description: Choose Metal3 BareMetalHosts.
                       nullable: true
                       properties:
+                        firstBoot:
+                          description: "With an image: what it reads at first boot, cloud-init (the default) or ignition."
+                          enum:
+                          - cloud-init
+                          - ignition
+                          - null
+                          nullable: true
+                          type: string
                         image:
                           description: The operating system that Metal3 writes to available hosts. Without it, hosts that have one are chosen.
                           nullable: true
@@ -183,7 +191,7 @@ spec:
                           nullable: true
                           type: string
                         networkDataSecret:
-                          description: "With an image: a Secret whose key networkData is cloud-init network data."
+                          description: "With an image: a Secret whose key networkData is cloud-init network data. Not for ignition."
                           nullable: true
                           type: string
                         selector:
@@ -222,7 +230,7 @@ spec:
                           nullable: true
                           type: string
                         userDataSecret:
-                          description: "With an image: a Secret whose key userData is cloud-init data. The SSH key is added to it."
+                          description: "With an image: a Secret whose key userData is the first-boot data. The SSH key is added to it."
                           nullable: true
                           type: string
                       type: object

@@ -5,7 +5,7 @@ use futures::future::{join_all, try_join_all};
 use super::Context;
 use crate::{
     domain::{ClusterSettings, Key, MachineState},
-    machines::{self, ProviderContext, ProviderError},
+    machines::{self, Order, ProviderContext, ProviderError},
     planner::Effects,
     store::Record,
     text::list,
@@ -29,23 +29,18 @@ pub async fn reconcile(context: &Context, owner: &Key, effects: &Effects, record
     };
     let destroyed = join_all(effects.destroy.iter().map(|machine| machines::destroy(provider_context, machine))).await;
     // All are checked before any is made, so that a missing volume or Secret leaves nothing half-made.
-    let checks =
-        effects.create.iter().map(|request| machines::check(provider_context, &request.machine, &request.recipe));
-    let made = match try_join_all(checks).await {
-        Ok(_) => {
-            join_all(
-                effects
-                    .create
-                    .iter()
-                    .map(|request| machines::make(provider_context, &request.machine, &request.recipe)),
-            )
-            .await
-        }
+    let orders = Vec::from_iter(effects.create.iter().map(|request| Order {
+        machine: &request.machine,
+        template: &request.recipe,
+        host_first_boot: record.first_boot_of(&request.machine),
+    }));
+    let made = match try_join_all(orders.iter().map(|order| order.check(provider_context))).await {
+        Ok(_) => join_all(orders.iter().map(|order| order.make(provider_context))).await,
         Err(error) => vec![Err(error)],
     };
 
     for (gone, _) in effects.destroy.iter().zip(&destroyed).filter(|(_, result)| result.is_ok()) {
-        record.pool_machines.retain(|machine| machine != gone);
+        record.forget_pool_machine(gone);
     }
     for (request, _) in effects.create.iter().zip(&made).filter(|(_, result)| result.is_ok()) {
         let same = record.pool_machines.iter_mut().filter(|machine| **machine == request.machine);

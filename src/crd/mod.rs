@@ -1,11 +1,15 @@
 //! Our custom resources as users write them, and helpers for untyped objects. Pure: no client, file or clock.
 
+mod additions;
+mod graft;
 pub mod keys;
 mod pool;
 mod provisioning;
 mod software;
 mod status;
 
+pub use additions::{PoolAdditions, SpecAdditions};
+pub use graft::{provisioning_crd, read_provisioning};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 pub use pool::{
     BareMetalPool, DataVolume, FirstBoot, HostImage, KubeVirtPool, LibvirtPool, PoolRole, PoolSpec, VirtletPool,
@@ -26,8 +30,12 @@ pub fn resource(group: &str, version: &str, kind: &str, plural: &str) -> ApiReso
 
 /// Reads an object's `spec`. Objects travel untyped until here, so that one of the wrong shape harms no other.
 pub fn read_spec<Spec: DeserializeOwned>(object: &DynamicObject) -> Result<Spec, String> {
+    read_as_spec(&object.data["spec"])
+}
+
+fn read_as_spec<Spec: DeserializeOwned>(spec: &Value) -> Result<Spec, String> {
     let empty = Value::Object(Default::default());
-    let spec = object.data.get("spec").filter(|spec| !spec.is_null()).unwrap_or(&empty);
+    let spec = if spec.is_null() { &empty } else { spec };
     serde_path_to_error::deserialize(spec).map_err(|error| {
         let cause = error.inner().to_string();
         let fix = if cause.ends_with("expected a string") { "put the value in quotes" } else { "correct the field" };

@@ -1,4 +1,6 @@
 //! `spec.pools` as users write it. Doc comments here are the text of `kubectl explain`.
+//!
+//! These types are released, so new fields go in `additions.rs`.
 
 use std::collections::BTreeMap;
 
@@ -62,10 +64,10 @@ pub struct BareMetalPool {
     /// The operating system that Metal3 writes to available hosts. Without it, hosts that have one are chosen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<HostImage>,
-    /// With an image: a Secret whose key userData is cloud-init data. The SSH key is added to it.
+    /// With an image: a Secret whose key userData is the first-boot data. The SSH key is added to it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user_data_secret: Option<String>,
-    /// With an image: a Secret whose key networkData is cloud-init network data.
+    /// With an image: a Secret whose key networkData is cloud-init network data. Not for ignition.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network_data_secret: Option<String>,
 }

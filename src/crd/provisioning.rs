@@ -1,4 +1,6 @@
 //! The Provisioning resource as users write it. Doc comments here are the text of `kubectl explain`.
+//!
+//! These types are released, so new fields go in `additions.rs`.
 
 #![allow(clippy::duplicated_attributes, reason = "printer columns repeat their type")]
 

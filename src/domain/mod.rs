@@ -1,5 +1,6 @@
 //! The validated vocabulary that every later stage works with. Pure: no client, file or clock.
 
+mod additions;
 mod evidence;
 mod health;
 mod index;
@@ -16,10 +17,12 @@ mod resolve;
 mod run;
 mod spec;
 mod state;
+mod support;
 mod topology;
 mod vars;
 mod version;
 
+use additions::Additions;
 pub use evidence::{
     Capacity, Consumer, Exclusion, Facts, HostState, Labels, Observation, ObservationFlag, Origin, OriginKind,
     Revision, Source, SourceInstance, SourceState, is_usable, parse_address,
@@ -46,6 +49,7 @@ pub use resolve::{Evidence, Outcome, Resolution, Scope, Verdict, nearest, not_sy
 pub use run::{Failure, Run, SshTarget};
 pub use spec::{ClusterSpec, Policy, WantedNode, check_settings, cluster_name};
 pub use state::{ClusterState, SoftwareResult, SoftwareResults};
+pub use support::{Minor, Support};
 pub use topology::{ClusterSettings, Endpoint, Indeterminate, Member, Roles, Ssh, Topology};
 pub use vars::{Vars, check_vars};
 pub use version::Version;

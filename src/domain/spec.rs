@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    ClusterSettings, Endpoint, Mac, MachineTemplate, NodeName, Pool, Roles, Ssh, check_vars, default_cluster_name,
-    is_dns_name, short_hash,
+    Additions, ClusterSettings, Endpoint, Mac, MachineTemplate, NodeName, Pool, Roles, Ssh, check_vars,
+    default_cluster_name, is_dns_name, short_hash,
 };
 use crate::crd::{self, Approval, DeletionPolicy, MAX_NODES, NodeEntry, PoolRole, ProvisioningSpec, SshSpec, keys};
 
@@ -43,6 +43,7 @@ pub struct ClusterSpec {
     pub wants_operator: bool,
     /// Whether the spec says `PodSubnet: auto`.
     pub picks_subnet: bool,
+    pub(crate) additions: Additions,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -105,7 +106,7 @@ pub fn cluster_name(object: &DynamicObject) -> String {
 
 impl ClusterSpec {
     pub fn parse(object: &DynamicObject) -> Result<Self, String> {
-        let spec: ProvisioningSpec = crd::read_spec(object)?;
+        let (spec, additions) = crd::read_provisioning(object)?;
         let name = cluster_name(object);
         check_cluster_name(&name)?;
         let mut plugins = plugins(spec.kud_plugins.as_deref().unwrap_or_default())?;
@@ -134,6 +135,7 @@ impl ClusterSpec {
         Ok(Self {
             settings,
             nodes: nodes(&spec, object, &pools, has_workers)?,
+            additions: Additions::parse(&additions, &pools)?,
             pools,
             has_workers,
             ungraceful: ungraceful.collect::<Result<_, _>>().map_err(|e| format!("spec.ungracefulRemovals: {e}"))?,
@@ -149,7 +151,8 @@ impl ClusterSpec {
             [] => short_hash(&(&self.settings, &self.nodes, &self.ungraceful)),
             pools => short_hash(&(&self.settings, &self.nodes, &self.ungraceful, pools)),
         };
-        if self.picks_subnet { short_hash(&(work, "auto")) } else { work }
+        let work = if self.picks_subnet { short_hash(&(work, "auto")) } else { work };
+        if self.additions == Additions::default() { work } else { short_hash(&(work, &self.additions)) }
     }
 
     pub fn roles_in(&self, pool: &Pool) -> Roles {

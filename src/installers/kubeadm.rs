@@ -1,5 +1,7 @@
 //! Our own playbooks around kubeadm, in `installer/`.
 
+use std::ops::Range;
+
 use serde_json::json;
 
 use super::{
@@ -12,9 +14,12 @@ use crate::{
     ops::{Capability, Need, Operation},
 };
 
+/// The newest release that the playbooks have been run with.
 const DEFAULT_VERSION: Version = Version::new(1, 34, 3);
 /// The oldest release that the playbooks are tested with.
 const OLDEST_VERSION: Version = Version::new(1, 33, 0);
+/// On a worker, `kubeadm upgrade node` of these releases looks for a Node that has the host's name, which ours need not.
+const MISTAKES_WORKERS: Range<Version> = Version::new(1, 34, 0)..Version::new(1, 34, 2);
 
 pub struct Kubeadm;
 
@@ -58,6 +63,18 @@ impl Installer for Kubeadm {
     fn check_network(&self, topology: &Topology) -> Result<(), String> {
         let node_prefix = if topology.is_ipv6() { 64 } else { 24 };
         check_single_stack(topology, self.subnets(&topology.settings, topology.is_ipv6()), node_prefix)
+    }
+
+    fn check_upgrade(&self, topology: &Topology) -> Result<(), String> {
+        let version = topology.settings.version.filter(|version| MISTAKES_WORKERS.contains(version));
+        match version.zip(topology.members.iter().find(|member| !member.roles.is_master())) {
+            Some((version, worker)) => Err(format!(
+                "spec.kubernetesVersion: a bug in kubeadm {version} can fail the upgrade of a node that is not a master, \
+                 such as {}; choose {} or later",
+                worker.name, MISTAKES_WORKERS.end
+            )),
+            None => Ok(()),
+        }
     }
 
     fn need(&self, operation: &Operation, member: &Member, _: &Topology) -> Need {

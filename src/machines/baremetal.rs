@@ -29,10 +29,9 @@ async fn first_boot_data(
     context: &ProviderContext<'_>,
     machine: &PoolMachine,
     template: &BareMetalPool,
+    format: FirstBoot,
 ) -> Result<FirstBootData, ProviderError> {
-    let user =
-        first_boot::user_data(context, &machine.node, FirstBoot::CloudInit, template.user_data_secret.as_deref())
-            .await?;
+    let user = first_boot::user_data(context, &machine.node, format, template.user_data_secret.as_deref()).await?;
     let network = match &template.network_data_secret {
         Some(secret) => Some(first_boot::secret_value(context, secret, &["networkData", "value"]).await?),
         None => None,
@@ -44,14 +43,16 @@ pub async fn check(
     context: &ProviderContext<'_>,
     machine: &PoolMachine,
     template: &BareMetalPool,
+    format: FirstBoot,
 ) -> Result<(), ProviderError> {
-    first_boot_data(context, machine, template).await.map(drop)
+    first_boot_data(context, machine, template, format).await.map(drop)
 }
 
 pub async fn make(
     context: &ProviderContext<'_>,
     machine: &PoolMachine,
     template: &BareMetalPool,
+    format: FirstBoot,
 ) -> Result<(), ProviderError> {
     let (Some(key), Some(image)) = (machine.place.host(), &template.image) else { return Ok(()) };
     let hosts = Objects::new(context.client, &host_resource(), &key.namespace);
@@ -68,7 +69,7 @@ pub async fn make(
         };
     }
 
-    let data = first_boot_data(context, machine, template).await?;
+    let data = first_boot_data(context, machine, template, format).await?;
     let secret = put_secret(context, key, &data).await?;
     let reference = json!({"namespace": key.namespace, "name": secret});
     let mut spec = json!({"image": image, "userData": reference, "online": true});

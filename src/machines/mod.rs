@@ -14,6 +14,7 @@ use kube::Client;
 
 use crate::{
     client::CallError,
+    crd::FirstBoot,
     domain::{ClusterSettings, InfrastructureRef, Key, MachineTemplate, PoolMachine, WantedNode},
     error::describe,
     sources::Hypervisor,
@@ -42,31 +43,35 @@ impl From<CallError> for ProviderError {
     }
 }
 
-/// Finds whatever would stop [`make`], and changes nothing. Every machine is checked before any is made.
-pub async fn check(
-    context: &ProviderContext<'_>,
-    machine: &PoolMachine,
-    template: &MachineTemplate,
-) -> Result<(), ProviderError> {
-    match template {
-        MachineTemplate::BareMetal(template) => baremetal::check(context, machine, template).await,
-        MachineTemplate::Libvirt(pool) => libvirt::check(context, machine, pool).await,
-        MachineTemplate::KubeVirt(template) => kubevirt::check(context, machine, template).await,
-        MachineTemplate::Virtlet(template) => virtlet::check(context, machine, template).await,
-    }
+/// One machine to make, and how.
+pub(crate) struct Order<'a> {
+    pub machine: &'a PoolMachine,
+    pub template: &'a MachineTemplate,
+    /// What a BareMetalHost's image reads. Its template is a released type, which cannot say.
+    pub host_first_boot: FirstBoot,
 }
 
-/// Makes whatever part of the machine is missing. It does not wait for the machine to boot.
-pub async fn make(
-    context: &ProviderContext<'_>,
-    machine: &PoolMachine,
-    template: &MachineTemplate,
-) -> Result<(), ProviderError> {
-    match template {
-        MachineTemplate::BareMetal(template) => baremetal::make(context, machine, template).await,
-        MachineTemplate::Libvirt(pool) => libvirt::make(context, machine, pool).await,
-        MachineTemplate::KubeVirt(template) => kubevirt::make(context, machine, template).await,
-        MachineTemplate::Virtlet(template) => virtlet::make(context, machine, template).await,
+impl Order<'_> {
+    /// Finds whatever would stop [`Self::make`], and changes nothing. Every machine is checked before any is made.
+    pub async fn check(&self, context: &ProviderContext<'_>) -> Result<(), ProviderError> {
+        let machine = self.machine;
+        match self.template {
+            MachineTemplate::BareMetal(pool) => baremetal::check(context, machine, pool, self.host_first_boot).await,
+            MachineTemplate::Libvirt(pool) => libvirt::check(context, machine, pool).await,
+            MachineTemplate::KubeVirt(pool) => kubevirt::check(context, machine, pool).await,
+            MachineTemplate::Virtlet(pool) => virtlet::check(context, machine, pool).await,
+        }
+    }
+
+    /// Makes whatever part of the machine is missing. It does not wait for the machine to boot.
+    pub async fn make(&self, context: &ProviderContext<'_>) -> Result<(), ProviderError> {
+        let machine = self.machine;
+        match self.template {
+            MachineTemplate::BareMetal(pool) => baremetal::make(context, machine, pool, self.host_first_boot).await,
+            MachineTemplate::Libvirt(pool) => libvirt::make(context, machine, pool).await,
+            MachineTemplate::KubeVirt(pool) => kubevirt::make(context, machine, pool).await,
+            MachineTemplate::Virtlet(pool) => virtlet::make(context, machine, pool).await,
+        }
     }
 }
 
@@ -78,6 +83,24 @@ pub async fn destroy(context: &ProviderContext<'_>, machine: &PoolMachine) -> Re
         InfrastructureRef::KubeVirt { .. } => kubevirt::destroy(context, machine).await,
         InfrastructureRef::Virtlet { .. } => virtlet::destroy(context, machine).await,
     }
+}
+
+/// Finds whatever would stop [`make`], and changes nothing.
+pub async fn check(
+    context: &ProviderContext<'_>,
+    machine: &PoolMachine,
+    template: &MachineTemplate,
+) -> Result<(), ProviderError> {
+    Order { machine, template, host_first_boot: FirstBoot::CloudInit }.check(context).await
+}
+
+/// The first release's way to make a machine. It gives every BareMetalHost cloud-init data.
+pub async fn make(
+    context: &ProviderContext<'_>,
+    machine: &PoolMachine,
+    template: &MachineTemplate,
+) -> Result<(), ProviderError> {
+    Order { machine, template, host_first_boot: FirstBoot::CloudInit }.make(context).await
 }
 
 #[deprecated = "renamed to `ProviderContext`"]

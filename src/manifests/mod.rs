@@ -27,7 +27,7 @@ pub use reference::reference;
 use serde_json::{Value, json};
 
 use crate::{
-    crd::{Provisioning, Software, keys},
+    crd::{Provisioning, Software, keys, provisioning_crd},
     views::sources::SOURCES,
 };
 
@@ -38,12 +38,11 @@ const NAME: &str = keys::OPERATOR;
 const NAME_LABEL: &str = "app.kubernetes.io/name";
 
 pub fn crds() -> Vec<Value> {
-    let cleaned = |crd| {
-        let mut crd = json!(crd);
+    let cleaned = |mut crd| {
         tidy(&mut crd);
         crd
     };
-    vec![cleaned(Provisioning::crd()), cleaned(Software::crd())]
+    vec![cleaned(provisioning_crd()), cleaned(json!(Software::crd()))]
 }
 
 /// Joins the lines of doc comments, which `kubectl explain` would wrap a second time, and drops empty lists.

@@ -60,6 +60,9 @@ pub fn derive(
         if matches!(change, Change::Install | Change::Add { .. }) {
             check_network(&current)?;
         }
+        if change == Change::Upgrade {
+            installer(kind).check_upgrade(&current).map_err(Refusal::Installer)?;
+        }
         let title = operation.title(&current);
         work.first.get_or_insert_with(|| Step { operation: operation.clone(), topology: current.clone() });
         change.complete(&mut current);

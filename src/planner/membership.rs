@@ -140,7 +140,7 @@ fn carry_out(cx: &Context, record: Record, spec: &ClusterSpec, pools: &Assignmen
     };
     let mut record = pools.give_up_unwanted(record);
     let machines = match missing {
-        None => pools.provision(cx, &mut record, &goal),
+        None => pools.provision(cx, &mut record, spec, &goal),
         Some(_) => Default::default(),
     };
     let unready = pools.wait().or(Hold::worst_of(goal.unresolved)).filter(|_| !removes_dead);

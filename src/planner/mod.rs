@@ -37,6 +37,7 @@ mod subnets;
 mod targets;
 #[cfg(test)]
 mod tests;
+mod versions;
 mod warnings;
 mod workload;
 

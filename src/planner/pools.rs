@@ -142,7 +142,7 @@ impl Assignment {
     }
 
     /// Enters the chosen machines in the record, and asks for what comes next: first all claims, then all machines.
-    pub fn provision(&self, cx: &Context, record: &mut Record, goal: &Goal) -> MachineRequests {
+    pub fn provision(&self, cx: &Context, record: &mut Record, spec: &ClusterSpec, goal: &Goal) -> MachineRequests {
         if self.is_settled {
             return MachineRequests::default();
         }
@@ -154,6 +154,7 @@ impl Assignment {
         record.reserved =
             named.filter(|member| record.cluster.topology.member(&member.name).is_none()).cloned().collect();
         record.pool_machines.extend(self.chosen.iter().cloned());
+        note_first_boot(record, spec);
 
         let chosen = || record.pool_machines.iter().filter(|machine| machine.state == MachineState::Chosen);
         let hosts = record
@@ -177,12 +178,23 @@ impl Assignment {
     }
 }
 
+/// A host that is still to be imaged follows its pool's `firstBoot`, so that a wrong one can be corrected.
+fn note_first_boot(record: &mut Record, spec: &ClusterSpec) {
+    let is_pending = |machine: &&PoolMachine| matches!(machine.state, MachineState::Chosen | MachineState::Ordered);
+    for machine in record.pool_machines.iter().filter(is_pending) {
+        match spec.additions.first_boot.get(&machine.pool) {
+            Some(&format) => record.first_boot.insert(machine.node.clone(), format),
+            None => record.first_boot.remove(&machine.node),
+        };
+    }
+}
+
 /// Replaces the record's machines. One that is to be destroyed loses its pinned SSH keys, as its MAC may be used again.
 pub fn set_machines(record: &mut Record, machines: Vec<PoolMachine>) {
     for machine in machines.iter().filter(|machine| machine.state == MachineState::Leaving) {
         record.cluster.host_keys.remove(&machine.mac);
     }
-    record.pool_machines = machines;
+    record.set_pool_machines(machines);
 }
 
 /// Marks the unwanted machines that may exist to be destroyed, and forgets the other unwanted ones.

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use k8s_openapi::jiff::civil::Date;
 use thiserror::Error;
 
 use super::{
@@ -11,10 +12,11 @@ use super::{
     hosts,
     proposal::Outcome,
     subnets::ParentRanges,
+    versions,
 };
 use crate::{
     crd::InstallerKind,
-    domain::{Key, NodeName, Source, not_synced_reason, record_name},
+    domain::{Key, Minor, NodeName, Source, not_synced_reason, record_name},
     installers::installer,
     store::Record,
 };
@@ -24,6 +26,18 @@ pub enum Warning {
     /// In the installer's words.
     #[error("{0}")]
     Installer(String),
+    #[error(
+        "Kubernetes {version} reached its end of life{}, and gets no more security fixes; {}",
+        .on.map(|day| format!(" on {day}")).unwrap_or_default(),
+        if *.installer == InstallerKind::Kud { "kud cannot upgrade, so use installer: kubeadm for a new cluster" }
+        else { "raise spec.kubernetesVersion" }
+    )]
+    EndOfLife { version: Minor, on: Option<Date>, installer: InstallerKind },
+    #[error(
+        "Kubernetes {version} is newer than {newest}, the newest that this operator was checked against; try it first on \
+         a cluster that you can spare"
+    )]
+    UncheckedVersion { version: Minor, newest: Minor },
     #[error(
         "spec.vars has changed since the install. The change starts no run, and reaches only the nodes that a later run \
          sets up"
@@ -71,6 +85,7 @@ pub fn collect(cx: &Context, outcome: &Outcome) -> Vec<Warning> {
         let has_other_vars = record.cluster.installed && record.cluster.topology.settings.vars != spec.settings.vars;
         warnings.extend(has_other_vars.then_some(Warning::VarsNotApplied));
     }
+    warnings.extend(versions::warnings(cx, outcome));
     warnings.extend(outcome.notes.warnings.iter().cloned());
     warnings.extend(about_addresses(cx, record));
     warnings

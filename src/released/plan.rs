@@ -1,6 +1,7 @@
 //! The planner, with the first release's types for its input and its result.
 //!
-//! [`Writes`] has no field for the marks on released machines, so a program that carries it out makes none.
+//! [`Writes`] has no field for the marks on released machines, so a program that carries it out makes none. Nor can an
+//! order say that a BareMetalHost reads Ignition, so such a host gets no order.
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,7 +17,7 @@ use kube::api::DynamicObject;
 
 use super::record::Record;
 use crate::{
-    crd::{ProvisioningStatus, Reason},
+    crd::{FirstBoot, ProvisioningStatus, Reason},
     domain::{ChildState, Health, HostIndex, Key, Networks, PoolMachine, Report, Run, Scope, Ssh, WantedNode},
     installers::InstallerSettings,
     planner::{self, Effects, Snapshot, objects::Object},
@@ -153,13 +154,16 @@ impl Writes {
             claims,
             objects,
             launch,
-            create,
+            mut create,
             pool_nodes,
             login,
             destroy,
             cloud_provider,
             ..
         } = effects;
+        if let Some(record) = &effects.outcome {
+            create.retain(|order| record.first_boot_of(&order.machine) == FirstBoot::CloudInit);
+        }
         let (let_go, outcome) =
             (effects.remove_finalizer, effects.outcome.and_then(|record| Record::from_current(&record).ok()));
         Self {

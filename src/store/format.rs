@@ -5,7 +5,7 @@
 //!   does no harm. Anything else needs a higher format, for as long as the record contains it.
 //! - Fields that this release does not know are kept.
 //!
-//! Format 2 has a key of its own for the maintenance lane's run, and may name any operation.
+//! Format 2 has a key of its own for the maintenance lane's run, may name any operation, and has `firstBoot`.
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
@@ -72,13 +72,14 @@ impl Record {
         Map::from_iter(fields.flatten()).into()
     }
 
-    /// The first release knows one run at a time, and takes it for the newest when it numbers the next.
+    /// The first release knows one run at a time, and takes it for the newest when it numbers the next. It also gives
+    /// every host that it images cloud-init data, and so would spoil a pool whose image reads anything else.
     fn format(&self) -> u64 {
         let newest = self.runs().last().map(|run| run.number);
         let fits_format_1 = self.active_runs().all(|active| {
             Some(active.run.number) == newest && FORMAT_1_OPERATIONS.contains(&active.operation.traits().name)
         });
-        if fits_format_1 { 1 } else { 2 }
+        if fits_format_1 && self.first_boot.is_empty() { 1 } else { 2 }
     }
 }
 

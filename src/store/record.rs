@@ -2,12 +2,15 @@
 //!
 //! Plans compare the spec with the record, never with status. `format.rs` has the rules for adding to it.
 
+use std::collections::BTreeMap;
+
 use ipnet::IpNet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
 
 use super::UnknownFields;
 use crate::{
+    crd::FirstBoot,
     domain::{ClusterState, Failure, Key, Mac, Member, NodeName, PoolMachine, Run, SshTarget, Topology},
     ops::{Lane, Operation},
 };
@@ -23,6 +26,9 @@ pub struct Record {
     pub cluster: ClusterState,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pool_machines: Vec<PoolMachine>,
+    /// By node, for the pools' BareMetalHosts whose image does not read cloud-init data.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub first_boot: BTreeMap<NodeName, FirstBoot>,
     /// Named machines that are held for the cluster while its pools' machines come up.
     #[serde(rename = "awaited", skip_serializing_if = "Vec::is_empty")]
     pub reserved: Vec<Member>,
@@ -217,6 +223,21 @@ impl Record {
     /// The machines that we made or imaged, and so destroy or wipe in the end.
     pub fn made_machines(&self) -> impl Iterator<Item = &PoolMachine> {
         self.pool_machines.iter().filter(|machine| machine.place.is_ours_to_make())
+    }
+
+    /// Replaces the pools' machines, and drops what is recorded beside those that are gone.
+    pub fn set_pool_machines(&mut self, machines: Vec<PoolMachine>) {
+        self.first_boot.retain(|node, _| machines.iter().any(|machine| machine.node == *node));
+        self.pool_machines = machines;
+    }
+
+    pub fn forget_pool_machine(&mut self, gone: &PoolMachine) {
+        self.set_pool_machines(self.pool_machines.iter().filter(|machine| *machine != gone).cloned().collect());
+    }
+
+    /// What the image of a pool's BareMetalHost reads at first boot.
+    pub fn first_boot_of(&self, host: &PoolMachine) -> FirstBoot {
+        self.first_boot.get(&host.node).copied().unwrap_or_default()
     }
 
     pub fn has_made(&self, mac: Mac) -> bool {

@@ -224,3 +224,12 @@ fn a_template_in_the_templates_folder_replaces_the_built_in_one() {
     let job = site.apply("edge", site.spec(&[1], &[])).await_job(1);
     assert_eq!(pod_spec(&job)["nodeSelector"], json!({"rack": "a"}));
 }
+
+#[test]
+fn a_version_that_nobody_has_checked_is_installed_with_a_warning() {
+    let site = Site::with_hosts(&[1]);
+    let edge = site.install(with(kubeadm(site.spec(&[1], &[])), json!({"kubernetesVersion": "1.99.0"})));
+    edge.await_reason("Installed");
+    assert_mentions(&edge.status()["warnings"], &["Kubernetes 1.99 is newer than"]);
+    assert_mentions(&edge.await_event("Attention")["message"], &["Kubernetes 1.99"]);
+}

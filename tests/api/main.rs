@@ -23,6 +23,7 @@ mod generate;
 mod handover;
 mod health;
 mod helm;
+mod ignition;
 mod install;
 mod job_command;
 mod lanes;

@@ -12,12 +12,12 @@ pub fn pools(pools: &[Value]) -> Value {
     json!({"installer": "kubeadm", "pools": pools})
 }
 
-fn imaged() -> Value {
+pub fn imaged() -> Value {
     json!({"image": {"url": IMAGE, "checksum": format!("{IMAGE}.sha256sum")}})
 }
 
 /// A host in this state, with `extra` merged into it.
-fn add_host(site: &Site, slot: u8, state: &str, extra: Value) {
+pub fn add_host(site: &Site, slot: u8, state: &str, extra: Value) {
     fn merge(into: &mut Value, extra: Value) {
         match extra {
             Value::Object(fields) => fields.into_iter().for_each(|(key, value)| merge(&mut into[key], value)),
@@ -32,11 +32,11 @@ fn add_host(site: &Site, slot: u8, state: &str, extra: Value) {
     site.create(host);
 }
 
-fn host(site: &Site, slot: u8) -> Value {
+pub fn host(site: &Site, slot: u8) -> Value {
     site.await_object("BareMetalHost", &site.machine(slot).name)
 }
 
-fn set_state(site: &Site, slot: u8, state: &str) {
+pub fn set_state(site: &Site, slot: u8, state: &str) {
     site.patch_status("BareMetalHost", &site.machine(slot).name, json!({"provisioning": {"state": state}}));
 }
 

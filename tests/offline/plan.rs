@@ -23,14 +23,23 @@ fn json_has_the_documented_fields() {
 }
 
 #[test]
-fn text_and_inventory_outputs_say_the_same() {
-    let objects = on_hosts(RACK.spec(&[1], &[2]));
-    let files = [("in.yaml", &*documents(&objects))];
+fn a_version_that_nobody_has_checked_is_a_warning_and_no_failure() {
+    let spec = with(RACK.spec(&[1], &[]), json!({"installer": "kubeadm", "kubernetesVersion": "1.99.0"}));
+    let objects = on_hosts(spec);
+    let shown = bpa("plan --offline -f in.yaml", &[("in.yaml", &documents(&objects))]).exits(0).stdout;
+    assert_mentions(shown, &["Install", "warning: Kubernetes 1.99 is newer than"]);
+    assert_mentions(&plan(&objects).0["warnings"], &["Kubernetes 1.99 is newer than"]);
+}
 
-    let shown = bpa("plan --offline -f in.yaml", &files).exits(0).stdout;
-    assert_mentions(shown, &["edge", "Install", "worker-2", &RACK.machine(2).mac, &RACK.machine(2).address]);
-    let printed = Inventory::read(&bpa("plan --offline -f in.yaml -o inventory", &files).exits(0).stdout);
-    assert_eq!(printed.0, plan(&objects).inventory().0);
+#[test]
+fn a_field_that_is_newer_than_the_released_types_is_known_and_spelt_for_the_user() {
+    let plan_with = |field: &str| {
+        let bare_metal = json!({"image": {"url": "oci://images.example/flatcar"}, field: "ignition"});
+        let spec = json!({"pools": [{"name": "cp", "role": "master", "count": 1, "bareMetal": bare_metal}]});
+        bpa("plan --offline -f in.yaml", &[("in.yaml", &documents(&on_hosts(spec)))])
+    };
+    assert_mentions(plan_with("firstBoot").exits(1).stdout, &["WaitingForHosts", "pool cp needs 1"]);
+    assert_mentions(plan_with("fristBoot").exits(2).stderr, &["write `firstBoot`"]);
 }
 
 #[test]

@@ -18,20 +18,30 @@ pub(super) fn merge(theirs: &str, login: &Login) -> Result<String, String> {
         Some("3") => ("overwrite", json!(true)),
         _ => return Err("has no ignition.version of 2 or 3; correct it".into()),
     };
+    if config["ignition"]["config"]["replace"]["source"].as_str().is_some_and(|source| !source.is_empty()) {
+        return Err(
+            "has ignition.config.replace, which would discard the installer's login; use ignition.config.merge, \
+                    or append in version 2"
+                .into(),
+        );
+    }
 
     let user = account(list(section(&mut config, "passwd")?, "users")?, login.user);
     add_once(list(user, "sshAuthorizedKeys")?, login.public_key);
 
-    let files = list(section(&mut config, "storage")?, "files")?;
+    let storage = section(&mut config, "storage")?;
     let mut write = |path: &str, mode: u32, line: &str| {
-        // Ignition refuses a path that is given twice.
-        files.retain(|file| file["path"] != path);
+        // Ignition refuses a path that is given twice, be it as a file, a link or a directory.
+        for entries in storage.values_mut().filter_map(Value::as_array_mut) {
+            entries.retain(|entry| entry["path"] != path);
+        }
         let source = format!("data:;base64,{}", STANDARD.encode(format!("{line}\n")));
-        files.push(json!({"path": path, "mode": mode, key: value, "contents": {"source": source}}));
+        let file = json!({"path": path, "mode": mode, key: value, "contents": {"source": source}});
+        list(storage, "files").map(|files| files.push(file))
     };
-    write("/etc/hostname", 0o644, login.host);
+    write("/etc/hostname", 0o644, login.host)?;
     if login.user != "root" {
-        write("/etc/sudoers.d/bpa-operator", 0o440, &format!("{} {PASSWORDLESS_SUDO}", login.user));
+        write("/etc/sudoers.d/bpa-operator", 0o440, &format!("{} {PASSWORDLESS_SUDO}", login.user))?;
     }
     Ok(Value::Object(config).to_string())
 }
@@ -78,6 +88,15 @@ mod tests {
         let paths: Vec<_> = files.iter().map(|file| file["path"].as_str().unwrap()).collect();
         assert_eq!(paths, ["/etc/motd", "/etc/hostname", "/etc/sudoers.d/bpa-operator"]);
         assert_eq!(files[2]["filesystem"], "root");
+    }
+
+    #[test]
+    fn a_file_that_another_would_replace_is_refused() {
+        let with = |source: Value| json!({"ignition": {"version": "3.0.0", "config": {"replace": {"source": source}}}});
+        let refusal = merge(&with("https://config.example/hunter2".into()).to_string(), &login("core")).unwrap_err();
+        assert!(refusal.contains("ignition.config.merge") && !refusal.contains("hunter2"));
+        // Some tools write the empty field out.
+        assert_eq!(merged(&with(Value::Null).to_string(), "core")["passwd"]["users"][0]["name"], "core");
     }
 
     #[test]

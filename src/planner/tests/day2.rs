@@ -88,7 +88,7 @@ fn a_lease_that_moves_or_vanishes_is_reported_and_starts_nothing() {
     let plan = site.plan();
     assert!(plan.decision.reason == Reason::Installed && plan.effects.is_empty());
     assert_eq!(plan.status.nodes[0].observed_address.as_deref(), Some("192.0.2.99"));
-    assert_eq!(plan.status.warnings.len(), 2, "{:?}", plan.status.warnings);
+    assert_eq!(plan.warnings_beside_end_of_life().len(), 2, "{:?}", plan.status.warnings);
 }
 
 #[test]
@@ -177,7 +177,7 @@ fn changed_vars_are_not_recorded_as_applied_by_a_run_that_sets_up_one_node() {
         site.converge();
         assert!(site.launched[1].topology.settings.vars.contains_key("answer"));
         assert_eq!(site.record().cluster.topology.settings.vars.contains_key("answer"), is_applied, "{installer}");
-        assert_eq!(site.plan().status.warnings.is_empty(), is_applied, "{installer}");
+        assert_eq!(site.plan().warnings_beside_end_of_life().is_empty(), is_applied, "{installer}");
     }
 }
 

@@ -73,7 +73,7 @@ impl Story {
             }
         };
         line("steps", plan.status.plan.iter().flat_map(|plan| plan.steps.clone()).collect());
-        line("warnings", plan.status.warnings.clone());
+        line("warnings", plan.warnings_beside_end_of_life());
         let release = |release: &Release| format!("{} holding {:?}", release.host, release.still_holds);
         line("release", effects.releases.iter().map(release).collect());
         line("mark", effects.mark.iter().map(|machine| machine.mac.to_string()).collect());

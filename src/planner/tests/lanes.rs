@@ -106,7 +106,7 @@ fn maintenance_that_the_installer_lacks_is_a_warning_and_holds_up_no_other() {
     site.add_software("tools", tools());
     site.converge();
     assert_eq!((site.reason(), site.operations()), (Reason::Installed, vec!["install", "software"]));
-    assert!(site.plan().status.warnings[0].contains("kud cannot"));
+    assert!(site.plan().warnings_beside_end_of_life()[0].contains("kud cannot"));
 }
 
 #[test]

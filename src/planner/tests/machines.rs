@@ -110,7 +110,7 @@ impl Site {
             }),
             None => self.put_vm(machine, None),
         }
-        self.record_mut().pool_machines.retain(|recorded| recorded != machine);
+        self.record_mut().forget_pool_machine(machine);
     }
 
     fn put_vm(&mut self, machine: &PoolMachine, address: Option<std::net::IpAddr>) {

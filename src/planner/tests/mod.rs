@@ -2,6 +2,7 @@
 
 mod approvals;
 mod day2;
+mod first_boot;
 mod golden;
 mod invariants;
 mod kubespray;
@@ -14,3 +15,4 @@ mod retries;
 mod runs;
 mod site;
 mod specs;
+mod versions;

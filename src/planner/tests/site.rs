@@ -81,6 +81,13 @@ impl Effects {
     }
 }
 
+impl Plan {
+    /// Its warnings, but for the one that nearly every simulated cluster has. `versions.rs` tests that one.
+    pub fn warnings_beside_end_of_life(&self) -> Vec<String> {
+        self.status.warnings.iter().filter(|warning| !warning.contains("reached its end of life")).cloned().collect()
+    }
+}
+
 #[derive(Parser)]
 struct Flags {
     #[command(flatten)]

@@ -1,0 +1,47 @@
+//! The validated form of the spec's fields that the released types have no room for.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::{MachineTemplate, Pool};
+use crate::crd::{FirstBoot, PoolAdditions, SpecAdditions};
+
+/// It is hashed into the spec's fingerprint. So a field is skipped while it has its default, or a new release would take
+/// every spec for edited.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Additions {
+    /// By pool, for the bare-metal pools whose image does not read cloud-init data.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub first_boot: BTreeMap<String, FirstBoot>,
+}
+
+impl Additions {
+    /// `pools` are those of the same spec, in its order.
+    pub fn parse(written: &SpecAdditions, pools: &[Pool]) -> Result<Self, String> {
+        let mut additions = Self::default();
+        for (position, (pool, written)) in pools.iter().zip(written.pools.iter().flatten()).enumerate() {
+            let format = first_boot(pool, written).map_err(|cause| format!("spec.pools[{position}]: {cause}"))?;
+            if format != FirstBoot::default() {
+                additions.first_boot.insert(pool.name.clone(), format);
+            }
+        }
+        Ok(additions)
+    }
+}
+
+fn first_boot(pool: &Pool, written: &PoolAdditions) -> Result<FirstBoot, &'static str> {
+    let format = written.bare_metal.as_ref().and_then(|added| added.first_boot);
+    let (MachineTemplate::BareMetal(template), Some(format)) = (&pool.recipe, format) else {
+        return Ok(FirstBoot::default());
+    };
+    if template.image.is_none() {
+        Err("bareMetal.firstBoot is read only by a new image; set image, or remove it")
+    } else if format == FirstBoot::Ignition && template.network_data_secret.is_some() {
+        Err(
+            "bareMetal.networkDataSecret is not read by Ignition; remove it, and configure the network in userDataSecret",
+        )
+    } else {
+        Ok(format)
+    }
+}
