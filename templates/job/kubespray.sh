@@ -6,8 +6,10 @@
 
 # Our callback plugin writes the step and the outcome, and keeps the results of tasks out of the log.
 export ANSIBLE_CALLBACK_PLUGINS="$BPA_CONFIG" ANSIBLE_STDOUT_CALLBACK=bpa ANSIBLE_CALLBACKS_ENABLED=bpa
-export BPA_OUT BPA_OUTCOME="$work/outcome" BPA_TOUCHED="$work/begun"
+export BPA_OUT BPA_OUTCOME="$work/outcome" BPA_STEPS="$BPA_CONFIG/bpa.json"
 export ANSIBLE_CONFIG="$PWD/ansible.cfg" ANSIBLE_LOCAL_TEMP="$work/ansible" ANSIBLE_CACHE_PLUGIN_CONNECTION="$work/facts"
+# Downloads show their results, and a host would otherwise write their URLs and logins to its own log.
+export ANSIBLE_NO_TARGET_SYSLOG=true
 variables=$2
 shift 2
 has_changed=

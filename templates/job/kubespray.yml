@@ -20,6 +20,25 @@
           version or first master; put those back, reset the machine, or name another
       when: "'occupied' in bpa_found.stdout"
 
+- name: Check that rsync can use sudo
+  hosts: all
+  gather_facts: false
+  become: false
+  tags: [rsync]
+  tasks:
+    - name: Try sudo without a password
+      ansible.builtin.raw: sudo -n true
+      register: bpa_sudo
+      changed_when: false
+      failed_when: false
+
+    - name: Refuse a host that wants one
+      ansible.builtin.fail:
+        msg: >-
+          download_run_once and download_force_cache copy files with rsync, which cannot give sudo a password;
+          let {{ ansible_user }} use sudo without one, or take them out of spec.vars
+      when: bpa_sudo.rc != 0
+
 - name: Mark the hosts
   hosts: all
   gather_facts: false

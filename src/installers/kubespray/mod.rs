@@ -17,6 +17,9 @@ use crate::{
 const RELEASE: &str = "v2.31.0";
 pub const IMAGE: &str = "quay.io/kubespray/kubespray:v2.31.0";
 
+/// Kubespray sets keywords of its plays from these, and Ansible evaluates those without the inventory's variables.
+const PLAY_VARIABLES: [&str; 2] = ["serial", "any_errors_fatal"];
+
 pub struct Kubespray;
 
 impl Installer for Kubespray {
@@ -103,6 +106,8 @@ impl Installer for Kubespray {
         let mut files = vec![
             (runs::OWN_PLAYBOOK, include_str!("../../../templates/job/kubespray.yml").into()),
             ("bpa.py", include_str!("../../../installer/plugins/callback/bpa.py").into()),
+            // Steps for the plays whose names would mislead.
+            ("bpa.json", include_str!("../../../templates/job/kubespray.json").into()),
         ];
         if let Some(change) = operation.change().filter(|&change| runs::leaving_master(change, topology).is_some()) {
             files.push((
@@ -118,9 +123,12 @@ impl Installer for Kubespray {
     }
 
     fn invocation(&self, operation: &Operation, topology: &Topology, operator: &InstallerSettings) -> Invocation {
-        let site = site_variables(operator).into_iter().filter(|(name, _)| !topology.settings.vars.contains_key(name));
+        let vars = &topology.settings.vars;
+        let ours = job_variables(operator).into_iter().filter(|(name, _)| !vars.contains_key(name));
+        let of_plays = PLAY_VARIABLES.iter().filter_map(|&name| Some((name.into(), vars.get(name)?.clone())));
         let calls = operation.change().into_iter().flat_map(|change| runs::of(change, topology));
-        Invocation::Ansible { variables: site.collect(), playbooks: calls.map(|call| call.to_string()).collect() }
+        let playbooks = calls.map(|call| call.to_string()).collect();
+        Invocation::Ansible { variables: ours.chain(of_plays).collect(), playbooks }
     }
 
     fn privilege(&self) -> Privilege {
@@ -132,8 +140,8 @@ impl Installer for Kubespray {
     }
 }
 
-/// The operator's mirrors and proxies, in Kubespray's words.
-fn site_variables(operator: &InstallerSettings) -> Variables {
+/// What the Job sets unless the spec does: mostly the operator's mirrors and proxies, in Kubespray's words.
+fn job_variables(operator: &InstallerSettings) -> Variables {
     let registry =
         |url| json!([{"prefix": "registry.k8s.io", "mirrors": [{"host": url, "capabilities": ["pull", "resolve"]}]}]);
     variables([
@@ -142,5 +150,7 @@ fn site_variables(operator: &InstallerSettings) -> Variables {
         ("http_proxy", json!(operator.http_proxy)),
         ("https_proxy", json!(operator.https_proxy)),
         ("additional_no_proxy", json!(operator.no_proxy)),
+        // Only a download has this variable. The other tasks that hide their results handle keys, and go on doing so.
+        ("unsafe_show_logs", json!("{{ download is defined }}")),
     ])
 }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::RELEASE;
 use crate::{
-    domain::{ClusterSpec, Topology, Vars, Version},
+    domain::{ClusterSettings, ClusterSpec, Topology, Vars, Version},
     installers::{
         Subnets,
         limits::{check_kubespray_layout, check_single_stack},
@@ -69,8 +69,18 @@ pub fn check(spec: &ClusterSpec) -> Result<Vec<String>, String> {
              masters, not {masters}"
         ));
     }
-    let warning = "kube_network_plugin is none, so no node is ready until you install a pod network";
-    Ok(Vec::from_iter((network_plugin(&settings.vars) == "none").then(|| warning.into())))
+    let no_network = (network_plugin(&settings.vars) == "none")
+        .then(|| "kube_network_plugin is none, so no node is ready until you install a pod network".into());
+    let rsync = rsync_under_sudo(settings).map(|name| {
+        format!("{name} copies files with rsync, so {} must be able to use sudo without a password", settings.ssh.user)
+    });
+    Ok(no_network.into_iter().chain(rsync).collect())
+}
+
+/// The switch, if any, that makes Kubespray run `sudo rsync`, to which Ansible cannot give a password.
+pub fn rsync_under_sudo(settings: &ClusterSettings) -> Option<&'static str> {
+    let mut switches = ["download_run_once", "download_force_cache"].into_iter();
+    switches.find(|name| settings.ssh.user != "root" && is_on(&settings.vars, name))
 }
 
 pub fn network_plugin(vars: &Vars) -> &str {

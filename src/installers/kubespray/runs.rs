@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
+use super::rules;
 use crate::{
     domain::{Member, NodeName, Topology},
     installers::job::INVENTORY_KEY,
@@ -70,6 +71,7 @@ impl fmt::Display for PlaybookCall {
 
 pub fn of(change: Change, topology: &Topology) -> Vec<PlaybookCall> {
     let mut runs = vec![PlaybookCall::new("playbooks/boilerplate.yml").read_only()];
+    runs.extend(check_rsync(change, topology));
     match change {
         Change::Install => {
             // A half-done install cannot be finished at another version, or from another first master.
@@ -97,6 +99,17 @@ pub fn of(change: Change, topology: &Topology) -> Vec<PlaybookCall> {
     }
     let runs = runs.into_iter().map(|run| run.on(topology));
     runs.chain(after_removal(change, topology)).collect()
+}
+
+/// Finds a sudo that wants a password before any host is changed, and not at the first download.
+fn check_rsync(change: Change, topology: &Topology) -> Option<PlaybookCall> {
+    rules::rsync_under_sudo(&topology.settings)?;
+    let inventory = match change {
+        Change::Install | Change::Add { .. } | Change::Upgrade => INVENTORY_KEY,
+        Change::Remove { .. } => leaving_master(change, topology).map(|_| REMAINING_INVENTORY)?,
+        Change::Roles { .. } | Change::Reset => return None,
+    };
+    Some(PlaybookCall { inventory, ..PlaybookCall::own("rsync").read_only() })
 }
 
 /// Whether a member is in the cluster both before and after the change, as far as the record knows.

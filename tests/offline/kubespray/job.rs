@@ -49,6 +49,11 @@ impl Image {
         self.write(&format!("{name}.yml"), &play.to_string());
     }
 
+    /// A role with these tasks.
+    fn role(&self, name: &str, tasks: Value) {
+        self.write(&format!("roles/{name}/tasks/main.yml"), &tasks.to_string());
+    }
+
     fn run(&self, mut case: Case) -> Outcome {
         let local = [
             ("ansible_connection".into(), json!("local")),
@@ -82,6 +87,82 @@ fn a_failure_names_the_host_and_task_and_the_kubeconfig_is_still_published() {
     assert_eq!(read(image.path("out/step")), "Play of cluster\n");
     assert_eq!(read(image.path("out/kubeconfig")), "the kubeconfig");
     assert!(!outcome.stdout.contains(TOKEN) && !outcome.stderr.contains(TOKEN));
+}
+
+/// The messages that the log has for failures which were ignored.
+fn ignored(outcome: &Outcome) -> Vec<&str> {
+    outcome.stdout.lines().filter_map(|line| Some(line.split_once(": ignored: ")?.1)).collect()
+}
+
+#[test]
+fn a_failed_download_shows_its_cause_and_other_hidden_results_stay_hidden() {
+    let image = Image::new();
+    let no_log = "{{ not (unsafe_show_logs | bool) }}";
+    let url = format!("file://{}", image.path("absent").display());
+    let fetch = json!({"url": "{{ download.url }}", "dest": image.path("fetched")});
+    image.role("download", json!([{"name": "Download item", "get_url": fetch, "no_log": no_log}]));
+    let tasks = json!([
+        {"fail": {"msg": "a private key"}, "no_log": no_log, "ignore_errors": true},
+        {"include_role": {"name": "download"}, "vars": {"download": {"url": url}}},
+    ]);
+    image.playbook("cluster", tasks);
+
+    let outcome = image.run(Case::new("b1", Step::Install)).exits(2);
+    assert_mentions(read(image.path("end")), &["Download item", "No such file", &url]);
+    assert_mentions(ignored(&outcome)[0], &["hides its result", "unsafe_show_logs"]);
+
+    let mut case = Case::new("b1", Step::Install);
+    case.layout.settings.vars.insert("unsafe_show_logs".into(), json!(true));
+    assert_eq!(ignored(&image.run(case).exits(2)), ["a private key"]);
+}
+
+#[test]
+fn serial_in_vars_sets_the_size_of_the_batches() {
+    let image = Image::new();
+    let task =
+        json!({"fail": {"msg": "{{ ansible_play_batch | join('+') }}"}, "ignore_errors": true, "run_once": true});
+    let play =
+        json!({"hosts": "all", "gather_facts": false, "serial": "{{ serial | default('20%') }}", "tasks": [task]});
+    image.write("upgrade-cluster.yml", &json!([play]).to_string());
+    let mut case = Case::new("m1 w1 w2", Step::Upgrade { to: "1.35.4".parse().unwrap() });
+    case.layout.settings.vars.insert("serial".into(), json!(2));
+
+    assert_eq!(ignored(&image.run(case).exits(0)), ["m1+w1", "w2"]);
+}
+
+#[test]
+fn a_play_with_a_misleading_name_gives_steps_that_say_what_it_does() {
+    let image = Image::new();
+    let roles = ["kubernetes/preinstall", "container-engine/containerd", "adduser", "download"];
+    roles.iter().for_each(|role| image.role(role, json!([{"debug": {}}])));
+    let play = |name, roles: &[&str]| json!({"name": name, "hosts": "all", "gather_facts": false, "roles": roles});
+    let plays = [play("Prepare for etcd install", &roles), play("Install etcd", &["download"])];
+    image.write("cluster.yml", &json!(plays).to_string());
+
+    let log = image.run(Case::new("b1", Step::Install)).exits(0).stdout;
+    let lines = log.rsplit("cluster.yml").next().unwrap().lines().filter_map(|line| Some(line.split_once("s ")?.1));
+    assert_eq!(
+        Vec::from_iter(lines.filter(|line| !line.starts_with(' '))),
+        ["Prepare the hosts", "Install the container runtime", "Download programs and images", "Install etcd", "Done"]
+    );
+}
+
+#[test]
+fn a_sudo_that_wants_a_password_stops_a_cached_download_before_any_change() {
+    let image = Image::new();
+    let case = || {
+        let mut case = Case::new("b1", Step::Install);
+        case.layout.settings.ssh.user = "admin".into();
+        case.layout.settings.vars.insert("download_run_once".into(), json!(true));
+        case
+    };
+    image.write("bin/sudo", "#!/bin/sh\necho 'sudo: a password is required' >&2; exit 1\n");
+    image.run(case()).exits(NOTHING_CHANGED);
+    assert_mentions(read(image.path("end")), &["host b1", "download_run_once", "let admin use sudo"]);
+    assert!(!image.path("hosts/b1").exists(), "b1 was marked");
+
+    image.write("bin/sudo", "#!/bin/sh\n");
+    image.run(case()).exits(0);
 }
 
 #[test]

@@ -58,6 +58,15 @@ fn what_lies_just_inside_those_rules_is_accepted() {
 }
 
 #[test]
+fn a_cache_that_needs_sudo_without_a_password_is_a_warning() {
+    for (user, is_warned) in [("admin", true), ("root", false)] {
+        let planned = plan_one_and_two(&json!({"ssh": {"user": user}, "vars": {"download_run_once": true}})).0;
+        assert_eq!(planned["action"], "Install");
+        assert_eq!(planned["warnings"].to_string().contains("sudo without a password"), is_warned);
+    }
+}
+
+#[test]
 fn the_inventory_has_the_defaults_and_the_endpoint() {
     let change = json!({"controlPlaneEndpoint": "api.example:443", "vars": {"kube_network_plugin": "cilium"}});
     let vars = plan_one_and_two(&change).inventory().vars("worker-2").clone();

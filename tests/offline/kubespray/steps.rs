@@ -147,6 +147,23 @@ fn a_change_of_roles_sets_or_lifts_the_taint() {
 }
 
 #[test]
+fn sudo_is_tried_first_wherever_rsync_will_need_it() {
+    let check = |nodes, step, user: &str, switch: &str| {
+        let mut case = Case::new(nodes, step);
+        case.layout.settings.ssh.user = user.into();
+        case.layout.settings.vars.insert(switch.into(), json!(true));
+        case.runs().into_iter().find(|run| run.contains("rsync"))
+    };
+    let on = |inventory| Some(format!("check {inventory} bpa.yml --tags=rsync"));
+
+    assert_eq!(check("m1 w1", add(&["w1"]), "admin", "download_force_cache"), on("hosts.ini"));
+    assert_eq!(check("m1! m2 m3", remove("m1", true), "admin", "download_run_once"), on("remaining.ini"));
+    assert_eq!(check("m1 w1", remove("w1", false), "admin", "download_run_once"), None);
+    assert_eq!(check("m1", Step::Install, "root", "download_run_once"), None);
+    assert_eq!(check("m1", Step::Install, "admin", "helm_enabled"), None);
+}
+
+#[test]
 fn the_operators_mirrors_and_proxies_apply_unless_the_spec_has_its_own() {
     let mut case = Case::new("b1", Step::Install);
     case.layout.settings.vars.insert("http_proxy".into(), json!("http://own.example"));
@@ -162,6 +179,7 @@ fn the_operators_mirrors_and_proxies_apply_unless_the_spec_has_its_own() {
             "containerd_registries_mirrors": [{"prefix": "registry.k8s.io", "mirrors": [mirror]}],
             "https_proxy": "http://proxy.example",
             "additional_no_proxy": ".example",
+            "unsafe_show_logs": "{{ download is defined }}",
         })
     );
 }
