@@ -142,20 +142,32 @@ check_host() {
     esac
     deadline=$(($(date +%s) + patience))
     denials=0
-    until timeout 20 ssh -n -F "$at.config" -o "UserKnownHostsFile=\"$at.keys\"" -o "StrictHostKeyChecking=$strict" \
-        -- "$2" "sh -c '$list_macs' 2>/dev/null" >"$at.macs" 2>"$at.error"; do
+    while :; do
+        status=0
+        timeout 20 ssh -n -F "$at.config" -o "UserKnownHostsFile=\"$at.keys\"" -o "StrictHostKeyChecking=$strict" \
+            -- "$2" "sh -c '$list_macs' 2>/dev/null" >"$at.macs" 2>"$at.error" || status=$?
+        if [ "$status" -eq 0 ] && grep -Eq '([0-9a-fA-F]{2}:){5}' "$at.macs"; then break; fi
         if grep -q 'Host key verification failed' "$at.error"; then
             echo "the SSH host key at $2 is not the one pinned for $3. Check that the address is still this machine's, and run \`bpa retry $BPA_NAME --forget-host-key $1\` if the machine was reinstalled" >"$at.refused"
             return
         fi
         why=$(tr -d '\r' <"$at.error" | tail -n 1)
         # A new machine may still be installing its keys, but many tries would lock the account.
-        case $why in *"Permission denied"*) denials=$((denials + 1)) ;; esac
-        if [ "$denials" -ge "$most_denials" ]; then
-            echo "SSH login as $BPA_SSH_USER at $2 was refused; check the SSH Secret and spec.ssh ($why)" >"$at.absent"
-            return
-        elif [ "$(date +%s)" -ge "$deadline" ]; then
-            echo "unreachable over SSH at $2 port $BPA_SSH_PORT (${why:-no answer})" >"$at.absent"
+        case $status:$why in
+        255:*"Permission denied"*)
+            denials=$((denials + 1))
+            problem="SSH login as $BPA_SSH_USER at $2 was refused; check the SSH Secret and spec.ssh ($why)"
+            ;;
+        255:* | 124:*) problem="unreachable over SSH at $2 port $BPA_SSH_PORT (${why:-no answer})" ;;
+        *)
+            # Cloud images take root's key, and only say whom to log in as.
+            denials=$((denials + 1))
+            said=$(cat "$at.macs" "$at.error" | LC_ALL=C tr -cs '!-~' ' ' | head -c 200 | sed 's/^ //; s/ $//')
+            problem="$2 lets $BPA_SSH_USER in over SSH, but does not run our command; check spec.ssh.user (status $status: ${said:-no output})"
+            ;;
+        esac
+        if [ "$denials" -ge "$most_denials" ] || [ "$(date +%s)" -ge "$deadline" ]; then
+            printf '%s\n' "$problem" >"$at.absent"
             return
         fi
         sleep $((denials ? 5 : 2))
