@@ -7,6 +7,7 @@ metadata:
   labels:
     cluster-type: virtlet-vm
 spec:
+  installer: kubeadm
   masters:
     - master-1: {mac-address: "02:00:00:00:08:01"}
   PodSubnet: 172.21.128.0/18

@@ -71,7 +71,7 @@ for cluster in edge-7 vm-cluster; do
   kubectl get configmap "$cluster-inventory" -o 'jsonpath={.data.hosts\.ini}' | tee "$work/hosts.ini"
 done
 say "vm-cluster: as Ansible reads it"
-ANSIBLE_TRANSFORM_INVALID_GROUP_CHARS=ignore ansible-inventory -i "$work/hosts.ini" --graph k8s-cluster </dev/null 2>&1 | cat
+ansible-inventory -i "$work/hosts.ini" --graph k8s_cluster </dev/null 2>&1 | cat
 
 say "The installer Jobs"
 show kubectl get jobs -o 'custom-columns=NAME:.metadata.name,IMAGE:.spec.template.spec.containers[0].image,ARGS:.spec.template.spec.containers[0].args'

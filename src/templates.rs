@@ -8,6 +8,7 @@ pub const JOB: &str = "job.yaml.hbs";
 pub const KUBEVIRT: &str = "kubevirt.yaml.hbs";
 pub const VIRTLET: &str = "virtlet.yaml.hbs";
 pub const CLOUD_PROVIDER: &str = "cloud-provider.yaml.hbs";
+pub const MACS_FLAVOR: &str = "flavors/macs.yaml.hbs";
 pub const METAL3_FLAVOR: &str = "flavors/metal3.yaml.hbs";
 pub const LIBVIRT_FLAVOR: &str = "flavors/libvirt.yaml.hbs";
 pub const VIRTLET_FLAVOR: &str = "flavors/virtlet.yaml.hbs";
@@ -19,6 +20,7 @@ const BUILT_IN: &[(&str, &str)] = &[
     (KUBEVIRT, include_str!("../templates/kubevirt.yaml.hbs")),
     (VIRTLET, include_str!("../templates/virtlet.yaml.hbs")),
     (CLOUD_PROVIDER, include_str!("../templates/cloud-provider.yaml.hbs")),
+    (MACS_FLAVOR, include_str!("../templates/flavors/macs.yaml.hbs")),
     (METAL3_FLAVOR, include_str!("../templates/flavors/metal3.yaml.hbs")),
     (LIBVIRT_FLAVOR, include_str!("../templates/flavors/libvirt.yaml.hbs")),
     (VIRTLET_FLAVOR, include_str!("../templates/flavors/virtlet.yaml.hbs")),

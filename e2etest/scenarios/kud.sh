@@ -2,7 +2,7 @@
 # The KUD Job on the real kubelet. Its image is a stand-in (lab/kud) that checks KUD's contract and installs with kubeadm.
 
 operator_reads_leases yes
-start_hosts 40 41
+start_hosts 40 41 42
 quietly kubectl apply -f - <<YAML
 apiVersion: v1
 kind: ConfigMap
@@ -18,3 +18,9 @@ expect "the Job is on the host network" equals true kubectl get job "kud-$NAME" 
 expect "the plugins reached the installer, and its folder is on the host" \
   equals "onap4k8s nfd" on_host 0 cat "/opt/kud/multi-cluster/$NAME/plugins"
 expect "the pod subnet took effect" equals 172.21.64.0/24 guest "$NAME" get node master-1 -o 'jsonpath={.spec.podCIDR}'
+
+say "Adding a worker"
+edit "{workers: $(nodes worker-1=41 worker-2=42)}"
+verify
+expect_nodes "master-1 worker-1 worker-2"
+expect "the plugin that cannot run twice was left out" equals nfd on_host 0 cat "/opt/kud/multi-cluster/$NAME/plugins"

@@ -17,13 +17,14 @@ use crate::{
     controller::parent,
     crd::{NodeStatus, Provisioning, is_kind, keys},
     domain::Key,
-    installers::{InstallerSettings, installer},
+    installers::{InstallerSettings, installer, job::Request},
     manifests,
     planner::{self, Action, Input, Plan, PodFacts, Snapshot},
     sources::SourceSettings,
-    store::{Basis, Claims, owner},
+    store::{ActiveRun, Basis, Claims, owner},
     templates::Templates,
     views::networks::networks_of,
+    yaml,
 };
 
 /// Show what applying these Provisionings would do, and write nothing
@@ -58,6 +59,7 @@ pub struct Args {
 enum Output {
     Text,
     Json,
+    Yaml,
     Inventory,
 }
 
@@ -66,6 +68,8 @@ struct Planned {
     plan: Plan,
     /// The inventory of what is installed now.
     before: Option<String>,
+    /// The `request.json` of the Job that would start.
+    request: Option<Value>,
 }
 
 pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Answer> {
@@ -97,12 +101,15 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Answer> 
         let installed =
             snapshot.record.decoded().filter(|record| record.cluster.installed).map(|record| &record.cluster.topology);
         let before = installed.map(|layout| installer(layout.settings.installer).inventory(layout, &[]).render());
-        planned.push(Planned { key, plan, before });
+        let request = request(&plan, &settings);
+        planned.push(Planned { key, plan, before, request });
     }
 
+    let data = || json!({"clusters": Vec::from_iter(planned.iter().map(as_json))});
     match args.output {
         Output::Text => print(&planned.iter().map(text).collect::<Vec<_>>().join("\n"))?,
-        Output::Json => print(&format!("{:#}\n", json!({"clusters": Vec::from_iter(planned.iter().map(as_json))})))?,
+        Output::Json => print(&format!("{:#}\n", data()))?,
+        Output::Yaml => print(&yaml::to_string(&data()))?,
         Output::Inventory => print_inventories(&planned)?,
     }
     Ok(if planned.iter().all(Planned::goes_ahead) { Answer::Yes } else { Answer::No })
@@ -150,6 +157,13 @@ fn as_applied(mut live: DynamicObject, mut written: DynamicObject) -> DynamicObj
     live
 }
 
+fn request(plan: &Plan, settings: &InstallerSettings) -> Option<Value> {
+    plan.effects.launch.as_ref()?;
+    let ActiveRun { operation, topology, targets, .. } = plan.effects.outcome.as_ref()?.live_run()?;
+    let request = Request { operation, topology, targets };
+    Some(request.to_json(&request.invocation(settings)))
+}
+
 impl Planned {
     fn goes_ahead(&self) -> bool {
         !matches!(self.plan.action, Action::Wait | Action::Refuse)
@@ -171,7 +185,7 @@ impl Planned {
 }
 
 fn as_json(planned: &Planned) -> Value {
-    let Planned { key, plan, .. } = planned;
+    let Planned { key, plan, request, .. } = planned;
     json!({
         "name": plan.status.cluster,
         "namespace": key.namespace,
@@ -185,11 +199,13 @@ fn as_json(planned: &Planned) -> Value {
         "steps": planned.steps(),
         "warnings": plan.status.warnings,
         "inventory": plan.inventory,
+        "job": plan.effects.launch.as_ref().map(|launch| &launch.job.body),
+        "request": request,
     })
 }
 
 fn text(planned: &Planned) -> String {
-    let Planned { key, plan, before } = planned;
+    let Planned { key, plan, before, .. } = planned;
     let reason = if planned.goes_ahead() { String::new() } else { format!(" ({})", plan.decision.reason) };
     let mut sections = vec![planned.message() + "\n"];
     sections.push(plan.status.warnings.iter().map(|warning| format!("warning: {warning}\n")).collect());

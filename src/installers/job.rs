@@ -57,8 +57,7 @@ impl Request<'_> {
         })
     }
 
-    /// Ansible reads this file as extra variables. The prelude reads its lists with sed, so it must be pretty-printed.
-    fn to_file(self, invocation: &Invocation) -> String {
+    pub fn to_json(self, invocation: &Invocation) -> Value {
         let mut request = json!({
             "bpa_request": self.hash(),
             "bpa_operation": self.operation.traits().name,
@@ -68,7 +67,12 @@ impl Request<'_> {
             request["bpa_playbooks"] = json!(playbooks);
             variables.iter().for_each(|(name, value)| request[name] = value.clone());
         }
-        format!("{request:#}\n")
+        request
+    }
+
+    /// Ansible reads this file as extra variables. The prelude reads its lists with sed, so it must be pretty-printed.
+    fn to_file(self, invocation: &Invocation) -> String {
+        format!("{:#}\n", self.to_json(invocation))
     }
 }
 

@@ -31,6 +31,14 @@ const KNOWN_PLUGINS: [&str; 14] = [
     "virtlet",
 ];
 
+/// Their playbooks fail on a cluster that has them, at a bare `helm install` or `kubectl create`.
+const ONCE_ONLY_PLUGINS: [&str; 3] = ["cmk", "emco", "onap4k8s"];
+
+/// The tag that KUD's README gives to a local build. It is the default because the Go operator ran it.
+pub const IMAGE: &str = "github.com/onap/multicloud-k8s:latest";
+pub const HOW_TO_BUILD: &str =
+    "build kud/build/Dockerfile of github.com/onap/multicloud-k8s, push it, and set --kud-image";
+
 pub struct Kud;
 
 /// KUD's Kubespray stops on an even number of etcd hosts.
@@ -85,7 +93,20 @@ impl Installer for Kud {
                 etcd_size(masters)
             ));
         }
+        let has = |name: &str| spec.settings.plugins.iter().any(|plugin| plugin == name);
+        if has("onap4k8s") && masters > 1 {
+            warnings.push("KUD installs onap4k8s from every master, so expect it to fail on all but one".into());
+        }
         Ok(warnings)
+    }
+
+    fn image_warning(&self, operator: &InstallerSettings) -> Option<String> {
+        (operator.kud_image == IMAGE).then(|| {
+            format!(
+                "kud's default image, {IMAGE}, is a local build tag that no registry serves. Unless the Nodes have it, \
+                 {HOW_TO_BUILD}. For a new cluster, prefer installer: kubeadm"
+            )
+        })
     }
 
     /// Every run is the whole playbook on every host.
@@ -141,18 +162,27 @@ impl Installer for Kud {
     }
 
     fn script(&self) -> &'static str {
-        include_str!("../../templates/job/kud.sh")
+        concat!(
+            "cat >\"$work/kud.awk\" <<'AWK'\n",
+            include_str!("../../templates/job/kud.awk"),
+            "AWK\n",
+            include_str!("../../templates/job/kud.sh")
+        )
     }
 
-    fn invocation(&self, _: &Operation, topology: &Topology, _: &InstallerSettings) -> Invocation {
+    fn invocation(&self, operation: &Operation, topology: &Topology, _: &InstallerSettings) -> Invocation {
         let settings = &topology.settings;
         let mut arguments = vec!["--cluster".into(), settings.name.clone()];
         if let Some(subnet) = settings.pod_subnet {
             arguments.extend(["--network".into(), subnet.to_string()]);
         }
-        if !settings.plugins.is_empty() {
+        // The others run again, as some of them set up each node.
+        let is_install = operation.change() == Some(Change::Install);
+        let is_due = |plugin: &&String| is_install || !ONCE_ONLY_PLUGINS.contains(&plugin.as_str());
+        let plugins = Vec::from_iter(settings.plugins.iter().filter(is_due).cloned());
+        if !plugins.is_empty() {
             arguments.push("--plugins".into());
-            arguments.extend(settings.plugins.iter().cloned());
+            arguments.extend(plugins);
         }
         Invocation::Arguments(arguments)
     }

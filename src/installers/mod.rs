@@ -9,6 +9,8 @@ mod limits;
 mod settings;
 
 use ipnet::IpNet;
+pub use kud::{HOW_TO_BUILD as HOW_TO_BUILD_KUD, IMAGE as DEFAULT_KUD_IMAGE};
+use serde_json::{Map, Value};
 pub use settings::InstallerSettings;
 
 use crate::{
@@ -43,6 +45,32 @@ pub trait Installer: Sync {
 
     /// Refuses a spec that it cannot install, naming the alternative. Otherwise gives its warnings.
     fn check(&self, spec: &ClusterSpec) -> Result<Vec<String>, String>;
+
+    /// Why its Jobs are unlikely to get their image.
+    fn image_warning(&self, _operator: &InstallerSettings) -> Option<String> {
+        None
+    }
+
+    /// The variables that all nodes must agree on, and that no run changes on a running cluster.
+    fn fixed_vars(&self) -> &'static [&'static str] {
+        &["kube_network_plugin"]
+    }
+
+    /// Whether this change sets up every node with the run's `vars`, so that the record may say the cluster has them.
+    fn applies_vars(&self, change: Change) -> bool {
+        change == Change::Install
+    }
+
+    /// Fills in the defaults that are ours to choose, so that the record outlives a change of them.
+    fn fill_defaults(&self, _settings: &mut ClusterSettings, _is_ipv6: bool) {}
+
+    /// The subnets that it would use.
+    fn subnets(&self, settings: &ClusterSettings, is_ipv6: bool) -> Subnets;
+
+    /// Refuses addresses and subnets that it cannot join into one network.
+    fn check_network(&self, _topology: &Topology) -> Result<(), String> {
+        Ok(())
+    }
 
     /// Refuses an upgrade that is known to fail. The topology has the new version.
     fn check_upgrade(&self, _topology: &Topology) -> Result<(), String> {

@@ -9,8 +9,8 @@ use crate::{crd::InstallerKind, manifests};
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Installers")]
 pub struct InstallerSettings {
-    /// The image of the kud installer
-    #[arg(long, value_name = "IMAGE", env = "BPA_KUD_IMAGE", default_value = "github.com/onap/multicloud-k8s:latest")]
+    /// The image of the kud installer. No registry serves the default: it is the tag of your own build
+    #[arg(long, value_name = "IMAGE", env = "BPA_KUD_IMAGE", default_value = super::kud::IMAGE)]
     pub kud_image: String,
 
     /// The image of the kubespray installer

@@ -1,5 +1,6 @@
 # shellcheck shell=sh disable=SC2154
-# Runs KUD's installer. Follows prelude.sh. Arguments: --cluster NAME [--network CIDR] [--plugins A B ...]
+# Runs KUD's installer. Follows prelude.sh, and finds kud.awk in $work.
+# Arguments: --cluster NAME [--network CIDR] [--plugins A B ...]
 folder="${BPA_KUD_ROOT:-/opt/kud/multi-cluster}/$BPA_CLUSTER"
 [ -x ./installer ] || fail "the KUD image has no ./installer in its working directory, $PWD"
 
@@ -23,12 +24,18 @@ fi
     cat "$work/ssh_config" >"$HOME/.ssh/config"
 )
 
-# The folder outlives clusters, so a kubeconfig that this run did not write may be another's.
-kubeconfig="$folder/artifacts/admin.conf"
-stamp() { stat -c '%i %z' "$kubeconfig" 2>/dev/null || true; }
-stamp_before=$(stamp)
+# KUD copies the kubeconfig from its own folder to the host's only once every add-on has succeeded.
+# The host's folder outlives clusters, so a kubeconfig that this run did not write may be another's.
+own_copy="$PWD/inventory/$BPA_CLUSTER/artifacts/admin.conf" host_copy="$folder/artifacts/admin.conf"
+stamp() { stat -c '%i %z' "$1" 2>/dev/null || true; }
+own_stamp=$(stamp "$own_copy") host_stamp=$(stamp "$host_copy")
+is_new() { [ -s "$1" ] && [ "$(stamp "$1")" != "$2" ]; }
 hand_over() {
-    [ ! -s "$kubeconfig" ] || [ "$(stamp)" = "$stamp_before" ] || publish kubeconfig <"$kubeconfig"
+    if is_new "$host_copy" "$host_stamp"; then
+        publish kubeconfig <"$host_copy"
+    elif is_new "$own_copy" "$own_stamp"; then
+        publish kubeconfig <"$own_copy"
+    fi
 }
 
 follow_log() {
@@ -41,29 +48,17 @@ follow_log() {
     done
 }
 
-# The last task that failed and was not ignored, without anything that looks like a credential.
+# Why the installer failed, without anything that looks like a credential.
 last_failure() {
-    awk '
-        /^(TASK|RUNNING HANDLER) \[/ { task = $0; sub(/^[^[]*\[/, "", task); sub(/\][ *]*$/, "", task) }
-        /^(fatal|failed): \[/ {
-            host = substr($2, 2); sub(/\].*/, "", host)
-            message = "it failed"
-            if (match($0, /"msg": "([^"\\]|\\.)*"/)) message = substr($0, RSTART + 8, RLENGTH - 9)
-            secret = ENVIRON["ANSIBLE_BECOME_PASS"]
-            if (secret != "" && index(message, secret)) message = "the message holds the password; see the log"
-            earlier = found
-            found = "host " host ", task \"" task "\": " message
-        }
-        /^\.\.\.ignoring/ { found = earlier }
-        END { print found }' "$work/log" |
-        sed -E 's/[a-z0-9]{6}\.[a-z0-9]{16}|[A-Za-z0-9+=]{40,}/[hidden]/g; s/-----BEGIN.*/[hidden]/'
+    awk -f "$work/kud.awk" "$work/log" | sed -E 's#://[^/ ]+@#://[hidden]@#g; s/-----BEGIN.*/[hidden]/' |
+        sed -E 's/[a-z0-9]{6}\.[a-z0-9]{16}|[A-Za-z0-9+=]{40,}/[hidden]/g'
 }
 
 step "Installing Kubernetes"
 mkfifo "$work/output"
 follow_log <"$work/output" &
 follower=$!
-run_installer() { exec ./installer "$@" >"$work/output"; }
+run_installer() { exec ./installer "$@" >"$work/output" 2>&1; }
 status=0
 supervise run_installer "$@" || status=$?
 # A process that the installer left behind may hold the pipe open.

@@ -21,6 +21,7 @@ fn each_failure_comes_with_its_fix_and_goes_once_it_is_mended() {
         0,
         &["✔ provisionings.bpa.akraino.org", "leads, at version", "has all", "dhcpd.leases is ready", "has a login"],
     );
+    await_check(0, &["! kud: ", "a local build tag", "kud/build/Dockerfile", "--disable-installer kud"]);
 
     let edge = site.apply("edge", kubeadm(site.spec(&[1], &[])));
     site.fail_to_pull(&edge.await_job(1));

@@ -11,9 +11,13 @@ fn every_flavor_passes_a_server_side_dry_run_and_the_planner() {
     let site = Site::for_vms();
     let list = generate(&site, "--list").exits(0).stdout;
     let flavors: Vec<&str> = list.lines().skip(1).filter_map(|line| line.split(' ').next()).collect();
-    assert_eq!(flavors, ["metal3", "libvirt", "virtlet", "kubevirt", "kubevirt-kccm"]);
+    assert_eq!(flavors, ["macs", "metal3", "libvirt", "virtlet", "kubevirt", "kubevirt-kccm"]);
 
-    for flavor in flavors {
+    let [master, worker] = [1, 2].map(|slot| site.machine(slot).mac);
+    let manifest = generate(&site, &format!("1.30 --flavor macs --master-mac {master} --worker-mac {worker}"));
+    site.kubectl(&["apply", "--dry-run=server", "--validate=strict", "-f", "-"], &manifest.exits(0).stdout).exits(0);
+
+    for &flavor in &flavors[1..] {
         // YAML would read this name as a number.
         let manifest = generate(&site, &format!("1.30 --flavor {flavor} --masters 3 --workers 2")).exits(0).stdout;
         assert!(manifest.starts_with("# "), "{manifest}");

@@ -55,6 +55,53 @@ fn the_installers_exit_status_comes_through() {
 }
 
 #[test]
+fn a_failed_add_on_gives_its_cause_and_the_new_clusters_kubeconfig() {
+    let site = Site::with_hosts(&[1]);
+    let sshd = Sshd::start(&site);
+    let (job, edge) = (job_for(&site, &sshd), site.cluster("edge"));
+    let sandbox = Sandbox::new(&site, &job, &sshd.machine());
+    let artifacts = sandbox.path(&format!("/opt/kud/multi-cluster/{}/artifacts", edge.label));
+    fs::create_dir_all(&artifacts).unwrap();
+    fs::write(artifacts.join("admin.conf"), "an earlier cluster's").unwrap();
+
+    let error = "ERROR! no role at http://me:s3cret@galaxy.example/helm";
+    sandbox.run(RELEASED_KUD, &[("KUD_EXIT_STATUS", "1"), ("KUD_ERROR", error)]).exits(1);
+    assert_eq!(read(sandbox.path("termination-log")), "no role at http://[hidden]@galaxy.example/helm\n");
+    assert_eq!(read(sandbox.path("/run/bpa/out/step")), "Installing add-ons\n");
+    assert_eq!(read(sandbox.path("/run/bpa/out/kubeconfig")), format!("kubeconfig of {}\n", edge.label));
+}
+
+#[test]
+fn a_host_that_only_says_whom_to_log_in_as_is_quoted() {
+    for status in [142, 0] {
+        let site = Site::with_hosts(&[1]);
+        let sshd = Sshd::with_options(&site, &[&format!("ForceCommand=echo Log in as ubuntu.; exit {status}")]);
+        let job = job_for(&site, &sshd);
+
+        let sandbox = Sandbox::new(&site, &job, &sshd.machine());
+        let said = format!("(status {status}: Log in as ubuntu.)");
+        assert_stops_before_the_installer(&sandbox, &["host solo", "does not run our command", "spec.ssh.user", &said]);
+    }
+}
+
+#[test]
+fn a_host_that_refuses_the_key_is_told_from_one_that_is_down() {
+    let site = Site::with_hosts(&[1]);
+    let sshd = Sshd::with_options(&site, &["DenyUsers=*"]);
+    let job = job_for(&site, &sshd);
+    assert_stops_before_the_installer(&Sandbox::new(&site, &job, &sshd.machine()), &["SSH login as", "was refused"]);
+
+    // This one shares no cipher with the client. An optional host is given up on within seconds.
+    let site = Site::with_hosts(&[1]);
+    let sshd = Sshd::with_options(&site, &["Ciphers=aes128-cbc"]);
+    let job = job_for(&site, &sshd);
+    let sandbox = Sandbox::new(&site, &job, &sshd.machine());
+    let request = sandbox.path("/run/bpa/config/request.json");
+    fs::write(&request, read(&request).replace(" required", " optional")).unwrap();
+    assert_stops_before_the_installer(&sandbox, &["solo: unreachable over SSH"]);
+}
+
+#[test]
 fn a_host_with_the_wrong_mac_stops_the_job_before_the_installer_runs() {
     let site = Site::with_hosts(&[1]);
     let (sshd, mac) = (Sshd::start(&site), site.machine(1).mac);

@@ -5,10 +5,12 @@
 mod support;
 
 mod examples;
+mod generate;
 mod harness;
 mod hosts;
 mod inventory;
 mod kubespray;
+mod kud;
 mod layers;
 mod manners;
 mod original;

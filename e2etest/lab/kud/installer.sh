@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Checks everything that released KUD needs from its Job, then installs a cluster with bare-install.sh.
+# Checks everything that released KUD needs from its Job, then goes through KUD's stages in its order.
+# bare-install.sh does the work of Kubespray, and can add one node.
 set -euo pipefail
 
 broken() {
@@ -28,9 +29,27 @@ hosts = groups["_meta"]["hostvars"]
 (subnet,) = {host["kube_pods_subnet"] for host in hosts.values()}
 names = dict.fromkeys(groups["kube-master"]["hosts"] + groups["kube-node"]["hosts"])
 print(subnet, *(name + "=" + hosts[name]["ansible_ssh_host"] for name in names))') || broken "the inventory"
-ansible -i "$inventory" -m ping all || broken "Ansible cannot log in"
+ansible -i "$inventory" -m raw -a true all || broken "Ansible cannot log in"
 
-mkdir -p "$folder/artifacts"
+export SSH_CONFIG=$HOME/.ssh/config
+read -ra words <<<"$nodes"
+on_master() { ssh -n -F "$SSH_CONFIG" "root@${words[1]#*=}" "$@"; }
+if on_master test -e /etc/kubernetes/admin.conf; then options=(--add); else options=(); fi
+
+artifacts=inventory/$2/artifacts
+mkdir -p "$artifacts"
+./bare-install.sh "${options[@]}" "${words[@]}" >"$artifacts/admin.conf"
+
+echo "Installing Kubernetes AddOns"
 echo "${*:4}" >"$folder/plugins"
-# shellcheck disable=SC2086 # one word for the subnet, and one for each node
-SSH_CONFIG=$HOME/.ssh/config ./bare-install.sh $nodes >"$folder/artifacts/admin.conf"
+for plugin in "${@:4}"; do
+  case $plugin in
+    # Helm refuses a release's name the second time.
+    onap4k8s | emco) on_master mkdir "/opt/$plugin" || broken "$plugin was installed before" ;;
+    nfd) ;;
+    *) echo "ERROR! the playbook: configure-$plugin.yml could not be found" >&2 && exit 1 ;;
+  esac
+done
+
+# Only a run that got this far leaves anything on the host.
+cp -r "$artifacts" "$folder"

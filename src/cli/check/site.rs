@@ -11,6 +11,7 @@ use crate::{
     controller::summary::Summary,
     crd::{Provisioning, items, keys},
     domain::{ClusterSpec, Key, SourceState, Ssh},
+    installers::{DEFAULT_KUD_IMAGE, HOW_TO_BUILD_KUD},
     planner::{CREDENTIAL_KEYS, Credentials},
 };
 
@@ -93,9 +94,13 @@ pub(super) async fn images(client: &Client, namespace: &str, summary: Option<&Su
 
     let finding = |(role, image): (&String, &String)| {
         let flag = if role == crate::controller::summary::REPORTER { "operator" } else { role };
-        let fix = format!(
-            "push it to a registry that the Nodes reach, and set --{flag}-image, with --image-pull-secret if needed"
-        );
+        let is_build_tag = image == DEFAULT_KUD_IMAGE;
+        let fix = match is_build_tag {
+            true => format!("{HOW_TO_BUILD_KUD}; or use installer: kubeadm, and set --disable-installer kud"),
+            false => format!(
+                "push it to a registry that the Nodes reach, and set --{flag}-image, with --image-pull-secret if needed"
+            ),
+        };
         let waits =
             statuses.iter().filter(|status| status["image"] == **image).map(|status| &status["state"]["waiting"]);
         let mut failures = waits.filter(|wait| wait["reason"].as_str().is_some_and(|reason| reason.contains("Image")));
@@ -107,6 +112,9 @@ pub(super) async fn images(client: &Client, namespace: &str, summary: Option<&Su
             None if pulled.iter().any(|name| name == image || name.ends_with(&format!("/{image}"))) => {
                 Mark::Ok.found(format!("{about} is on a Node"))
             }
+            None if is_build_tag => Mark::Warning
+                .found(format!("{about} is on no Node, and is a local build tag that no registry serves"))
+                .fix(fix),
             None if !image.contains('/') => {
                 Mark::Warning.found(format!("{about} is on no Node, and names no registry")).fix(fix)
             }

@@ -41,6 +41,10 @@ pub struct Sshd {
 
 impl Sshd {
     pub fn start(site: &Site) -> Self {
+        Self::with_options(site, &[])
+    }
+
+    pub fn with_options(site: &Site, options: &[&str]) -> Self {
         let (address, folder) = (free_address(), tempfile::tempdir().unwrap());
         let user = run(isolated(tool("id"), folder.path()).arg("-un"), "").exits(0).stdout.trim().to_owned();
         generate_key(&folder.path().join("host_key"));
@@ -59,6 +63,7 @@ impl Sshd {
         ] {
             command.args(["-o", option]);
         }
+        command.args(options.iter().flat_map(|option| ["-o", option]));
         let daemon = Daemon::start(&command, &folder.path().join("log"));
         eventually(|| if daemon.log().contains("Server listening") { Ok(()) } else { Err(daemon.log()) });
         Self { address, user, folder, _daemon: daemon }
