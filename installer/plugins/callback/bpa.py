@@ -78,8 +78,8 @@ def explain(result: dict[str, Any]) -> str:
         return f"{message}: give the user passwordless sudo, or put its password in the SSH Secret"
     # The query of a signed URL is a credential.
     url = str(result.get("url") or "").partition("?")[0]
-    details = [complaints(output), result.get("response"), result.get("assertion"), url]
-    details = [detail for detail in details if isinstance(detail, str) and detail not in message]
+    fields = [complaints(output), result.get("response"), result.get("assertion"), url]
+    details = [field for field in fields if isinstance(field, str) and field not in message]
     return ": ".join([message.splitlines()[0] if "module_stderr" in result and details else message, *details])
 
 
