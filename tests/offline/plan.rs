@@ -23,6 +23,31 @@ fn json_has_the_documented_fields() {
 }
 
 #[test]
+fn json_and_yaml_show_the_job_and_its_playbooks() {
+    let objects = on_hosts(with(RACK.spec(&[1], &[]), json!({"installer": "kubespray"})));
+    let Planned(cluster) = plan(&objects);
+    assert_eq!((text(&cluster["job"]["kind"]), name_of(&cluster["job"])), ("Job", "kubespray-edge"));
+    assert_eq!(items(&cluster["request"]["bpa_playbooks"]).last().unwrap(), "change hosts.ini cluster.yml");
+
+    let yaml = bpa("plan --offline -f in.yaml -o yaml", &[("in.yaml", &documents(&objects))]).exits(0).stdout;
+    assert_eq!(parse_yaml(&yaml), [json!({"clusters": [cluster]})]);
+
+    let Planned(waiting) = plan(&on_hosts(RACK.spec(&[77], &[])));
+    assert_eq!([waiting.get("job"), waiting.get("request")], [Some(&Value::Null); 2]);
+}
+
+#[test]
+fn text_and_inventory_outputs_say_the_same() {
+    let objects = on_hosts(RACK.spec(&[1], &[2]));
+    let files = [("in.yaml", &*documents(&objects))];
+
+    let shown = bpa("plan --offline -f in.yaml", &files).exits(0).stdout;
+    assert_mentions(shown, &["edge", "Install", "worker-2", &RACK.machine(2).mac, &RACK.machine(2).address]);
+    let printed = Inventory::read(&bpa("plan --offline -f in.yaml -o inventory", &files).exits(0).stdout);
+    assert_eq!(printed.0, plan(&objects).inventory().0);
+}
+
+#[test]
 fn a_version_that_nobody_has_checked_is_a_warning_and_no_failure() {
     let spec = with(RACK.spec(&[1], &[]), json!({"installer": "kubeadm", "kubernetesVersion": "1.99.0"}));
     let objects = on_hosts(spec);
