@@ -13,7 +13,7 @@ use crate::{
     client::Objects,
     crd::{ProvisioningStatus, Reason, keys},
     error::describe,
-    planner::Decision,
+    planner::{Decision, is_about_defaults},
     text::clip,
 };
 
@@ -37,7 +37,10 @@ pub fn between(previous: &ProvisioningStatus, status: &ProvisioningStatus, decis
         let run = status.runs.last().map(|run| run.number).filter(|_| decision.reason != Reason::Installed);
         (status.ready().map(|ready| ready.reason.clone()), run, status.plan.as_ref().map(|plan| plan.id.clone()))
     };
-    let warnings = status.warnings.iter().filter(|warning| !previous.warnings.contains(warning));
+    // Most new clusters have these from the start, where an Event is no news and costs a write for each of a fleet.
+    let is_standing = |warning: &str| previous.ready().is_none() && is_about_defaults(warning);
+    let warnings =
+        status.warnings.iter().filter(|warning| !previous.warnings.contains(warning) && !is_standing(warning));
     let warnings = warnings.map(|warning| Note { reason: "Attention".into(), is_normal: false, text: warning.clone() });
     (milestone(previous) != milestone(status)).then(|| decision.into()).into_iter().chain(warnings).collect()
 }

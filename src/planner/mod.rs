@@ -51,6 +51,7 @@ pub use rules::require_capability;
 use serde::Serialize;
 pub use snapshot::{CREDENTIAL_KEYS, Credentials, Lookups, Snapshot};
 pub use status::{note_provider_error, status_after_failure};
+pub use warnings::is_about_defaults;
 pub use workload::WorkloadWatch;
 
 use self::{

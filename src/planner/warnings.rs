@@ -17,7 +17,7 @@ use super::{
 use crate::{
     crd::InstallerKind,
     domain::{Key, Minor, NodeName, Source, not_synced_reason, record_name},
-    installers::installer,
+    installers::{DEFAULT_KUD_IMAGE, installer},
     store::Record,
 };
 
@@ -75,6 +75,11 @@ pub enum Warning {
     LoginPaused { operation: &'static str, job: String },
     #[error("the {operation} run waits: {hold}")]
     MaintenanceWaits { operation: &'static str, hold: Box<Hold> },
+}
+
+/// Whether a warning of a status is one that a spec earns by leaving everything at its default.
+pub fn is_about_defaults(warning: &str) -> bool {
+    warning.contains("reached its end of life") || warning.contains(DEFAULT_KUD_IMAGE)
 }
 
 pub fn collect(cx: &Context, outcome: &Outcome) -> Vec<Warning> {
