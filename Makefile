@@ -1,6 +1,9 @@
 # docs/contributing.md describes these targets.
 
 BPA := $(or $(CARGO_TARGET_DIR),target)/debug/bpa
+# bpa-node is a crate of its own, with a build folder of its own.
+NODE_TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))/node
+NODE_CARGO := cd installer/node && CARGO_TARGET_DIR=$(NODE_TARGET) cargo
 TOOLS := $(abspath $(or $(BPA_TOOLS),.tools))
 
 # Worked out at first use, and only once. Every target has the same features, so dependencies are built once.
@@ -10,7 +13,7 @@ FEATURES = $(eval FEATURES := $(if $(shell scripts/libvirt-headers.sh && echo fo
 # The API tests spend most of their time waiting.
 export RUST_TEST_THREADS ?= 8
 
-.PHONY: build debug demo test test-oldest lint manifests check-manifests check-api check-package lab e2e bench fuzz
+.PHONY: build debug node demo test test-oldest lint manifests check-manifests check-api check-package lab e2e bench fuzz
 
 build:
 	@scripts/libvirt-headers.sh || { echo "To build without libvirt: cargo build --release --locked" >&2; exit 1; }
@@ -19,6 +22,9 @@ build:
 debug:
 	cargo build --locked $(FEATURES)
 
+node:
+	CARGO_TARGET_DIR=$(NODE_TARGET) installer/node/build.sh $(NODE_TARGET)/hosts
+
 demo: debug
 	scripts/tools.sh test
 	scripts/demo.sh $(BPA)
@@ -26,6 +32,7 @@ demo: debug
 test:
 	scripts/tools.sh test
 	PATH="$(TOOLS)/bin:$$PATH" installer/tests/run.sh
+	$(NODE_CARGO) test --locked
 	cargo test --locked $(FEATURES) --no-fail-fast
 ifdef BPA_TEST_COMPAT
 	cargo test --locked $(FEATURES) --test api -- --ignored compat::
@@ -42,7 +49,10 @@ lint:
 	@# `cargo fmt` does not see the modules that the `operations!` macro declares.
 	rustfmt --check --edition 2024 src/ops/*.rs
 	cargo clippy --locked --all-targets $(FEATURES) -- -D warnings
+	$(NODE_CARGO) fmt --check
+	$(NODE_CARGO) clippy --locked --all-targets -- -D warnings
 	$(TOOLS)/bin/cargo-deny --locked check licenses
+	$(TOOLS)/bin/cargo-deny --locked --manifest-path installer/node/Cargo.toml check --config deny.toml licenses
 	scripts/lint.sh
 
 manifests: debug
@@ -64,10 +74,10 @@ check-package:
 
 lab:
 	@e2etest/lab.sh announce
-	$(MAKE) debug
+	$(MAKE) debug node
 	e2etest/lab.sh demo
 
-e2e: debug
+e2e: debug node
 	e2etest/run.sh
 
 bench:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# usage: run.sh [NAME...]. Runs verifiers: by default every one but the benchmark.
+# usage: run.sh [NAME...]. Runs verifiers: by default every one but the benchmark and the emulated guest.
 # It uses a lab that is up, and leaves it up. Otherwise it starts one, and removes it afterwards.
 set -euo pipefail
 
@@ -13,14 +13,14 @@ for file in "$REPO"/e2etest/{scenarios,sources}/*.sh; do
   [[ $file == */scenarios/* || -x $file ]] || continue
   name=$(basename "$file" .sh)
   files[$name]=$file
-  [[ $name == benchmark ]] || known+=("$name")
+  [[ $name =~ ^(benchmark|guest)$ ]] || known+=("$name")
 done
 (($#)) || set -- "${known[@]}"
 for name; do
-  [[ -n ${files[$name]:-} ]] || { echo "usage: $0 [NAME...], where NAME is one of: ${known[*]} benchmark" >&2 && exit 2; }
+  [[ -n ${files[$name]:-} ]] || { echo "usage: $0 [NAME...], where NAME is one of: ${known[*]} benchmark guest" >&2 && exit 2; }
 done
 need_root
-export BPA
+export BPA BPA_NODE
 
 lab_ready=
 start_lab() {

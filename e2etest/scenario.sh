@@ -58,6 +58,30 @@ is_reset() {
 
 kubelet_pid() { on_host "$1" systemctl show --value --property=MainPID kubelet; }
 
+# The process is asked, since a new binary on the disk proves no restart.
+running_kubelet() { on_host "$1" "/proc/$(kubelet_pid "$1")/exe" --version; }
+
+agent_pid() { on_host "$1" systemctl show --value --property=MainPID bpa-agent; }
+
+last_job() { field "$NAME" '{.status.runs[-1:].job}'; }
+
+# kill_run_when WHAT COMMAND...: kills the running Job's pod as soon as COMMAND succeeds, and asks for the run again.
+kill_run_when() {
+  local job
+  AWAIT_INTERVAL=0.3 await "$VERIFY_TIMEOUT" "$@"
+  job=$(last_job)
+  quietly kubectl delete pods -l "job-name=$job" --now
+  expect "the run is killed at $1" matches 'Failed$' field "$NAME" '{.status.runs[*].result}'
+  bpa retry "$NAME"
+  await 120 "the next run" not equals "$job" last_job
+}
+
+# expect_failure WHAT REGEX: the run of the current spec fails with such a message.
+expect_failure() {
+  await_reason "$NAME" InstallFailed
+  expect "$1" matches "$2" condition "$NAME" Ready message
+}
+
 # never_leaks WHAT REGEX: it is in no log, Event, ConfigMap, Job or status.
 never_leaks() {
   local pod

@@ -1,9 +1,35 @@
 ---
-# Sorts the hosts into the groups that the other plays name; see plugins/filter/bpa_preflight.py.
+# Sorts the hosts into the groups that the other plays name; see node/src/decide/preflight.rs.
 - name: Running preflight checks
   hosts: "{{ ['kube_control_plane'] + bpa_nodes | default(['all']) }}"
   any_errors_fatal: true
   vars:
     bpa_read_only: true
-  roles:
-    - preflight
+  tasks:
+    - name: Inspect the host
+      bpa_node:
+        inspect:
+          operation: "{{ bpa_step }}"
+          targets: "{{ bpa_nodes | default(groups.all) }}"
+      register: bpa_seen
+
+    - name: Plan the run
+      bpa_node:
+        plan:
+          operation: "{{ bpa_step }}"
+          targets: "{{ bpa_nodes | default(groups.all) }}"
+          hosts: "{{ (groups.kube_control_plane + groups.all) | unique | select('in', ansible_play_hosts) | map('extract', hostvars, 'bpa_seen') | list }}"
+      register: bpa_plan
+      run_once: true # noqa: run-once[task]
+
+    - name: Check the host
+      ansible.builtin.fail:
+        msg: "{{ bpa_plan.refusals[inventory_hostname] }}"
+      when: inventory_hostname in bpa_plan.refusals
+
+    - name: Give each host its part
+      ansible.builtin.add_host:
+        name: "{{ item.key }}"
+        groups: "{{ item.value }}"
+      loop: "{{ bpa_plan.parts | dict2items | selectattr('value') | list }}"
+      changed_when: false

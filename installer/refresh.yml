@@ -9,7 +9,5 @@
   vars:
     bpa_read_only: true
   tasks:
-    - name: Publish the kubeconfig
-      ansible.builtin.import_role:
-        name: cluster
-        tasks_from: kubeconfig
+    - name: Hand over the kubeconfig
+      bpa_node: {kubeconfig: {}}

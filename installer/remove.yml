@@ -1,5 +1,5 @@
 ---
-# A node that is removed ungracefully is not among the run's hosts, so the plays for bpa_targets do nothing.
+# A node that is removed ungracefully is not among the run's hosts, so the tasks for it do nothing.
 - name: Check the hosts
   ansible.builtin.import_playbook: preflight.yml
   vars:
@@ -12,53 +12,44 @@
     bpa_read_only: true
   tasks:
     - name: Check that etcd can spare the node
-      bpa_etcd:
-        via: "{{ bpa_address }}"
-        name: "{{ bpa_nodes[0] }}"
-        address: "{{ hostvars[bpa_nodes[0]].bpa_address }}"
-      check_mode: true
-      changed_when: false
+      bpa_node:
+        check_etcd_removal: &member
+          name: "{{ bpa_nodes[0] }}"
+          address: "{{ hostvars[bpa_nodes[0]].ip6 | default(hostvars[bpa_nodes[0]].ip) }}"
       when: bpa_nodes[0] in groups.kube_control_plane
 
 - name: Draining the node
   hosts: bpa_leader
   any_errors_fatal: true
   tasks:
-    - name: Publish a kubeconfig for a control plane that stays
-      ansible.builtin.import_role:
-        name: cluster
-        tasks_from: kubeconfig
+    - name: Hand over a kubeconfig for a control plane that stays
+      bpa_node: {kubeconfig: {}}
 
-    - name: Move the pods away
-      ansible.builtin.import_role:
-        name: cluster
-        tasks_from: drain
-      vars:
-        cluster_nodes: "{{ bpa_nodes }}"
-      when: bpa_nodes[0] in groups.bpa_targets | default([]) and hostvars[bpa_nodes[0]].preflight_seen.host.progress in ['join', 'joined']
+    - name: Drain the node
+      bpa_node:
+        drain:
+          name: "{{ bpa_nodes[0] }}"
+      when: bpa_nodes[0] in groups.bpa_registered | default([])
 
 - name: Removing the node
   hosts: bpa_leader:bpa_targets
   any_errors_fatal: true
   tasks:
     - name: Mark the host as leaving
-      bpa_wipe:
-        announce_only: true
+      bpa_node: {mark_leaving: {}}
       when: inventory_hostname in bpa_nodes
 
     - name: Leave etcd
-      bpa_etcd:
-        via: "{{ bpa_address }}"
-        name: "{{ bpa_nodes[0] }}"
-        address: "{{ hostvars[bpa_nodes[0]].bpa_address }}"
+      bpa_node:
+        leave_etcd: *member
       when: inventory_hostname not in bpa_nodes and bpa_nodes[0] in groups.kube_control_plane
 
     - name: Wipe the host
-      bpa_wipe:
+      bpa_node: {wipe: {}}
       when: inventory_hostname in bpa_nodes
 
     - name: Delete the Node
-      bpa_nodes:
-        state: absent
-        names: "{{ bpa_nodes }}"
+      bpa_node:
+        delete_node:
+          name: "{{ bpa_nodes[0] }}"
       when: inventory_hostname not in bpa_nodes

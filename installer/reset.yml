@@ -10,10 +10,10 @@
   any_errors_fatal: true
   tasks:
     - name: Wipe the host
-      bpa_wipe:
+      bpa_node: {wipe: {}}
 
 - name: Resetting control planes
   hosts: bpa_targets:&kube_control_plane
   tasks:
     - name: Wipe the host
-      bpa_wipe:
+      bpa_node: {wipe: {}}

@@ -8,7 +8,6 @@
   hosts: bpa_leader
   tasks:
     - name: Set the label and the taint
-      bpa_nodes:
-        state: labelled
-        names: "{{ bpa_nodes }}"
-        workers: "{{ groups.kube_node }}"
+      bpa_node:
+        set_roles:
+          names: "{{ bpa_nodes }}"

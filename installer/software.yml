@@ -3,6 +3,6 @@
   hosts: all
   tasks:
     - name: Install packages
-      bpa_packages:
-        packages: "{{ (bpa_package_groups | selectattr('nodes', 'contains', inventory_hostname) | first).packages }}"
-        proxy: "{{ bpa_proxy }}"
+      bpa_node:
+        install_packages:
+          packages: "{{ (bpa_package_groups | selectattr('nodes', 'contains', inventory_hostname) | first).packages }}"

@@ -11,45 +11,47 @@
     bpa_read_only: true
   tasks:
     - name: Check that all of etcd is healthy
-      bpa_etcd:
-        via: "{{ bpa_address }}"
-      check_mode: true
+      bpa_node: {check_etcd: {seconds: 10}}
 
+# Nothing here changes what a node runs, so an upgrade that fails here can be taken back.
 - name: Downloading the new version
   hosts: bpa_outdated
   any_errors_fatal: true
+  vars:
+    bpa_read_only: true
   tasks:
-    - name: Get the binaries
-      ansible.builtin.import_role:
-        name: host
-        tasks_from: binaries
-      vars:
-        host_activate: false
+    - name: Get the binaries and images
+      bpa_node:
+        download: {}
+        cni_plugins: "{{ bpa_seen.facts.needs_cni_plugins }}"
 
-    - name: Get the control plane's images
-      ansible.builtin.import_role:
-        name: kubeadm
-        tasks_from: pull
+- name: Patching etcd
+  hosts: kube_control_plane:&bpa_outdated
+  serial: 1
+  any_errors_fatal: true
+  tasks:
+    - name: Run the patch that etcd's next minor version needs
+      bpa_node: {patch_etcd: {}}
 
 - name: Upgrading control planes
   hosts: kube_control_plane:&bpa_outdated
   serial: 1
   any_errors_fatal: true
-  roles:
-    - upgrade
+  tasks:
+    - name: Upgrade the node
+      ansible.builtin.import_tasks: tasks/upgrade_node.yml
 
 # The inventory's variables are not in scope where `serial` is read.
 - name: Upgrading workers
   hosts: bpa_outdated:!kube_control_plane
   serial: "{{ hostvars[groups.all[0]].upgrade_batch | default('20%') }}"
   any_errors_fatal: true
-  roles:
-    - upgrade
+  tasks:
+    - name: Upgrade the node
+      ansible.builtin.import_tasks: tasks/upgrade_node.yml
 
 - name: Publishing the kubeconfig
   hosts: bpa_leader
   tasks:
-    - name: Publish the renewed kubeconfig
-      ansible.builtin.import_role:
-        name: cluster
-        tasks_from: kubeconfig
+    - name: Hand over the renewed kubeconfig
+      bpa_node: {kubeconfig: {}}

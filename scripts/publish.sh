@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Builds and pushes both images, and a chart that names them. Log in to the registry with docker and helm first.
+# Builds and pushes both images for amd64 and arm64, and a chart that names them. Log in to the registry with docker and
+# helm first. Docker needs a builder for several platforms, and QEMU for the one that is not this machine's.
 #
 # Usage: publish.sh HOST/PATH [TAG]. A TAG must be that of this version.
 set -euo pipefail
@@ -12,10 +13,9 @@ cd "$root"
 version=$(crate_version)
 [[ ${2:-v$version} == "v$version" ]] || die "the tag is $2, but Cargo.toml has the version $version"
 
-docker build -t "$1/bpa-operator:$version" .
-docker build -t "$1/bpa-installer:$version" installer
-docker push "$1/bpa-operator:$version"
-docker push "$1/bpa-installer:$version"
+build_and_push() { docker buildx build --platform linux/amd64,linux/arm64 --push -t "$1" "$2"; }
+build_and_push "$1/bpa-operator:$version" .
+build_and_push "$1/bpa-installer:$version" installer
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT

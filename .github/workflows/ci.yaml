@@ -39,6 +39,8 @@ jobs:
       packages: write
     steps:
       - uses: actions/checkout@v4
+      - uses: docker/setup-qemu-action@v3
+      - uses: docker/setup-buildx-action@v3
       - name: Log in
         env:
           REGISTRY: ${{ vars.REGISTRY }}

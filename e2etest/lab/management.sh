@@ -2,6 +2,7 @@
 # The management cluster on host 0, where the operator runs as a pod from deploy/.
 
 BPA=$(realpath -m "${BPA:-${CARGO_TARGET_DIR:-$REPO/target}/debug/bpa}")
+BPA_NODE=$(realpath -m "${BPA_NODE:-${CARGO_TARGET_DIR:-$REPO/target}/node/hosts}")
 KUD_IMAGE=kud-stand-in:lab
 
 # Builds the images from this checkout, into an archive for the management node.
@@ -11,13 +12,23 @@ build_product_images() {
   mkdir -p "$dir/binary" "$dir/empty"
   cp "$BPA" "$dir/binary/bpa"
   build_image -f "$REPO/Dockerfile" --build-context "binary=$dir/binary" -t "bpa-operator:$version" "$dir/empty"
-  build_image -t "bpa-installer:$version" "$REPO/installer"
+  # Without a name, this stage would be pruned and then built again each time.
+  build_image --target cni -t lab-cni "$REPO/installer"
+  build_image --build-context "node=$BPA_NODE" -t "bpa-installer:$version" "$REPO/installer"
   build_image -f "$LAB/kud/Dockerfile" --build-arg "INSTALLER=bpa-installer:$version" -t $KUD_IMAGE "$LAB"
   for image in {bpa-operator,bpa-installer}:"$version" $KUD_IMAGE; do
     rm -f "$dir/${image%:*}.tar"
     quietly buildah push "$image" "docker-archive:$dir/${image%:*}.tar:$image"
   done
+  # A build that was interrupted leaves its container, which would keep an image from being pruned.
+  quietly buildah rm --all
   quietly buildah rmi --prune
+}
+
+# build_archive IMAGE FOLDER ARCHIVE: one more image for the management node.
+build_archive() {
+  build_image -t "$1" "$2"
+  quietly buildah push "$1" "docker-archive:$3:$1"
 }
 
 # bare_install POD_SUBNET NAME=ADDRESS...
@@ -90,6 +101,7 @@ management_up() {
   local builder
   in_lab true
   [[ -x $BPA ]] || die "there is no operator at $BPA: run 'make debug', or set BPA"
+  [[ -x $BPA_NODE/$(uname -m)/bpa-node ]] || die "there is no bpa-node in $BPA_NODE: run 'make node', or set BPA_NODE"
   say "Building the images of the operator and the installer"
   building build_product_images &
   builder=$!

@@ -1,9 +1,10 @@
 # shellcheck shell=bash
 # Three control planes and a worker, known by their DHCP leases. They take only a password, for a user with sudo, on
-# another port. Then the first control plane loses power.
+# another port. The worker has sudo-rs. Then the first control plane loses power.
 
 operator_reads_leases yes
-start_hosts --password 30 31 32 33
+start_hosts --password 30 31 32
+start_hosts --password --kind sudo-rs 33
 ssh_secret ssh-password "password=$BPA_LAB_STATE/password"
 provision "$NAME" "{masters: $(nodes master-1=30 master-2=31 master-3=32), workers: $(nodes worker-1=33),
   ssh: {secretName: \"ssh-password\", user: \"$SUDO_USER_NAME\", port: $SUDO_SSH_PORT}}"

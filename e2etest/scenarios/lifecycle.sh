@@ -1,9 +1,6 @@
 # shellcheck shell=bash
 # The shortest way through an upgrade, a removal and a reset. Each is checked on the hosts, whatever status says.
 
-# The process is asked, since a new binary on the disk proves no restart.
-running_kubelet() { on_host "$1" "/proc/$(kubelet_pid "$1")/exe" --version; }
-
 api_server_version() { on_host 90 kubectl --kubeconfig /etc/kubernetes/admin.conf get --raw /version | jq -r .gitVersion; }
 
 api_server_listens() { busybox nc -w 2 "$(host_address 90)" 6443 -e true; }
@@ -16,12 +13,16 @@ expect_version() {
 }
 
 operator_reads_leases yes
-start_hosts 90 91
+start_hosts 90
+start_hosts --kind firewalld 91
+open_in_firewalld() { on_host 91 sh -c 'echo $(firewall-cmd --zone=work --list-ports; firewall-cmd --zone=trusted --list-sources)'; }
+owners_openings=$(open_in_firewalld)
 
 say "Installing Kubernetes $KUBERNETES_PREVIOUS on 1+1 nodes"
 provision "$NAME" "{kubernetesVersion: \"$KUBERNETES_PREVIOUS\", masters: $(nodes master-1=90), workers: $(nodes worker-1=91)}"
 await_reason "$NAME" Installed
 expect_version "$KUBERNETES_PREVIOUS"
+expect "the uplink's zone is open" matches '4789/udp.*10\.244\.0\.0/16' open_in_firewalld
 cluster_id() { guest "$NAME" get namespace kube-system -o 'jsonpath={.metadata.uid}'; }
 before=$(cluster_id)
 
@@ -39,6 +40,7 @@ approve worker-1
 verify
 expect_nodes master-1
 expect "the worker's host is reset" is_reset 91
+expect "its firewall is as its owner had it" equals "$owners_openings" open_in_firewalld
 
 say "Deleting with Reset"
 edit '{deletionPolicy: "Reset"}'

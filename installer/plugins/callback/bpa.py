@@ -128,6 +128,7 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         self.started = time.monotonic()
         self.better_steps = better_steps()
         self.steps_of_play: dict[str, str] = {}
+        self.may_change_hosts = True
         self.step = ""
         self.next_step = ""
         self.failures: dict[str, list[Failure]] = {}
@@ -141,11 +142,16 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         self.log(f"  {result._host.name}: {name_of(result)}: {text}")
 
     def v2_playbook_on_play_start(self, play: Any) -> None:
+        self.may_change_hosts = not play.vars.get("bpa_read_only")
         self.steps_of_play = self.better_steps.get(play.name, {})
         self.next_step = self.steps_of_play.get("", play.name)
 
     def v2_playbook_on_task_start(self, task: Any, is_conditional: bool) -> None:
         """A play without hosts starts no task, and so is no step."""
+        # The Job reads from this file whether any task may have changed a host. Each has a line, before it begins.
+        if self.may_change_hosts and (touched := os.environ.get("BPA_TOUCHED")):
+            with open(touched, "a") as file:
+                file.write("\n")
         if task._role:
             self.next_step = self.steps_of_play.get(task._role.get_name().split("/")[0], self.next_step)
         if self.next_step != self.step:

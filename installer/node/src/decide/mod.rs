@@ -1,0 +1,10 @@
+//! Decisions, made without touching anything.
+
+pub mod etcd;
+pub mod firewall;
+pub mod fitness;
+pub mod messages;
+pub mod nodes;
+pub mod ownership;
+pub mod packages;
+pub mod preflight;

@@ -1,0 +1,118 @@
+//! What a Node lacks, and the patches that put it right.
+
+use serde_json::{Value, json};
+
+use crate::model::{
+    objects::{CONTROL_PLANE, Node, Pod},
+    version::Version,
+};
+
+const WORKER: &str = "node-role.kubernetes.io/worker";
+const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+/// Tells our cordon from one that an administrator set, which stays.
+const CORDONED: &str = "bpa.akraino.org/cordoned";
+
+/// Why a Node that has a new machine's name is not that machine's former self, and so must not be deleted.
+pub fn namesake(node: &Node, address: &str) -> Option<String> {
+    let addresses = Vec::from_iter(node.status.addresses.iter().map(|entry| entry.address.as_str()));
+    (!addresses.contains(&address))
+        .then(|| format!("the cluster already has a node named {}, at {}", node.metadata.name, addresses.join(", ")))
+}
+
+pub fn cordon(node: &Node) -> Option<Value> {
+    let patch = json!({"metadata": {"annotations": {CORDONED: "true"}}, "spec": {"unschedulable": true}});
+    (!node.spec.unschedulable).then_some(patch)
+}
+
+pub fn uncordon(node: &Node) -> Option<Value> {
+    let patch = json!({"metadata": {"annotations": {CORDONED: null}}, "spec": {"unschedulable": null}});
+    node.metadata.annotations.contains_key(CORDONED).then_some(patch)
+}
+
+pub fn role_patch(node: &Node, is_worker: bool) -> Option<Value> {
+    let has_label = node.metadata.labels.contains_key(WORKER);
+    let mut patch = json!({"metadata": {"labels": {WORKER: is_worker.then_some("")}}});
+    if !node.is_control_plane() {
+        return (has_label != is_worker).then_some(patch);
+    }
+    let mut taints = Vec::from_iter(node.spec.taints.iter().filter(|taint| taint["key"] != CONTROL_PLANE).cloned());
+    if has_label == is_worker && (taints.len() == node.spec.taints.len()) == is_worker {
+        return None;
+    }
+    taints.extend((!is_worker).then(|| json!({"key": CONTROL_PLANE, "effect": "NoSchedule"})));
+    patch["metadata"]["labels"][NO_LOAD_BALANCERS] = json!((!is_worker).then_some(""));
+    // A merge patch replaces all taints, so it must not overwrite a newer list.
+    patch["metadata"]["resourceVersion"] = json!(node.metadata.resource_version);
+    patch["spec"] = json!({"taints": taints});
+    Some(patch)
+}
+
+/// Why the node does not count as working yet. Without our pod network, it may lack a network.
+pub fn complaint(node: &Node, version: Version, has_pod_network: bool) -> Option<String> {
+    let (name, running, why) = (&node.metadata.name, &node.status.node_info.kubelet_version, node.readiness_message());
+    if Version::find(running) != Some(version) {
+        return Some(format!("{name} still runs {running}"));
+    }
+    (!node.is_ready() && (has_pod_network || !why.contains("NetworkReady=false")))
+        .then(|| format!("{name} is not Ready: {why}; see `journalctl -u kubelet -u bpa-agent` on it"))
+}
+
+/// CoreDNS starts when there is one node; were that node lost, names would fail for five minutes. This is the pod to
+/// delete so that another node gets one. The error says that it is too early to tell.
+pub fn crowded_dns_pod<'a>(pods: &'a [Pod], nodes: &[Node]) -> Result<Option<&'a Pod>, String> {
+    let placed = Vec::from_iter(pods.iter().filter(|pod| !pod.spec.node_name.is_empty()));
+    let [first, _, ..] = placed[..] else { return Ok(None) };
+    let home = &first.spec.node_name;
+    let others = nodes.iter().filter(|node| node.metadata.name != *home && node.is_ready() && !node.spec.unschedulable);
+    let others = Vec::from_iter(others);
+    if others.is_empty() || placed.iter().any(|pod| pod.spec.node_name != *home) {
+        return Ok(None);
+    }
+    match others.iter().any(|node| node.spec.taints.iter().all(|taint| taint["key"] == CONTROL_PLANE)) {
+        true => Ok(placed.into_iter().min_by_key(|pod| pod.is_ready())),
+        false => Err("no other node takes pods yet".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn node(value: Value) -> Node {
+        serde_json::from_value(value).unwrap()
+    }
+
+    #[test]
+    fn a_node_is_deleted_for_a_new_machine_only_at_the_same_address() {
+        let old = node(json!({"status": {"addresses": [{"type": "InternalIP", "address": "192.0.2.1"}]}}));
+        assert_eq!(namesake(&old, "192.0.2.1"), None);
+        assert!(namesake(&old, "192.0.2.11").is_some() && namesake(&Node::default(), "192.0.2.1").is_some());
+    }
+
+    #[test]
+    fn an_administrators_cordon_stays() {
+        let theirs = node(json!({"spec": {"unschedulable": true}}));
+        assert_eq!((cordon(&theirs), uncordon(&theirs)), (None, None));
+        assert!(uncordon(&node(cordon(&Node::default()).unwrap())).is_some());
+    }
+
+    #[test]
+    fn a_control_plane_that_takes_work_keeps_its_other_taints() {
+        let own = json!({"key": "gpu", "effect": "NoSchedule", "value": "a"});
+        let taints = json!([{"key": CONTROL_PLANE, "effect": "NoSchedule"}, own]);
+        let master = node(json!({"metadata": {"labels": {CONTROL_PLANE: ""}}, "spec": {"taints": taints}}));
+        assert_eq!(role_patch(&master, false), None);
+        assert_eq!(role_patch(&master, true).unwrap()["spec"]["taints"], json!([own]));
+    }
+
+    #[test]
+    fn a_node_may_lack_only_a_network_that_is_not_ours() {
+        let waiting = node(json!({"status": {
+            "nodeInfo": {"kubeletVersion": "v1.34.3-dirty"},
+            "conditions": [{"type": "Ready", "status": "False", "message": "NetworkReady=false"}],
+        }}));
+        assert_eq!(complaint(&waiting, Version(1, 34, 3), false), None);
+        assert!(complaint(&waiting, Version(1, 34, 3), true).unwrap().contains("not Ready"));
+        assert!(complaint(&waiting, Version(1, 34, 4), false).unwrap().contains("still runs"));
+    }
+}

@@ -1,0 +1,12 @@
+//! What requests, replies, a host's files and the cluster's objects hold.
+
+pub mod agent_config;
+pub mod facts;
+#[cfg(test)]
+pub mod fixtures;
+pub mod objects;
+pub mod paths;
+pub mod platform;
+pub mod record;
+pub mod settings;
+pub mod version;

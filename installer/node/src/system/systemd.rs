@@ -1,0 +1,40 @@
+//! Starts services, and finds out why one does not run.
+
+use anyhow::{Result, anyhow};
+
+use super::command::program;
+use crate::decide::messages;
+
+pub fn systemctl(arguments: &[&str]) -> Result<()> {
+    program("systemctl", arguments).run().map(drop)
+}
+
+pub fn property(service: &str, name: &str) -> String {
+    program("systemctl", &["show", "--value", "--property", name, service]).answer().trim().into()
+}
+
+pub fn is_active(service: &str) -> bool {
+    property(service, "ActiveState") == "active"
+}
+
+/// How often it has died since it was last started by hand.
+pub fn deaths(service: &str) -> u32 {
+    property(service, "NRestarts").parse().unwrap_or_default()
+}
+
+/// `verb` is start or restart.
+pub fn start(verb: &str, service: &str) -> Result<()> {
+    systemctl(&[verb, service]).map_err(|_| will_not_start(service))
+}
+
+pub fn will_not_start(service: &str) -> anyhow::Error {
+    anyhow!("{service} will not start: {}", last_words(service))
+}
+
+/// What the service itself last said, or else what systemd said of it.
+pub fn last_words(service: &str) -> String {
+    let read =
+        |which: String| program("journalctl", &["--boot", "--lines=300", "--output=cat", "--quiet", &which]).answer();
+    let journals = [format!("_SYSTEMD_UNIT={service}.service"), format!("--unit={service}")].into_iter().map(read);
+    journals.map(|journal| messages::last_words(&journal)).find(|words| !words.is_empty()).unwrap_or_default()
+}

@@ -1,0 +1,69 @@
+//! Gives out the ways into the cluster: a token for nodes that join, and the admin kubeconfig.
+
+use std::{collections::BTreeMap, fs, net::SocketAddr, path::Path, time::Duration};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use ring::rand::{SystemRandom, generate};
+use serde::{Deserialize, Serialize};
+
+use super::nodes::API_SECONDS;
+use crate::{
+    model::{
+        paths,
+        settings::{API_PORT, Node},
+    },
+    render::cluster_objects::{self, AGENT_ROLE, TOKEN_LABEL},
+    system::{
+        api::{self, Api, SYSTEM},
+        patiently,
+    },
+};
+
+const TOKEN_LIFE: Duration = Duration::from_hours(1);
+const SHARED_BY_CONTROL_PLANES: [&str; 8] =
+    ["ca.crt", "ca.key", "sa.key", "sa.pub", "front-proxy-ca.crt", "front-proxy-ca.key", "etcd/ca.crt", "etcd/ca.key"];
+
+#[derive(Serialize, Deserialize)]
+pub struct Credentials {
+    pub token: String,
+    /// Files, by their paths in the PKI folder.
+    pub pki: BTreeMap<String, String>,
+}
+
+/// Returns the credentials for workers, and those for control planes.
+pub fn open(api: &Api, has_agents: bool) -> Result<(Credentials, Credentials)> {
+    let random = hex::encode(generate::<[u8; 11]>(&SystemRandom::new()).ok().context("no random bytes")?.expose());
+    let (id, secret) = random.split_at(6);
+    let expiration = Timestamp::now().checked_add(TOKEN_LIFE)?.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
+    let mut objects =
+        vec![(format!("{SYSTEM}/secrets/bootstrap-token-{id}"), cluster_objects::join_token(id, secret, &expiration))];
+    if has_agents {
+        let path = |plural| format!("/apis/rbac.authorization.k8s.io/v1/{plural}/{AGENT_ROLE}");
+        objects.push((path("clusterroles"), cluster_objects::agent_role()));
+        objects.push((path("clusterrolebindings"), cluster_objects::agent_role_binding()));
+    }
+    patiently(API_SECONDS, || objects.iter().try_for_each(|(path, object)| api.apply(path, object)))?;
+    let with = |names: &[&str]| -> Result<Credentials> {
+        let read =
+            |name: &&str| fs::read_to_string(Path::new(paths::PKI).join(name)).map(|text| (name.to_string(), text));
+        let pki = names
+            .iter()
+            .map(|name| read(name).with_context(|| format!("cannot read {name}")))
+            .collect::<Result<_>>()?;
+        Ok(Credentials { token: format!("{id}.{secret}"), pki })
+    };
+    Ok((with(&["ca.crt"])?, with(&SHARED_BY_CONTROL_PLANES)?))
+}
+
+pub fn close(api: &Api) -> Result<()> {
+    patiently(API_SECONDS, || api.delete(&format!("{SYSTEM}/secrets?labelSelector={TOKEN_LABEL}")))
+}
+
+/// The admin kubeconfig, with an address that works from outside the host.
+pub fn kubeconfig(node: &Node) -> Result<String> {
+    let server = node.own_endpoint.clone().unwrap_or_else(|| SocketAddr::new(node.address, API_PORT).to_string());
+    let mut config = api::admin_kubeconfig()?;
+    config["clusters"][0]["cluster"]["server"] = format!("https://{server}").into();
+    Ok(config.to_string())
+}

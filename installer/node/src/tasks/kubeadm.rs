@@ -1,0 +1,221 @@
+//! Runs kubeadm so that a command which was cut short can be taken up again, without a reset.
+
+use std::{
+    fmt,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::{Value, json};
+
+use super::{admission::Credentials, inspect, survey};
+use crate::{
+    model::{
+        paths,
+        record::Progress,
+        settings::{Node, Settings},
+    },
+    render::{
+        kubeadm as config,
+        services::{CONTAINERD, KUBELET},
+    },
+    system::{
+        command::{LONG_LIMIT_SECONDS, PATH, program},
+        files,
+        lock::Lock,
+        patiently, systemd,
+    },
+};
+
+/// In memory, since it holds the join token.
+const SCRATCH: &str = "/run/bpa-kubeadm";
+
+pub struct Kubeadm<'a> {
+    settings: &'a Settings,
+    lock: &'a Lock,
+}
+
+impl Drop for Kubeadm<'_> {
+    fn drop(&mut self) {
+        let _ = files::remove(SCRATCH);
+    }
+}
+
+impl<'a> Kubeadm<'a> {
+    pub fn new(settings: &'a Settings, lock: &'a Lock) -> Self {
+        Self { settings, lock }
+    }
+
+    fn call(&self, arguments: &[&str]) -> Result<()> {
+        let kubeadm = paths::binary(self.settings.node.version, "kubeadm");
+        // It asks the kubelet on PATH for its version.
+        let path = format!("{}:{PATH}", kubeadm.with_file_name("").display());
+        let call =
+            program(&kubeadm, arguments).variables(&[("PATH", path)]).holding(self.lock).limit(LONG_LIMIT_SECONDS);
+        call.run().map(drop).map_err(with_last_words)
+    }
+
+    /// Returns the file's path.
+    fn scratch(&self, name: &str, documents: &[Value]) -> Result<String> {
+        let path = format!("{SCRATCH}/{name}.yaml");
+        files::write(&path, &config::file(documents), 0o600).map(|_| path)
+    }
+
+    /// The control plane's images, with this tag of etcd if one is given.
+    pub fn pull(&self, etcd_tag: Option<&str>) -> Result<()> {
+        let mut documents = config::init(self.settings, survey::platform()?.family);
+        let cluster = documents.iter_mut().find(|document| document["kind"] == "ClusterConfiguration");
+        if let Some((cluster, tag)) = cluster.zip(etcd_tag) {
+            let repository = cluster["etcd"]["local"]["imageRepository"].as_str().unwrap_or_default().to_owned();
+            cluster["etcd"] = json!({"local": {"imageRepository": repository, "imageTag": tag}});
+        }
+        let file = self.scratch("config", &documents)?;
+        patiently(10, || self.call(&["config", "images", "pull", "--config", &file]))
+    }
+
+    /// kubeadm's own preflight refuses the files of an earlier try, so it runs only until it has passed once.
+    fn enter(
+        &self,
+        progress: Progress,
+        is_resumed: bool,
+        documents: &[Value],
+        skip: &[String],
+        flags: &[&str],
+    ) -> Result<()> {
+        let (command, file) = (progress.word(), self.scratch("config", documents)?);
+        if !is_resumed {
+            self.call(&[command, "phase", "preflight", "--config", &file])?;
+            note(progress)?;
+        }
+        let skip = [&["preflight".into()], skip].concat().join(",");
+        self.call(&[&[command, "--config", &file, "--skip-phases", &skip], flags].concat())?;
+        files::write(paths::JOINED_CA, &files::read(paths::CA)?, 0o644)?;
+        // kubeadm does not flush its files, and the note must not survive a power cut that they do not.
+        for folder in [paths::KUBERNETES, paths::KUBELET_CONFIG] {
+            rustix::fs::syncfs(std::fs::File::open(folder)?)?;
+        }
+        note(Progress::Joined)
+    }
+}
+
+pub fn note(progress: Progress) -> Result<()> {
+    files::write(paths::PROGRESS, &format!("{}\n", progress.word()), 0o644).map(drop)
+}
+
+/// The name under which this release's kubeadm would pull an image, such as pause or etcd.
+pub fn image(settings: &Settings, name: &str) -> Result<String> {
+    let kubeadm = paths::binary(settings.node.version, "kubeadm");
+    let listing = program(&kubeadm, &["config", "images", "list", "--config=/dev/stdin"]);
+    let listing = listing.input(&config::cluster(settings).to_string()).run()?;
+    let found = listing.lines().find(|image| image.contains(&format!("/{name}:")));
+    found.map(String::from).with_context(|| format!("kubeadm lists no image of {name}"))
+}
+
+/// kubeadm only says that it waited in vain. The service that it waited for knows why.
+fn with_last_words(error: anyhow::Error) -> anyhow::Error {
+    let said = error.to_string();
+    if !systemd::is_active(CONTAINERD) || said.contains("unknown service runtime.v1") {
+        anyhow!("{}; {said}", systemd::will_not_start(CONTAINERD))
+    } else if systemd::deaths(KUBELET) > 1 && said.contains("kubelet") {
+        anyhow!("{}; {said}", systemd::will_not_start(KUBELET))
+    } else {
+        error
+    }
+}
+
+pub fn init(settings: &Settings, lock: &Lock) -> Result<()> {
+    let progress = inspect::membership()?.progress;
+    if progress == Some(Progress::Joined) {
+        return Ok(());
+    }
+    let (documents, skip) = (config::init(settings, survey::platform()?.family), &settings.vars.kubeadm_skip_phases);
+    Kubeadm::new(settings, lock).enter(
+        Progress::Init,
+        progress == Some(Progress::Init),
+        &documents,
+        skip,
+        &["--skip-token-print"],
+    )
+}
+
+pub fn join(settings: &Settings, credentials: &Credentials, lock: &Lock) -> Result<()> {
+    let progress = inspect::membership()?.progress;
+    if progress == Some(Progress::Joined) {
+        return Ok(());
+    }
+    let kubeadm = Kubeadm::new(settings, lock);
+    let ca = STANDARD.encode(credentials.pki.get("ca.crt").context("the credentials lack the cluster's authority")?);
+    let discovery = kubeadm.scratch("discovery", &[config::discovery(&settings.node, &ca)])?;
+    for (name, text) in credentials.pki.iter().filter(|_| settings.node.is_control_plane()) {
+        files::write(Path::new(paths::PKI).join(name), text, if name.ends_with(".key") { 0o600 } else { 0o644 })?;
+    }
+    let (is_resumed, mut skip) = (progress == Some(Progress::Join), Vec::new());
+    if is_resumed && files::exists(paths::KUBELET_CLIENT) && files::exists(paths::KUBELET_CONF) {
+        // This phase refuses to run once the node is Ready.
+        skip.push("kubelet-start".into());
+        systemd::start("start", KUBELET)?;
+    } else if is_resumed {
+        // It may name the token of the earlier try.
+        files::remove(paths::KUBELET_CONF)?;
+    }
+    let document = config::join(settings, survey::platform()?.family, &discovery, &credentials.token);
+    kubeadm.enter(Progress::Join, is_resumed, &[document], &skip, &[])
+}
+
+/// A failure that has left the node as it was, so that the upgrade can still be taken back.
+#[derive(Debug)]
+pub struct Untouched(String);
+
+impl fmt::Display for Untouched {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Untouched {}
+
+/// Whether this control plane upgrades the cluster's own configuration, before any other node.
+fn goes_first(node: &Node) -> bool {
+    node.control_planes.first().is_some_and(|first| first.name == node.name)
+}
+
+/// Lets kubeadm refuse the upgrade while nothing has changed yet.
+pub fn check_upgrade(settings: &Settings, lock: &Lock) -> Result<()> {
+    if !goes_first(&settings.node) {
+        return Ok(());
+    }
+    let kubeadm = Kubeadm::new(settings, lock);
+    let file = kubeadm.scratch("config", &[config::upgrade(settings)])?;
+    kubeadm.call(&["upgrade", "apply", "phase", "preflight", "--yes", "--config", &file])
+}
+
+pub fn upgrade(settings: &Settings, lock: &Lock) -> Result<()> {
+    let Settings { node, vars, .. } = settings;
+    let (version, ignored) = (format!("v{}", node.version), vars.kubeadm_ignore_preflight_errors.join(","));
+    let mut arguments =
+        if goes_first(node) { vec!["upgrade", "apply", "--yes", &version] } else { vec!["upgrade", "node"] };
+    arguments.extend(["--ignore-preflight-errors", &ignored]);
+    if config::has_patches(node, survey::platform()?.family) {
+        arguments.extend(["--patches", paths::KUBEADM_PATCHES]);
+    }
+    let before = last_changes();
+    Kubeadm::new(settings, lock).call(&arguments).map_err(|error| match last_changes() == before {
+        true => Untouched(format!("{error:#}")).into(),
+        false => error,
+    })
+}
+
+/// When each file that kubeadm upgrades was last changed. It changes these before anything in the cluster, and a file
+/// that it has rolled back counts as changed.
+fn last_changes() -> Vec<(PathBuf, i64, i64)> {
+    let folders = ["", "manifests", "pki", "pki/etcd"].map(|folder| Path::new(paths::KUBERNETES).join(folder));
+    let all = folders
+        .into_iter()
+        .flat_map(files::list)
+        .chain([paths::KUBELET_CONFIG, paths::KUBELET_FLAGS].map(PathBuf::from));
+    let changed =
+        |path: PathBuf| path.metadata().ok().filter(|it| it.is_file()).map(|it| (path, it.ctime(), it.ctime_nsec()));
+    all.filter_map(changed).collect()
+}

@@ -1,0 +1,249 @@
+//! What the playbooks ask of a host. Every task can be run again after it failed or was killed.
+
+mod admission;
+mod binaries;
+mod etcd;
+mod firewalld;
+mod inspect;
+mod kubeadm;
+mod network_probe;
+mod nodes;
+mod packages;
+mod setup;
+mod survey;
+mod wipe;
+
+use std::{
+    collections::BTreeMap,
+    io::{Read, Write},
+    net::IpAddr,
+};
+
+use anyhow::{Context, Result, anyhow};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use self::admission::Credentials;
+use crate::{
+    decide::{
+        packages::Package,
+        preflight::{Plan, Run},
+    },
+    model::{
+        facts::{Facts, Operation},
+        settings::{Mirrors, Node, Settings, Vars},
+    },
+    system::{api::Api, lock::Lock},
+};
+
+/// A plan for 1,000 hosts takes about one.
+const MAX_REQUEST_MB: u64 = 16;
+
+/// `node` and `vars` are read only by the tasks that use them. Software also goes to other installers' clusters, whose
+/// inventories differ, and a mistyped variable must not stand in the way of a reset.
+#[derive(Deserialize)]
+struct Request {
+    task: Task,
+    #[serde(default)]
+    node: Value,
+    #[serde(default)]
+    vars: Value,
+    #[serde(default)]
+    mirrors: Mirrors,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+enum Task {
+    /// Reports on the host, and changes nothing.
+    Inspect {
+        operation: Operation,
+        targets: Vec<String>,
+    },
+    /// Runs in the Job, on every host's report.
+    Plan(Run),
+
+    /// Makes the host ready for kubeadm.
+    Prepare {},
+    Init {},
+    Join {
+        credentials: Credentials,
+    },
+    /// Fetches all that an upgrade needs and lets kubeadm check it, but puts none of it to use.
+    Download {},
+    /// Brings this etcd member to the patch from which the coming minor version may be entered.
+    PatchEtcd {},
+    /// Runs `kubeadm upgrade`.
+    Upgrade {},
+    /// Restarts the node's services with the new release.
+    Activate {},
+    /// Notes that the node has been upgraded.
+    Record {},
+    /// Notes that the host is on its way out, so that a later run finishes the wipe.
+    MarkLeaving {},
+    Wipe {},
+    InstallPackages {
+        packages: Vec<Package>,
+    },
+
+    // These run on a working control plane.
+    OpenAdmission {},
+    CloseAdmission {},
+    Kubeconfig {},
+    /// Fails unless all of etcd is healthy within that time.
+    CheckEtcd {
+        seconds: u32,
+    },
+    /// Fails unless etcd can spare this node's member.
+    CheckEtcdRemoval {
+        name: String,
+        address: IpAddr,
+    },
+    LeaveEtcd {
+        name: String,
+        address: IpAddr,
+    },
+    /// Removes the Nodes and etcd members that these machines were before they lost their state.
+    ClearFormerSelves {
+        addresses: BTreeMap<String, String>,
+    },
+    SetRoles {
+        names: Vec<String>,
+    },
+    Drain {
+        name: String,
+    },
+    DeleteNode {
+        name: String,
+    },
+    /// Sets roles, waits until the nodes are Ready, and lifts our cordons.
+    AwaitReady {
+        names: Vec<String>,
+    },
+    ProbeNetwork {
+        names: Vec<String>,
+    },
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Reply {
+    Done {},
+    /// There was nothing to do.
+    Skipped {
+        untouched: bool,
+    },
+    Inspected {
+        facts: Box<Facts>,
+    },
+    Planned(Plan),
+    Admitted {
+        worker: Credentials,
+        control_plane: Credentials,
+    },
+    Kubeconfig {
+        kubeconfig: String,
+    },
+    /// `untouched` promises that the task has left the host and the cluster as they were.
+    Failed {
+        failure: String,
+        untouched: bool,
+    },
+}
+
+pub fn serve(input: impl Read, mut output: impl Write) -> Result<()> {
+    let reply = read(input).and_then(carry_out).unwrap_or_else(|error| Reply::Failed {
+        untouched: error.is::<kubeadm::Untouched>(),
+        failure: format!("{error:#}"),
+    });
+    // On a line of its own, whatever a login script has printed.
+    Ok(writeln!(output, "\n{}", serde_json::to_string(&reply)?)?)
+}
+
+fn read(input: impl Read) -> Result<Request> {
+    let request = serde_json::from_reader(input.take(MAX_REQUEST_MB << 20));
+    parse(&request.with_context(|| format!("the request is not JSON of at most {MAX_REQUEST_MB} MB"))?, "the request")
+}
+
+fn parse<T: DeserializeOwned>(value: &Value, what: &str) -> Result<T> {
+    serde_path_to_error::deserialize(value).map_err(|error| anyhow!("{what}: {error}"))
+}
+
+fn carry_out(Request { task, node, vars, mirrors }: Request) -> Result<Reply> {
+    let node = || parse::<Node>(&node, "the inventory");
+    let vars = || parse::<Vars>(&vars, "spec.vars");
+    let settings = || Ok::<_, anyhow::Error>(Settings { node: node()?, vars: vars()?, mirrors: mirrors.clone() });
+    match task {
+        Task::Inspect { operation, targets } => {
+            let node = node()?;
+            let sets_up = (operation.joins_nodes() || operation == Operation::Upgrade) && targets.contains(&node.name);
+            let facts = inspect::facts(&node, operation, sets_up.then(settings).transpose()?.as_ref())?;
+            return Ok(Reply::Inspected { facts: Box::new(facts) });
+        }
+        Task::Plan(run) => return Ok(Reply::Planned(run.plan())),
+        Task::OpenAdmission {} => {
+            let (worker, control_plane) = admission::open(&Api::local()?, settings()?.needs_agent())?;
+            return Ok(Reply::Admitted { worker, control_plane });
+        }
+        Task::Kubeconfig {} => return Ok(Reply::Kubeconfig { kubeconfig: admission::kubeconfig(&node()?)? }),
+
+        Task::Prepare {} => setup::prepare(&settings()?, &Lock::take()?),
+        Task::Init {} => kubeadm::init(&settings()?, &Lock::take()?),
+        Task::Join { credentials } => kubeadm::join(&settings()?, &credentials, &Lock::take()?),
+        Task::Download {} => setup::download(&settings()?, &Lock::take()?),
+        Task::PatchEtcd {} => match etcd::intermediate_tag(&settings()?)? {
+            Some(tag) => etcd::patch(&node()?, &tag, &Lock::take()?),
+            None => return Ok(Reply::Skipped { untouched: true }),
+        },
+        Task::Upgrade {} => kubeadm::upgrade(&settings()?, &Lock::take()?),
+        Task::Activate {} => setup::activate(&settings()?, &Lock::take()?),
+        Task::Record {} => setup::record(&node()?, &Lock::take()?),
+        Task::MarkLeaving {} => wipe::mark_leaving(&node()?, &Lock::take()?).map(drop),
+        Task::Wipe {} => wipe::wipe(&node()?, &Lock::take()?),
+        Task::InstallPackages { packages } => packages::install_software(&packages, &mirrors),
+
+        Task::CloseAdmission {} => admission::close(&Api::local()?),
+        Task::CheckEtcd { seconds } => etcd::await_health(node()?.address, seconds),
+        Task::CheckEtcdRemoval { name, address } => etcd::check_removal(node()?.address, &name, address),
+        Task::LeaveEtcd { name, address } => etcd::remove(node()?.address, &name, &address.to_string(), false),
+        Task::ClearFormerSelves { addresses } => nodes::clear_former_selves(&Api::local()?, &node()?, &addresses),
+        Task::SetRoles { names } => nodes::set_roles(&Api::local()?, &node()?, &names, nodes::API_SECONDS),
+        Task::Drain { name } => nodes::drain(&Api::local()?, name, vars()?.cluster_drain_timeout),
+        Task::DeleteNode { name } => nodes::delete(&Api::local()?, &name),
+        Task::AwaitReady { names } => nodes::await_ready(&Api::local()?, &settings()?, &names),
+        Task::ProbeNetwork { names } => network_probe::run(&Api::local()?, &settings()?, &names),
+    }
+    .map(|()| Reply::Done {})
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_bad_request_is_answered_with_its_cause_before_anything_is_done() {
+        let node = json!({
+            "name": "m1", "address": "192.0.2.1", "control_planes": [], "workers": [], "cluster": "edge",
+            "version": "1.34.3", "pod_subnet": "10.244.0.0/16", "service_subnet": "10.96.0.0/12",
+        });
+        let inspect = json!({"inspect": {"operation": "add", "targets": ["m1"]}});
+        for (request, words) in [
+            ("{".into(), "not JSON"),
+            (" ".repeat(17 << 20) + "{}", "at most 16 MB"),
+            (json!({"task": {"explode": {}}}).to_string(), "unknown variant `explode`"),
+            (json!({"task": {"wipe": {"all": true}}}).to_string(), "unknown field `all`"),
+            (json!({"task": {"wipe": {}}}).to_string(), "the inventory: invalid type: null"),
+            (
+                json!({"task": inspect, "node": node, "vars": {"kubeadm_skip_phases": "a"}}).to_string(),
+                "spec.vars: kubeadm_skip_phases",
+            ),
+        ] {
+            let mut output = Vec::new();
+            serve(request.as_bytes(), &mut output).unwrap();
+            let reply: Value = serde_json::from_slice(&output).unwrap();
+            assert!(reply["failure"].as_str().unwrap().contains(words), "{reply}");
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Brings Node objects into a state.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, anyhow, bail};
+
+use super::etcd;
+use crate::{
+    decide::nodes,
+    model::{
+        objects::{self, Pod},
+        settings::{Node, Settings},
+    },
+    system::{
+        api::{Api, SYSTEM},
+        patiently,
+    },
+};
+
+/// How long the API server may be away, as it is while etcd changes its leader.
+pub const API_SECONDS: u32 = 60;
+
+fn named<'a>(current: &'a [objects::Node], name: &str) -> Result<&'a objects::Node> {
+    let found = current.iter().find(|node| node.metadata.name == name);
+    found.with_context(|| format!("the node {name} has not registered; see `journalctl -u kubelet` on it"))
+}
+
+pub fn set_roles(api: &Api, own: &Node, names: &[String], seconds: u32) -> Result<()> {
+    patiently(seconds, || {
+        let current = api.nodes(names)?;
+        for name in names {
+            let node = named(&current, name)?;
+            nodes::role_patch(node, own.workers.contains(name)).map_or(Ok(()), |patch| api.patch_node(node, &patch))?;
+        }
+        Ok(())
+    })
+}
+
+pub fn await_ready(api: &Api, Settings { node: own, vars, .. }: &Settings, names: &[String]) -> Result<()> {
+    set_roles(api, own, names, vars.cluster_ready_timeout)?;
+    patiently(vars.cluster_ready_timeout, || {
+        let current = api.nodes(names)?;
+        for name in names {
+            if let Some(complaint) = nodes::complaint(named(&current, name)?, own.version, vars.has_pod_network()) {
+                bail!(complaint);
+            }
+        }
+        let proxies = api.system_pods("k8s-app=kube-proxy")?;
+        if let Some(pod) = proxies.iter().find(|pod| names.contains(&pod.spec.node_name) && !pod.is_ready()) {
+            bail!("kube-proxy is not running on {}: {}", pod.spec.node_name, pod.trouble());
+        }
+        current.iter().try_for_each(|node| nodes::uncordon(node).map_or(Ok(()), |patch| api.patch_node(node, &patch)))
+    })?;
+    // A node is still tainted for a moment after it turns Ready, and one may be tainted for good.
+    let _ = patiently(10, || {
+        let (pods, all) = (api.system_pods("k8s-app=kube-dns")?, api.list("/api/v1/nodes")?);
+        let crowded = nodes::crowded_dns_pod(&pods, &all).map_err(|why| anyhow!(why))?;
+        crowded.map_or(Ok(()), |pod| api.delete(&format!("{SYSTEM}/pods/{}", pod.metadata.name)))
+    });
+    Ok(())
+}
+
+pub fn drain(api: &Api, name: String, seconds: u32) -> Result<()> {
+    let (names, timeout) = ([name], format!("--timeout={seconds}s"));
+    patiently(API_SECONDS, || {
+        let Some(node) = api.nodes(&names)?.pop() else { return Ok(()) };
+        nodes::cordon(&node).map_or(Ok(()), |patch| api.patch_node(&node, &patch))?;
+        let mut arguments =
+            vec!["drain", &names[0], "--ignore-daemonsets", "--delete-emptydir-data", "--force", &timeout];
+        // No kubelet would confirm that the pods have gone.
+        arguments.extend((!node.is_ready()).then_some("--skip-wait-for-delete-timeout=1"));
+        // To kubectl and to our own limit alike, 0 means none.
+        api.kubectl(&arguments, if seconds == 0 { 0 } else { seconds.saturating_add(API_SECONDS) })
+    })
+}
+
+pub fn delete(api: &Api, name: &str) -> Result<()> {
+    patiently(API_SECONDS, || {
+        api.delete(&format!("/api/v1/nodes/{name}"))?;
+        // The garbage collector would do this a minute later.
+        let pods = api.list::<Pod>(&format!("/api/v1/pods?fieldSelector=spec.nodeName={name}"))?;
+        pods.iter().map(|pod| &pod.metadata).try_for_each(|pod| {
+            api.delete(&format!("/api/v1/namespaces/{}/pods/{}?gracePeriodSeconds=0", pod.namespace, pod.name))
+        })
+    })
+}
+
+/// A host that comes without its old state, reinstalled or half removed, must not meet its old self.
+pub fn clear_former_selves(api: &Api, own: &Node, addresses: &BTreeMap<String, String>) -> Result<()> {
+    let stale = patiently(API_SECONDS, || api.nodes(&Vec::from_iter(addresses.keys().cloned())))?;
+    if let Some(why) = stale.iter().find_map(|node| nodes::namesake(node, &addresses[&node.metadata.name])) {
+        bail!(why);
+    }
+    for (name, address) in addresses.iter().filter(|(name, _)| own.control_planes.iter().any(|it| it.name == **name)) {
+        etcd::remove(own.address, name, address, true)?;
+    }
+    stale.iter().try_for_each(|node| delete(api, &node.metadata.name))
+}

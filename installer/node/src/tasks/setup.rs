@@ -1,0 +1,155 @@
+//! Puts on a host all that a node needs, but for what kubeadm itself writes.
+
+use std::{
+    env,
+    net::TcpStream,
+    path::Path,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::{
+    binaries, etcd, firewalld, inspect,
+    kubeadm::{self, Kubeadm},
+    packages::Manager,
+    survey,
+};
+use crate::{
+    decide::{fitness, packages},
+    model::{
+        facts::Tool,
+        paths,
+        platform::Family,
+        settings::{Node, Settings},
+    },
+    render::services::{self, File, Host, KUBELET, REBOOTERS, RESOLVED_SERVERS},
+    system::{cni, files, joined, lock::Lock, systemd},
+};
+
+const KUBELET_HEALTH_PORT: u16 = 10248;
+const KUBELET_PATIENCE: Duration = Duration::from_secs(60);
+
+pub fn record(node: &Node, _: &Lock) -> Result<()> {
+    files::write_json(paths::RECORD, &node.record()).map(drop)
+}
+
+pub fn prepare(settings: &Settings, lock: &Lock) -> Result<()> {
+    let (membership, family) = (inspect::membership()?, survey::platform()?.family);
+    if let Some(why) = membership.foreignness(&settings.node.record()) {
+        anyhow::bail!("{why}, so it was left alone");
+    }
+    record(&settings.node, lock)?;
+    let needs_authorities = binaries::is_over_tls(settings) && survey::missing_tools()?.contains(&Tool::Certificates);
+    thread::scope(|scope| {
+        let download = (!needs_authorities).then(|| scope.spawn(|| binaries::fetch(settings)));
+        install_packages(settings, family)?;
+        download.map_or_else(|| binaries::fetch(settings), joined)
+    })?;
+    firewalld::open(settings)?;
+    // On a new node, kubeadm starts the kubelet.
+    start_services(settings, family, membership.has_joined())?;
+    if settings.node.is_control_plane() && !membership.has_joined() {
+        Kubeadm::new(settings, lock).pull(None)?;
+    }
+    Ok(())
+}
+
+pub fn download(settings: &Settings, lock: &Lock) -> Result<()> {
+    binaries::fetch(settings)?;
+    if settings.node.is_control_plane() {
+        let kubeadm = Kubeadm::new(settings, lock);
+        kubeadm.pull(None)?;
+        if let Some(tag) = etcd::intermediate_tag(settings)? {
+            kubeadm.pull(Some(&tag)).with_context(|| format!("etcd has to run {tag} before its next minor version"))?;
+        }
+    }
+    kubeadm::check_upgrade(settings, lock)
+}
+
+pub fn activate(settings: &Settings, _: &Lock) -> Result<()> {
+    let family = survey::platform()?.family;
+    install_packages(settings, family)?;
+    if survey::owners_containerd(family)?.is_some_and(|owners| !owners.has_systemd_cgroup) {
+        files::write(paths::KUBELET_FLAGS, &services::without_cgroup_flag(&files::read(paths::KUBELET_FLAGS)?), 0o644)?;
+    }
+    start_services(settings, family, true)
+}
+
+fn install_packages(settings: &Settings, family: Family) -> Result<()> {
+    let Some(manager) = Manager::of(family, &settings.mirrors) else { return Ok(()) };
+    let missing = survey::missing_tools()?;
+    let mut needed = packages::needed(family, &missing, &settings.vars).map_err(|cause| anyhow!(cause))?;
+    if !survey::missing_modules(settings)?.is_empty() {
+        needed.extend(packages::extra_modules(family, &survey::kernel_release()));
+    }
+    match packages::rpm_repository(family, &settings.vars) {
+        Some(repository) if missing.contains(&Tool::Containerd) || files::exists(paths::RPM_REPOSITORY) => {
+            files::write(paths::RPM_REPOSITORY, &repository, 0o644)?;
+        }
+        _ => files::remove(paths::RPM_REPOSITORY)?,
+    }
+    manager.install(&needed)?;
+    // Preflight cannot know which containerd a repository has until its lists have been fetched.
+    let objection = fitness::containerd_version(survey::installed_containerd(), settings);
+    objection.map_or(Ok(()), |objection| Err(anyhow!(objection)))
+}
+
+fn write(file: &File) -> Result<bool> {
+    files::write(&file.path, &file.text, file.mode)
+}
+
+/// A stamp of its files is saved once a service has restarted, so a run that is killed in between does not lose the
+/// restart.
+fn start_services(settings: &Settings, family: Family, starts_kubelet: bool) -> Result<()> {
+    binaries::activate(&settings.node, family)?;
+    cni::refresh()?;
+    let host = Host {
+        family,
+        owners_containerd: survey::owners_containerd(family)?,
+        has_resolved: files::exists(RESOLVED_SERVERS) && systemd::is_active("systemd-resolved"),
+        router_advertised: survey::router_advertised(),
+        pause_image: kubeadm::image(settings, "pause")?,
+        program: env::current_exe()?,
+    };
+    let rebooters = Vec::from_iter(REBOOTERS.into_iter().filter(|_| family == Family::Immutable));
+    rebooters.iter().try_for_each(|name| write(&services::held_rebooter(name)).map(drop))?;
+    let mut stamped = Vec::new();
+    for service in services::all(settings, &host)? {
+        let stamp_file = Path::new(paths::STATE).join(service.name);
+        if service.files.iter().any(|file| !files::read(&file.path).is_ok_and(|present| present == file.text)) {
+            files::remove(&stamp_file)?;
+        }
+        service.files.iter().try_for_each(|file| write(file).map(drop))?;
+        let stamp = files::hash(&String::from_iter(service.files.iter().map(|file| file.text.as_str())));
+        stamped.push((service.name, files::read(&stamp_file)? != stamp, stamp_file, stamp));
+    }
+    // This also makes systemd read the new files.
+    systemd::systemctl(&Vec::from_iter(["enable"].into_iter().chain(stamped.iter().map(|(name, ..)| *name))))?;
+    rebooters
+        .into_iter()
+        .filter(|name| systemd::is_active(name))
+        .try_for_each(|name| systemd::systemctl(&["stop", name]))?;
+    for (name, is_stale, stamp_file, stamp) in stamped {
+        if name != KUBELET || starts_kubelet {
+            systemd::start(if is_stale { "restart" } else { "start" }, name)?;
+        }
+        files::write(stamp_file, &stamp, 0o600)?;
+    }
+    if starts_kubelet {
+        await_kubelet()?;
+    }
+    files::remove(paths::PYTHON_AGENT)?;
+    files::list(paths::PROGRAMS).into_iter().filter(|path| *path != host.program).try_for_each(files::remove)
+}
+
+/// systemd counts the kubelet as started at once. Its port may have been moved, so only its deaths prove a failure.
+fn await_kubelet() -> Result<()> {
+    let (began, deaths) = (Instant::now(), systemd::deaths(KUBELET));
+    while began.elapsed() < KUBELET_PATIENCE && TcpStream::connect(("127.0.0.1", KUBELET_HEALTH_PORT)).is_err() {
+        ensure!(systemd::deaths(KUBELET) < deaths + 3, systemd::will_not_start(KUBELET));
+        thread::sleep(Duration::from_millis(200));
+    }
+    Ok(())
+}

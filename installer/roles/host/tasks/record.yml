@@ -1,6 +1,0 @@
----
-- name: Record what the host is
-  bpa_files:
-    files:
-      - path: /etc/bpa/node.json
-        json: "{{ bpa_record }}"
