@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    net::{SocketAddr, TcpListener},
+    net::{Ipv4Addr, SocketAddr, TcpListener},
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
     sync::atomic::{AtomicU16, Ordering},
@@ -10,11 +10,15 @@ use std::{
 
 use super::*;
 
-/// A free port on a loopback address of its own, so that no other test can take it in the meantime.
-pub fn free_address() -> SocketAddr {
+pub fn own_loopback_address() -> Ipv4Addr {
     static NEXT: AtomicU16 = AtomicU16::new(1);
     let [high, low] = NEXT.fetch_add(1, Ordering::Relaxed).to_be_bytes();
-    TcpListener::bind(SocketAddr::from(([127, 1, high, low], 0))).unwrap().local_addr().unwrap()
+    Ipv4Addr::new(127, 1, high, low)
+}
+
+/// A free port on a loopback address of its own, so that no other test can take it in the meantime.
+pub fn free_address() -> SocketAddr {
+    TcpListener::bind((own_loopback_address(), 0)).unwrap().local_addr().unwrap()
 }
 
 pub struct Daemon {

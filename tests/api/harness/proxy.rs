@@ -75,7 +75,9 @@ pub struct Proxy {
 impl Proxy {
     /// Calls go on with the credentials of `upstream`, whose namespace is kept too.
     pub fn start(upstream: &Path, decide: impl Fn(&Call, &Watches) -> Fate + Send + Sync + 'static) -> Self {
-        let (address, client) = (free_address(), client_of(upstream));
+        // The port is held from the start. One that is let go can stay open in a child that another test is forking.
+        let listener = RUNTIME.block_on(TcpListener::bind((own_loopback_address(), 0))).unwrap();
+        let (address, client) = (listener.local_addr().unwrap(), client_of(upstream));
         let mut config = parse_yaml(&read(upstream)).remove(0);
         config["clusters"][0]["cluster"] = json!({"server": format!("http://{address}")});
         config["users"][0]["user"] = json!({});
@@ -100,7 +102,6 @@ impl Proxy {
                 }
             }
         };
-        let listener = RUNTIME.block_on(TcpListener::bind(address)).unwrap();
         let task = RUNTIME.spawn(async { axum::serve(listener, axum::Router::new().fallback(handle)).await.unwrap() });
         Self { kubeconfig, task }
     }
