@@ -57,6 +57,15 @@ impl<'a> Kubeadm<'a> {
         call.run().map(drop).map_err(with_last_words)
     }
 
+    /// Before an upgrade, kubeadm gives a Job of its own 15 s to finish. A controller manager or scheduler that has just
+    /// restarted, as they do when their only etcd member has, takes longer than that to lead again.
+    fn call_upgrade(&self, arguments: &[&str]) -> Result<()> {
+        patiently(90, || match self.call(arguments) {
+            Err(error) if error.to_string().contains("[ERROR CreateJob]") => Err(error),
+            outcome => Ok(outcome),
+        })?
+    }
+
     /// Returns the file's path.
     fn scratch(&self, name: &str, documents: &[Value]) -> Result<String> {
         let path = format!("{SCRATCH}/{name}.yaml");
@@ -188,7 +197,7 @@ pub fn check_upgrade(settings: &Settings, lock: &Lock) -> Result<()> {
     }
     let kubeadm = Kubeadm::new(settings, lock);
     let file = kubeadm.scratch("config", &[config::upgrade(settings)])?;
-    kubeadm.call(&["upgrade", "apply", "phase", "preflight", "--yes", "--config", &file])
+    kubeadm.call_upgrade(&["upgrade", "apply", "phase", "preflight", "--yes", "--config", &file])
 }
 
 pub fn upgrade(settings: &Settings, lock: &Lock) -> Result<()> {
@@ -201,7 +210,7 @@ pub fn upgrade(settings: &Settings, lock: &Lock) -> Result<()> {
         arguments.extend(["--patches", paths::KUBEADM_PATCHES]);
     }
     let before = last_changes();
-    Kubeadm::new(settings, lock).call(&arguments).map_err(|error| match last_changes() == before {
+    Kubeadm::new(settings, lock).call_upgrade(&arguments).map_err(|error| match last_changes() == before {
         true => Untouched(format!("{error:#}")).into(),
         false => error,
     })
