@@ -15,21 +15,26 @@
     - name: Wipe the host
       bpa_node: {wipe: {}}
 
+# Everything waits for a new cluster's first control plane, so that has the site's link to itself.
 - name: Preparing hosts
-  hosts: bpa_targets
+  hosts: bpa_targets:!bpa_followers
   any_errors_fatal: true
   tasks:
     - name: Set up the host
       bpa_node:
-        prepare: {}
+        prepare:
+          founder: "{{ bpa_plan.founder }}"
         cni_plugins: "{{ bpa_seen.facts.needs_cni_plugins }}"
 
 - name: Starting the control plane
-  hosts: bpa_founder
+  hosts: bpa_founder:bpa_followers
   any_errors_fatal: true
   tasks:
-    - name: Run kubeadm init
-      bpa_node: {init: {}}
+    - name: Run kubeadm init, or set up the host meanwhile
+      bpa_node:
+        found:
+          founder: "{{ bpa_plan.founder }}"
+        cni_plugins: "{{ bpa_seen.facts.needs_cni_plugins }}"
 
 - name: Publishing the kubeconfig
   hosts: bpa_leader

@@ -34,6 +34,8 @@ pub struct Plan {
     /// If any host is refused, the rest of the plan is empty.
     pub refusals: BTreeMap<String, String>,
     pub leader: Option<String>,
+    /// The node that is to start the cluster. It is empty if one has.
+    pub founder: String,
     pub parts: BTreeMap<String, Vec<Part>>,
     /// The address of each target that comes with no state. It must not meet its old self in the cluster.
     pub fresh: BTreeMap<String, String>,
@@ -49,6 +51,9 @@ pub enum Part {
     Target,
     #[serde(rename = "bpa_founder")]
     Founder,
+    /// A target other than the founder, in a run that has one.
+    #[serde(rename = "bpa_followers")]
+    Follower,
     #[serde(rename = "bpa_joining")]
     Joining,
     #[serde(rename = "bpa_leftovers")]
@@ -135,12 +140,14 @@ impl Run {
             let refusals = found.into_iter().map(|(name, reasons)| (name.clone(), reasons.join("; ")));
             return Plan { refusals: refusals.collect(), ..Plan::default() };
         }
+        let founder = leader.filter(|leader| self.enters(leader)).map(Host::name);
         let leader = leader.map(Host::name);
         let fresh = self.targets().filter(|host| Some(host.name()) != leader && host.facts.membership.is_fresh());
         Plan {
             refusals: BTreeMap::new(),
             leader: leader.cloned(),
-            parts: self.hosts.iter().map(|host| (host.name().clone(), self.parts(host, leader))).collect(),
+            founder: founder.cloned().unwrap_or_default(),
+            parts: self.hosts.iter().map(|host| (host.name().clone(), self.parts(host, leader, founder))).collect(),
             fresh: fresh.map(|host| (host.name().clone(), host.facts.wanted.address.clone())).collect(),
         }
     }
@@ -233,16 +240,21 @@ impl Run {
         }
     }
 
-    fn parts(&self, host: &Host, leader: Option<&String>) -> Vec<Part> {
+    fn enters(&self, host: &Host) -> bool {
+        self.targets.contains(host.name()) && self.operation.joins_nodes() && !host.facts.membership.has_joined()
+    }
+
+    fn parts(&self, host: &Host, leader: Option<&String>, founder: Option<&String>) -> Vec<Part> {
         let Facts { wanted, membership, .. } = &host.facts;
         let (is_leader, is_target) = (Some(host.name()) == leader, self.targets.contains(host.name()));
-        let enters = is_target && self.operation.joins_nodes() && !membership.has_joined();
+        let enters = self.enters(host);
         let is_outdated = membership.record.as_ref().is_some_and(|own| own.version != wanted.version);
         let is_registered = matches!(membership.progress, Some(Progress::Join | Progress::Joined));
         let parts = [
             (Part::Leader, is_leader),
             (Part::Target, is_target),
             (Part::Founder, enters && is_leader),
+            (Part::Follower, is_target && founder.is_some() && !is_leader),
             (Part::Joining, enters && !is_leader),
             (Part::Leftovers, enters && membership.has_leftovers(wanted)),
             (Part::Registered, is_target && self.operation == Operation::Remove && is_registered),

@@ -92,6 +92,7 @@ fn entry(kind: &str, Settings { node, vars, .. }: &Settings, family: Family) -> 
         "nodeRegistration": {
             "name": node.name,
             "criSocket": paths::CRI_SOCKET,
+            "imagePullSerial": false,
             "ignorePreflightErrors": vars.kubeadm_ignore_preflight_errors,
             "kubeletExtraArgs": Vec::from_iter(flags.iter().map(|(name, value)| json!({"name": name, "value": text(value)}))),
             "taints": Vec::from_iter(taint),

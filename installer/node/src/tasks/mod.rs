@@ -63,9 +63,14 @@ enum Task {
     /// Runs in the Job, on every host's report.
     Plan(Run),
 
-    /// Makes the host ready for kubeadm.
-    Prepare {},
-    Init {},
+    /// Makes the host ready for kubeadm. `founder` is the node that is to start a new cluster, if there is one.
+    Prepare {
+        founder: String,
+    },
+    /// The founder runs `kubeadm init`. Any other host uses that time for `Prepare`.
+    Found {
+        founder: String,
+    },
     Join {
         credentials: Credentials,
     },
@@ -187,8 +192,8 @@ fn carry_out(Request { task, node, vars, mirrors }: Request) -> Result<Reply> {
         }
         Task::Kubeconfig {} => return Ok(Reply::Kubeconfig { kubeconfig: admission::kubeconfig(&node()?)? }),
 
-        Task::Prepare {} => setup::prepare(&settings()?, &Lock::take()?),
-        Task::Init {} => kubeadm::init(&settings()?, &Lock::take()?),
+        Task::Found { founder } if founder == node()?.name => kubeadm::init(&settings()?, &Lock::take()?),
+        Task::Prepare { founder } | Task::Found { founder } => setup::prepare(&settings()?, &founder, &Lock::take()?),
         Task::Join { credentials } => kubeadm::join(&settings()?, &credentials, &Lock::take()?),
         Task::Download {} => setup::download(&settings()?, &Lock::take()?),
         Task::PatchEtcd {} => match etcd::intermediate_tag(&settings()?)? {

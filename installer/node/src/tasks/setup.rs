@@ -35,7 +35,7 @@ pub fn record(node: &Node, _: &Lock) -> Result<()> {
     files::write_json(paths::RECORD, &node.record()).map(drop)
 }
 
-pub fn prepare(settings: &Settings, lock: &Lock) -> Result<()> {
+pub fn prepare(settings: &Settings, founder: &str, lock: &Lock) -> Result<()> {
     let (membership, family) = (inspect::membership()?, survey::platform()?.family);
     if let Some(why) = membership.foreignness(&settings.node.record()) {
         anyhow::bail!("{why}, so it was left alone");
@@ -50,7 +50,8 @@ pub fn prepare(settings: &Settings, lock: &Lock) -> Result<()> {
     firewalld::open(settings)?;
     // On a new node, kubeadm starts the kubelet.
     start_services(settings, family, membership.has_joined())?;
-    if settings.node.is_control_plane() && !membership.has_joined() {
+    // Control planes join one at a time, so they pull together beforehand. `kubeadm init` pulls faster by itself.
+    if settings.node.is_control_plane() && !membership.has_joined() && settings.node.name != founder {
         Kubeadm::new(settings, lock).pull(None)?;
     }
     Ok(())

@@ -98,7 +98,7 @@ fn the_authority_is_that_of_most_control_planes_and_in_a_tie_the_firsts() {
 fn the_first_control_plane_founds_and_the_rest_join() {
     let parts = decide(Install, [fresh("m1"), fresh("m2"), fresh("w1")]).parts;
     assert_eq!(parts["m1"], [Leader, Target, Founder]);
-    assert_eq!([&parts["m2"], &parts["w1"]], [&[Target, Joining]; 2]);
+    assert_eq!([&parts["m2"], &parts["w1"]], [&[Target, Follower, Joining]; 2]);
 }
 
 #[test]
