@@ -15,7 +15,7 @@ expect_version() {
 operator_reads_leases yes
 start_hosts 90
 start_hosts --kind firewalld 91
-open_in_firewalld() { on_host 91 sh -c 'echo $(firewall-cmd --zone=work --list-ports; firewall-cmd --zone=trusted --list-sources)'; }
+open_in_firewalld() { on_host 91 sh -c 'firewall-cmd --zone=work --list-ports; firewall-cmd --zone=trusted --list-sources' | xargs; }
 owners_openings=$(open_in_firewalld)
 
 say "Installing Kubernetes $KUBERNETES_PREVIOUS on 1+1 nodes"
