@@ -54,7 +54,9 @@ pub fn mark_leaving(node: &Node, _: &Lock) -> Result<Option<Record>> {
 }
 
 pub fn wipe(node: &Node, lock: &Lock) -> Result<()> {
-    let Some(record) = mark_leaving(node, lock)? else { return files::remove(paths::PROGRAMS) };
+    let Some(record) = mark_leaving(node, lock)? else {
+        return files::remove(paths::PROGRAMS).map(|()| drop(fs::remove_dir(paths::HOME)));
+    };
     for service in SERVICES {
         program("systemctl", &["disable", "--now", "--no-reload", service]).attempt()?;
     }
@@ -67,7 +69,8 @@ pub fn wipe(node: &Node, lock: &Lock) -> Result<()> {
     let units = units.chain(held.iter().map(|name| paths::drop_in(name, DROP_IN)));
     binaries::links().into_iter().chain(units).chain(LEFTOVERS.map(PathBuf::from)).try_for_each(files::remove)?;
     systemd::systemctl(&["daemon-reload"])?;
-    for name in held.into_iter().filter(|name| program("systemctl", &["is-enabled", name]).succeeds()) {
+    // Flatcar enables it under /usr, which `systemctl is-enabled` does not count.
+    for name in held.into_iter().filter(|name| !systemd::property(name, "WantedBy").is_empty()) {
         program("systemctl", &["start", "--no-block", name]).attempt()?;
     }
     files::remove(paths::PROGRESS)?;
