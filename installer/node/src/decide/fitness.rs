@@ -38,7 +38,7 @@ pub fn objections(survey: &Survey, membership: &Membership, settings: &Settings)
     found.extend(containerd_config(survey, settings));
     found.extend(packages::needed(survey.platform.family, &survey.missing, vars).err());
     if !vars.waives("Disk") {
-        found.extend(survey.disks.iter().filter_map(|disk| disk_space(disk, membership, settings)));
+        found.extend(survey.disks.iter().filter_map(|disk| disk_space(disk, &survey.disks, membership, settings)));
     }
     if !membership.has_joined() {
         found.extend(size(survey, settings));
@@ -102,7 +102,12 @@ fn containerd_config(survey: &Survey, Settings { mirrors, .. }: &Settings) -> Ve
 }
 
 /// There must be room for the downloads, and after them more than the kubelet starts evicting pods at.
-fn disk_space(disk: &Disk, membership: &Membership, Settings { node, vars, .. }: &Settings) -> Option<String> {
+fn disk_space(
+    disk: &Disk,
+    all: &[Disk],
+    membership: &Membership,
+    Settings { node, vars, .. }: &Settings,
+) -> Option<String> {
     let threshold = |signal: &str, default: f64| match vars.kubeadm_kubelet_config.get("evictionHard") {
         None => default,
         Some(own) => {
@@ -111,11 +116,16 @@ fn disk_space(disk: &Disk, membership: &Membership, Settings { node, vars, .. }:
             percent.and_then(|percent| percent.parse().ok()).filter(|percent| *percent < 100.0).unwrap_or_default()
         }
     };
-    let (download_mb, percent) = match disk.folder {
+    let needs = |disk: &Disk| match disk.folder {
         BINARIES_FOLDER => (300, 0.0),
         IMAGES_FOLDER => (if node.is_control_plane() { 1000 } else { 300 }, threshold("imagefs.available", 15.0)),
         _ => (0, threshold("nodefs.available", 10.0)),
     };
+    let sharing = Vec::from_iter(all.iter().filter(|other| other.device == disk.device));
+    // One file system is named once, by its first folder.
+    sharing.first().filter(|first| first.folder == disk.folder)?;
+    let add = |(sum, most): (u64, f64), (megabytes, percent)| (sum + megabytes, most.max(percent));
+    let (download_mb, percent) = sharing.into_iter().map(needs).fold((0, 0.0), add);
     // A running kubelet keeps its margin by itself, by deleting unused images.
     let margin_mb = if membership.has_joined() { 0 } else { (disk.total_mb as f64 * percent / 100.0) as u64 };
     let needed = download_mb + margin_mb;

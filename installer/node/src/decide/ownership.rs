@@ -2,10 +2,18 @@
 
 use crate::model::{
     facts::Membership,
+    paths,
     record::{Progress, Record},
 };
 
 impl Membership {
+    /// If its owner has since put the host in another cluster, what we once wrote no longer describes it. That is also so
+    /// if kubeadm has run where we never began it. Only the authority's files come before our note of that.
+    pub fn believed(self, was_taken: bool) -> Self {
+        let ran_without_us = self.progress.is_none() && self.signs.iter().any(|sign| sign != paths::CA);
+        if was_taken || ran_without_us { Self { record: None, progress: None, ..self } } else { self }
+    }
+
     /// A host that was only prepared, or that its owner reset, belongs to no cluster.
     pub fn holds_cluster(&self) -> bool {
         !self.signs.is_empty()
@@ -55,6 +63,16 @@ pub fn namesake(wanted: &Record) -> String {
 mod tests {
     use super::*;
     use crate::model::fixtures::node;
+
+    #[test]
+    fn a_host_that_we_only_prepared_is_not_ours_once_its_owner_has_run_kubeadm() {
+        let wanted = node("m1").record();
+        for (sign, is_foreign) in [(paths::KUBELET_CONF, true), (paths::CA, false)] {
+            let prepared = Membership { progress: None, signs: vec![sign.into()], ..member(Some(wanted.clone())) };
+            assert_eq!(prepared.believed(false).foreignness(&wanted).is_some(), is_foreign);
+        }
+        assert_eq!(member(Some(wanted.clone())).believed(false).foreignness(&wanted), None);
+    }
 
     fn member(record: Option<Record>) -> Membership {
         Membership { record, progress: Some(Progress::Joined), ca: None, signs: vec!["kubelet.conf".into()] }

@@ -103,6 +103,8 @@ pub struct OwnersContainerd {
 #[derive(Clone, Copy, Debug)]
 pub struct Disk {
     pub folder: &'static str,
+    /// The same for folders of one file system.
+    pub device: u64,
     pub free_mb: u64,
     pub total_mb: u64,
 }

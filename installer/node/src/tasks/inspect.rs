@@ -60,10 +60,9 @@ pub fn membership() -> Result<Membership> {
         .filter(|sign| files::exists(sign))
         .map(String::from)
         .collect();
-    // If its owner has since put the host in another cluster, what we once wrote no longer describes it.
-    let was_taken =
-        OTHER_DISTRIBUTIONS.iter().any(files::exists) || ca.is_some() && joined_ca.is_some() && ca != joined_ca;
-    Ok(Membership { record: record.filter(|_| !was_taken), progress: progress.filter(|_| !was_taken), ca, signs })
+    let has_other_ca = ca.is_some() && joined_ca.is_some() && ca != joined_ca;
+    let was_taken = OTHER_DISTRIBUTIONS.iter().any(files::exists) || has_other_ca;
+    Ok(Membership { record, progress, ca, signs }.believed(was_taken))
 }
 
 fn check_mirrors(settings: &Settings, survey: &Survey) -> Result<()> {

@@ -83,6 +83,18 @@ impl Manager {
         Version::find(package.choose(&offered).ok()?)
     }
 
+    /// The version that an install would bring, by fresh lists. `None` if one that fits is installed.
+    pub fn candidate(&self, package: &Package) -> Result<Option<Version>> {
+        package.check().map_err(|cause| anyhow!(cause))?;
+        if self.is_installed(package) {
+            return Ok(None);
+        }
+        if self.kind == Kind::Apt {
+            patiently(300, || self.update_lists())?;
+        }
+        Ok(Version::find(package.choose(&self.offered(&package.name)?).map_err(|cause| anyhow!(cause))?))
+    }
+
     pub fn could_add(&self, package: &Package) -> bool {
         !self.is_installed(package) && self.offered(&package.name).is_ok_and(|versions| !versions.is_empty())
     }

@@ -59,6 +59,7 @@ pub fn prepare(settings: &Settings, founder: &str, lock: &Lock) -> Result<()> {
 
 pub fn download(settings: &Settings, lock: &Lock) -> Result<()> {
     binaries::fetch(settings)?;
+    check_containerd_package(settings)?;
     if settings.node.is_control_plane() {
         let kubeadm = Kubeadm::new(settings, lock);
         kubeadm.pull(None)?;
@@ -67,6 +68,17 @@ pub fn download(settings: &Settings, lock: &Lock) -> Result<()> {
         }
     }
     kubeadm::check_upgrade(settings, lock)
+}
+
+/// The package is installed only once the node is drained, which is too late to learn that it is not offered.
+fn check_containerd_package(settings: &Settings) -> Result<()> {
+    let family = survey::platform()?.family;
+    let package = packages::containerd(family, &settings.vars);
+    let Some(manager) = Manager::of(family, &settings.mirrors).filter(|_| package.version.is_some()) else {
+        return Ok(());
+    };
+    let objection = fitness::containerd_version(manager.candidate(&package)?, settings);
+    objection.map_or(Ok(()), |objection| Err(anyhow!(objection)))
 }
 
 pub fn activate(settings: &Settings, _: &Lock) -> Result<()> {
@@ -112,7 +124,8 @@ fn start_services(settings: &Settings, family: Family, starts_kubelet: bool) -> 
         has_resolved: files::exists(RESOLVED_SERVERS) && systemd::is_active("systemd-resolved"),
         router_advertised: survey::router_advertised(),
         pause_image: kubeadm::image(settings, "pause")?,
-        program: env::current_exe()?,
+        // By the name that is listed there, although /opt may be a link.
+        program: Path::new(paths::PROGRAMS).join(env::current_exe()?.file_name().unwrap_or_default()),
     };
     let rebooters = Vec::from_iter(REBOOTERS.into_iter().filter(|_| family == Family::Immutable));
     rebooters.iter().try_for_each(|name| write(&services::held_rebooter(name)).map(drop))?;

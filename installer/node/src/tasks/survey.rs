@@ -126,9 +126,16 @@ fn listening_ports() -> Result<Vec<u16>> {
 
 /// The file system that holds the folder, or would.
 fn disk(folder: &'static str) -> Option<Disk> {
-    let found = Path::new(folder).ancestors().find_map(|path| rustix::fs::statvfs(path).ok())?;
+    let (found, status) = Path::new(folder)
+        .ancestors()
+        .find_map(|path| rustix::fs::statvfs(path).ok().zip(rustix::fs::stat(path).ok()))?;
     let megabytes = |blocks: u64| blocks.saturating_mul(found.f_frsize) >> 20;
-    Some(Disk { folder, free_mb: megabytes(found.f_bavail), total_mb: megabytes(found.f_blocks) })
+    Some(Disk {
+        folder,
+        device: status.st_dev,
+        free_mb: megabytes(found.f_bavail),
+        total_mb: megabytes(found.f_blocks),
+    })
 }
 
 /// `None` if the configuration is ours, or as it was shipped.

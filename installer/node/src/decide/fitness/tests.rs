@@ -25,7 +25,7 @@ fn judge(membership: &Membership, vars: Value, fault: Fault) -> String {
         containerd: Some(Version(1, 6, 20)),
         owners_containerd: None,
         disks: [BINARIES_FOLDER, IMAGES_FOLDER, PODS_FOLDER]
-            .map(|folder| Disk { folder, free_mb: 9000, total_mb: 20_000 })
+            .map(|folder| Disk { folder, device: folder.len() as u64, free_mb: 9000, total_mb: 20_000 })
             .into(),
         cni_configs: Vec::new(),
     };
@@ -39,7 +39,7 @@ fn owners(has_cri: bool, reads_mirrors: bool) -> Option<OwnersContainerd> {
 }
 
 /// The words of the objection, the name that waives it if any does, and the fault.
-const FAULTS: [(&str, &str, Fault); 19] = [
+const FAULTS: [(&str, &str, Fault); 20] = [
     ("it runs Alpine", "", |host, _| host.platform.family = Family::Unknown),
     ("with systemd", "", |host, _| host.has_systemd = false),
     ("1024 MB of memory", "Mem", |host, _| host.memory_mb = 1024),
@@ -59,6 +59,9 @@ const FAULTS: [(&str, &str, Fault); 19] = [
     ("containerd is 1.4.13", "ContainerRuntimeVersion", |host, _| host.containerd = Some(Version(1, 4, 13))),
     ("lacks the modules vxlan", "KernelModules", |host, _| host.missing_modules.push("vxlan")),
     ("/opt/bpa has 299 MB free and needs 300", "Disk", |host, _| host.disks[0].free_mb = 299),
+    ("/opt/bpa has 4299 MB free and needs 4300", "Disk", |host, _| {
+        host.disks.iter_mut().for_each(|disk| (disk.device, disk.free_mb) = (1, 4299));
+    }),
     ("containerd has 3999 MB free and needs 4000", "Disk", |host, _| host.disks[1].free_mb = 3999),
     ("87-podman.conflist would", "LeftoverNetwork", |host, _| host.cni_configs.push("87-podman.conflist".into())),
     ("cni0 has 10.244.3.1", "LeftoverNetwork", |host, _| host.addresses.push(("cni0".into(), [10, 244, 3, 1].into()))),
