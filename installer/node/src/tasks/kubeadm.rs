@@ -58,10 +58,12 @@ impl<'a> Kubeadm<'a> {
     }
 
     /// Before an upgrade, kubeadm gives a Job of its own 15 s to finish. A controller manager or scheduler that has just
-    /// restarted, as they do when their only etcd member has, takes longer than that to lead again.
+    /// restarted, as they do when their only etcd member has, takes longer than that to lead again. It also gives up after
+    /// 10 s without an API server. Both come before it changes anything.
     fn call_upgrade(&self, arguments: &[&str]) -> Result<()> {
-        patiently(90, || match self.call(arguments) {
-            Err(error) if error.to_string().contains("[ERROR CreateJob]") => Err(error),
+        let passing = ["[ERROR CreateJob]", "unable to fetch the kubeadm-config"];
+        patiently(120, || match self.call(arguments) {
+            Err(error) if passing.iter().any(|words| error.to_string().contains(words)) => Err(error),
             outcome => Ok(outcome),
         })?
     }
