@@ -83,3 +83,6 @@
       bpa_node:
         probe_network:
           names: "{{ groups.bpa_targets }}"
+
+- name: Report on the hosts
+  ansible.builtin.import_playbook: report.yml

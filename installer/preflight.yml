@@ -12,13 +12,16 @@
           operation: "{{ bpa_step }}"
           targets: "{{ bpa_nodes | default(groups.all) }}"
       register: bpa_seen
+      ignore_errors: "{{ bpa_step == 'renew' }}"
 
     - name: Plan the run
       bpa_node:
         plan:
           operation: "{{ bpa_step }}"
           targets: "{{ bpa_nodes | default(groups.all) }}"
-          hosts: "{{ (groups.kube_control_plane + groups.all) | unique | select('in', ansible_play_hosts) | map('extract', hostvars, 'bpa_seen') | list }}"
+          hosts: "{{ in_order | map('extract', hostvars, 'bpa_seen') | selectattr('facts', 'defined') | list }}"
+      vars:
+        in_order: "{{ (groups.kube_control_plane + groups.all) | unique | select('in', ansible_play_hosts) | list }}"
       register: bpa_plan
       run_once: true # noqa: run-once[task]
 

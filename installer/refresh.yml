@@ -11,3 +11,6 @@
   tasks:
     - name: Hand over the kubeconfig
       bpa_node: {kubeconfig: {}}
+
+- name: Report on the hosts
+  ansible.builtin.import_playbook: report.yml

@@ -55,3 +55,6 @@
   tasks:
     - name: Hand over the renewed kubeconfig
       bpa_node: {kubeconfig: {}}
+
+- name: Report on the hosts
+  ansible.builtin.import_playbook: report.yml

@@ -23,6 +23,7 @@ mod reader;
 mod released;
 mod shutdown;
 pub mod sources;
+mod ssh_keys;
 mod store;
 pub mod templates;
 mod text;

@@ -2,6 +2,8 @@
 //!
 //! These reads are live. A cache that lagged behind our own last write could show an installed cluster as new.
 
+use std::collections::BTreeMap;
+
 use futures::future::try_join_all;
 use k8s_openapi::{
     api::{
@@ -19,7 +21,10 @@ use serde::de::DeserializeOwned;
 use crate::{
     client::{ApiResult, Objects, kind, typed},
     crd::{Provisioning, is_kind},
-    domain::{Key, address_map_name, cloud_provider_name, inventory_name, is_dns_name, kubeconfig_name, record_name},
+    domain::{
+        ClusterSpec, Key, address_map_name, cloud_provider_name, inventory_name, is_dns_name, kubeconfig_name,
+        record_name,
+    },
     planner::{
         Credentials, Lookups, Snapshot,
         cloud_provider::{self, Found},
@@ -78,6 +83,17 @@ impl Reader<'_> {
         })
     }
 
+    async fn secret_keys(self, provisioning: &DynamicObject) -> ApiResult<Option<BTreeMap<String, Vec<String>>>> {
+        let Self::Cluster(_) = self else { return Ok(None) };
+        let names = Lookups::secrets(provisioning, ClusterSpec::parse(provisioning).ok().as_ref());
+        let secrets =
+            try_join_all(names.iter().map(|name| self.get::<Secret>(Some(Key::of(provisioning).sibling(name)))))
+                .await?;
+        let keys =
+            |secret: Secret| (secret.name_any(), secret.data.into_iter().flatten().map(|(key, _)| key).collect());
+        Ok(Some(secrets.into_iter().flatten().map(keys).collect()))
+    }
+
     async fn is_uninstalling(self, provisioning: &DynamicObject) -> ApiResult<bool> {
         if provisioning.metadata.deletion_timestamp.is_none() {
             return Ok(false);
@@ -106,8 +122,9 @@ impl Reader<'_> {
                 None => tokio::try_join!(jobs, kubeconfig),
             }
         };
-        let ((jobs, kubeconfig), inventory, address_map, ssh_secret, cloud_provider, is_uninstalling) = tokio::try_join!(
+        let ((jobs, kubeconfig), secret_keys, inventory, address_map, ssh_secret, cloud_provider, is_uninstalling) = tokio::try_join!(
             jobs_and_kubeconfig,
+            self.secret_keys(&provisioning),
             self.get::<ConfigMap>(named(inventory_name)),
             self.get::<ConfigMap>(named(address_map_name)),
             self.get::<Secret>(ssh_secret.map(|name| key.sibling(name))),
@@ -126,6 +143,7 @@ impl Reader<'_> {
             kubeconfig,
             credentials,
             credentials_stamp: ssh_secret.as_ref().map(Credentials::stamp).unwrap_or_default(),
+            secret_keys,
             jobs,
             cloud_provider,
             is_uninstalling,

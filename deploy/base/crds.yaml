@@ -33,6 +33,15 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.health
+      name: Health
+      type: string
+    - jsonPath: .status.kubernetesVersion
+      name: Version
+      type: string
+    - jsonPath: .status.operation
+      name: Operation
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -60,6 +69,19 @@ spec:
                 x-kubernetes-validations:
                 - message: not a network; write an address and a prefix length, such as 172.21.64.0/18, or auto
                   rule: self == '' || self == 'auto' || isCIDR(self)
+              certificates:
+                description: How the cluster's certificates are looked after.
+                nullable: true
+                properties:
+                  renew:
+                    description: Automatic (the default) renews them when a third of their life is left. Manual waits for `bpa renew`.
+                    enum:
+                    - Automatic
+                    - Manual
+                    - null
+                    nullable: true
+                    type: string
+                type: object
               cloudProvider:
                 description: kubevirt runs KubeVirt's cloud controller manager for the cluster. It needs the kubeadm installer, and every node must be a KubeVirt VM of this namespace. Fixed once installed.
                 enum:
@@ -110,6 +132,13 @@ spec:
                         format: int32
                         nullable: true
                         type: integer
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Labels for its Node. Only for kubeadm.
+                        maxProperties: 64
+                        nullable: true
+                        type: object
                       mac-address:
                         description: "The MAC of the NIC to connect to, in quotes: with colons, dashes, dots or no separator, in either case."
                         maxLength: 32
@@ -132,6 +161,32 @@ spec:
                         description: Accepted for compatibility. It has no effect.
                         nullable: true
                         type: boolean
+                      taints:
+                        description: Taints for its Node. Only for kubeadm.
+                        items:
+                          description: Keeps away the pods that do not tolerate it.
+                          properties:
+                            effect:
+                              description: NoSchedule, PreferNoSchedule or NoExecute.
+                              enum:
+                              - NoSchedule
+                              - PreferNoSchedule
+                              - NoExecute
+                              type: string
+                            key:
+                              description: The taint's key.
+                              type: string
+                            value:
+                              description: The taint's value.
+                              nullable: true
+                              type: string
+                          required:
+                          - effect
+                          - key
+                          type: object
+                        maxItems: 64
+                        nullable: true
+                        type: array
                     type: object
                   maxProperties: 16
                   type: object
@@ -295,6 +350,13 @@ spec:
                           nullable: true
                           type: string
                       type: object
+                    labels:
+                      additionalProperties:
+                        type: string
+                      description: Labels for its Node. Only for kubeadm.
+                      maxProperties: 64
+                      nullable: true
+                      type: object
                     libvirt:
                       description: Make libvirt domains.
                       nullable: true
@@ -358,6 +420,32 @@ spec:
                       - master
                       - worker
                       type: string
+                    taints:
+                      description: Taints for its Node. Only for kubeadm.
+                      items:
+                        description: Keeps away the pods that do not tolerate it.
+                        properties:
+                          effect:
+                            description: NoSchedule, PreferNoSchedule or NoExecute.
+                            enum:
+                            - NoSchedule
+                            - PreferNoSchedule
+                            - NoExecute
+                            type: string
+                          key:
+                            description: The taint's key.
+                            type: string
+                          value:
+                            description: The taint's value.
+                            nullable: true
+                            type: string
+                        required:
+                        - effect
+                        - key
+                        type: object
+                      maxItems: 64
+                      nullable: true
+                      type: array
                     virtlet:
                       description: Make Virtlet VM pods in this namespace.
                       nullable: true
@@ -404,6 +492,27 @@ spec:
                 maxItems: 32
                 nullable: true
                 type: array
+              registries:
+                additionalProperties:
+                  description: Where nodes get one registry's images.
+                  properties:
+                    mirror:
+                      description: The mirror's URL, which may have a path. Nothing falls back to the registry itself.
+                      maxLength: 500
+                      type: string
+                    secretName:
+                      description: A Secret in this namespace with the keys username and password, for the mirror.
+                      maxLength: 253
+                      minLength: 1
+                      nullable: true
+                      type: string
+                  required:
+                  - mirror
+                  type: object
+                description: Mirrors for workloads' images, by the registry that they stand in for, such as docker.io. Only for kubeadm.
+                maxProperties: 32
+                nullable: true
+                type: object
               requireApproval:
                 description: "Which plans wait for `bpa approve`: Removals (the default), Always or Never."
                 enum:
@@ -476,6 +585,13 @@ spec:
                         format: int32
                         nullable: true
                         type: integer
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Labels for its Node. Only for kubeadm.
+                        maxProperties: 64
+                        nullable: true
+                        type: object
                       mac-address:
                         description: "The MAC of the NIC to connect to, in quotes: with colons, dashes, dots or no separator, in either case."
                         maxLength: 32
@@ -498,6 +614,32 @@ spec:
                         description: Accepted for compatibility. It has no effect.
                         nullable: true
                         type: boolean
+                      taints:
+                        description: Taints for its Node. Only for kubeadm.
+                        items:
+                          description: Keeps away the pods that do not tolerate it.
+                          properties:
+                            effect:
+                              description: NoSchedule, PreferNoSchedule or NoExecute.
+                              enum:
+                              - NoSchedule
+                              - PreferNoSchedule
+                              - NoExecute
+                              type: string
+                            key:
+                              description: The taint's key.
+                              type: string
+                            value:
+                              description: The taint's value.
+                              nullable: true
+                              type: string
+                          required:
+                          - effect
+                          - key
+                          type: object
+                        maxItems: 64
+                        nullable: true
+                        type: array
                     type: object
                   maxProperties: 16
                   type: object
@@ -519,12 +661,22 @@ spec:
             description: What the operator found, did and waits for.
             nullable: true
             properties:
+              authoritiesExpireAt:
+                description: When the first of the cluster's certificate authorities expires.
+                format: date-time
+                nullable: true
+                type: string
+              certificatesExpireAt:
+                description: When the first of the masters' certificates, or that of the kubeconfig, expires.
+                format: date-time
+                nullable: true
+                type: string
               cluster:
                 description: The cluster's name.
                 nullable: true
                 type: string
               conditions:
-                description: Ready, Reconciling and Stalled as in kstatus; KubeconfigAvailable and ClusterHealthy once installed; OperatorReady with the bpa plugin.
+                description: Ready, Reconciling and Stalled as in kstatus; KubeconfigAvailable, ClusterHealthy, CertificatesValid and SettingsApplied once installed; OperatorReady with the bpa plugin.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -559,6 +711,35 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              cordonedNodes:
+                description: The nodes that take no pods, while no change is running.
+                items:
+                  type: string
+                type: array
+              failingMaintenance:
+                description: The kinds of maintenance, such as renew, whose last run failed and which are still to be done.
+                items:
+                  type: string
+                type: array
+              handledRequests:
+                additionalProperties:
+                  type: string
+                description: For each annotation that asks for a run, such as bpa.akraino.org/reboot, the value that has been carried out.
+                type: object
+              health:
+                description: "Once installed, the ClusterHealthy condition in one word: Healthy, Degraded, Unreachable or Unknown."
+                enum:
+                - Healthy
+                - Degraded
+                - Unreachable
+                - Unknown
+                - null
+                nullable: true
+                type: string
+              kubernetesVersion:
+                description: The oldest release that a node runs, or else the one that was last installed.
+                nullable: true
+                type: string
               nodes:
                 description: Each node, and where its address came from.
                 items:
@@ -613,6 +794,10 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              operation:
+                description: The kind of the run that is under way, or else of the change that has failed, such as upgrade.
+                nullable: true
+                type: string
               operatorPublicKey:
                 description: "With the bpa plugin: the SSH public key of the operator in the new cluster, for the machines that it installs."
                 nullable: true

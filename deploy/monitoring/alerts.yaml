@@ -31,3 +31,42 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Runs are queued and none ends, so a stuck Job may hold the slots. Run `bpa status -A`.
+  # These name their cluster if the operator runs with --cluster-metrics.
+  - name: bpa-clusters
+    rules:
+      - alert: BpaClusterUnreachable
+        expr: max by (provisioning) (bpa_cluster_unreachable) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ or $labels.provisioning "A cluster" }} does not answer. Run `bpa status -A`.'
+      - alert: BpaNodesNotReady
+        expr: max by (provisioning) (bpa_cluster_nodes_not_ready) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ or $labels.provisioning "A cluster" }} has nodes that are not Ready. Run `bpa status -A`.'
+      - alert: BpaNodesCordoned
+        expr: max by (provisioning) (bpa_cluster_nodes_cordoned) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ or $labels.provisioning "A cluster" }} has nodes that were left cordoned. Run `bpa status -A`.'
+      - alert: BpaCertificatesExpiring
+        expr: max by (provisioning) (bpa_cluster_certificates_expiring) > 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ or $labels.provisioning "A cluster" }} has certificates that have expired, or soon will. Run `bpa status -A`.'
+      - alert: BpaSettingsNotApplied
+        expr: max by (provisioning) (bpa_cluster_settings_unapplied) > 0
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ or $labels.provisioning "A cluster" }} has nodes that lack settings of its spec. Run `bpa status -A`.'
+      - alert: BpaRunFailed
+        expr: max by (provisioning) (bpa_cluster_runs_failed) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ or $labels.provisioning "A cluster" }} has a run that failed. Run `bpa status -A`.'

@@ -15,6 +15,7 @@ mod output;
 mod plan;
 mod plugin;
 mod report;
+mod request;
 mod retry;
 mod status;
 mod tree;
@@ -59,7 +60,12 @@ struct Cli {
 enum Verb {
     /// Run the operator
     #[command(after_help = "Example:\n  bpa run --leases /var/lib/dhcp/dhcpd.leases")]
-    Run(Box<controller::Settings>),
+    Run {
+        #[command(flatten)]
+        settings: Box<controller::Settings>,
+        #[command(flatten)]
+        added: controller::AddedSettings,
+    },
     Generate(generate::Args),
     Plan(Box<plan::Args>),
     Hosts(Box<hosts::Args>),
@@ -71,6 +77,8 @@ enum Verb {
     Inventory(inventory::Args),
     Approve(approve::Args),
     Retry(retry::Args),
+    #[command(flatten)]
+    Request(request::Verb),
     Move(handover::Args),
     Check(check::Args),
     Manifests(manifests::Args),
@@ -120,7 +128,9 @@ pub fn main() -> ExitCode {
 
 async fn run(verb: Verb, connection: &Connection) -> anyhow::Result<Answer> {
     match verb {
-        Verb::Run(settings) => controller::run(connection.config().await?, *settings).await.map(|()| Answer::Yes),
+        Verb::Run { settings, added } => {
+            controller::run_with(connection.config().await?, *settings, added).await.map(|()| Answer::Yes)
+        }
         Verb::Generate(args) => generate::run(args, connection),
         Verb::Plan(args) => plan::run(*args, connection).await,
         Verb::Hosts(args) => hosts::run(*args, connection).await,
@@ -131,6 +141,7 @@ async fn run(verb: Verb, connection: &Connection) -> anyhow::Result<Answer> {
         Verb::Inventory(args) => inventory::run(args, connection).await,
         Verb::Approve(args) => approve::run(args, connection).await,
         Verb::Retry(args) => retry::run(args, connection).await,
+        Verb::Request(verb) => request::run(verb, connection).await,
         Verb::Tree(args) => tree::run(args, connection).await,
         Verb::Move(args) => handover::run(args, connection).await,
         Verb::Check(args) => check::run(args, connection).await,
@@ -141,7 +152,7 @@ async fn run(verb: Verb, connection: &Connection) -> anyhow::Result<Answer> {
 }
 
 fn start_logging(verb: &Verb) {
-    let is_service = matches!(verb, Verb::Run(_) | Verb::Report(_));
+    let is_service = matches!(verb, Verb::Run { .. } | Verb::Report(_));
     let default =
         if is_service { "warn,bpa_operator=info,kube_client=off,kube_runtime=error" } else { "off,bpa_operator=warn" };
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default));
@@ -151,7 +162,7 @@ fn start_logging(verb: &Verb) {
         .with_ansi(output::is_coloured(&io::stderr()))
         .with_target(false);
     match verb {
-        Verb::Run(settings) if settings.log_format == LogFormat::Json => {
+        Verb::Run { settings, .. } if settings.log_format == LogFormat::Json => {
             logs.with_ansi(false).json().flatten_event(true).with_span_list(false).init()
         }
         _ if is_service => logs.init(),

@@ -21,7 +21,7 @@ use crate::{
     manifests,
     planner::{self, Action, Input, Plan, PodFacts, Snapshot},
     sources::SourceSettings,
-    store::{ActiveRun, Basis, Claims, owner},
+    store::{ActiveRun, Basis, Claims, Record, owner},
     templates::Templates,
     views::networks::networks_of,
     yaml,
@@ -175,11 +175,13 @@ impl Planned {
 
     /// The plan's own message says that a Job has started, so this rewords it as what would happen.
     fn message(&self) -> String {
-        let launch =
-            self.plan.effects.launch.as_ref().filter(|_| matches!(self.plan.action, Action::Install | Action::Update));
-        match (launch, self.steps().first()) {
-            (Some(launch), Some(step)) => format!("Job {} would {step}", launch.job.body.name_any()),
-            _ => self.plan.decision.message.clone(),
+        let Plan { action, decision, effects, .. } = &self.plan;
+        let run =
+            effects.launch.as_ref().and(effects.outcome.as_ref()).and_then(Record::live_run).map(|active| &active.run);
+        match (run, action, self.steps().first()) {
+            (Some(run), Action::Install | Action::Update, Some(step)) => format!("Job {} would {step}", run.job.name),
+            (Some(run), Action::None, _) => format!("{}; Job {} would {}", decision.message, run.job.name, run.title),
+            _ => decision.message.clone(),
         }
     }
 }

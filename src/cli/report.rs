@@ -137,7 +137,8 @@ impl Reporter {
         let hosts = text_up_to("hosts", MAX_HOSTS_BYTES)
             .and_then(|hosts| serde_json::from_str(&hosts).ok())
             .unwrap_or_default();
-        let result = json!(RunResult { report, cause, hosts }).to_string();
+        let reports = text("reports").and_then(|reports| serde_json::from_str(&reports).ok()).unwrap_or_default();
+        let result = json!(RunResult { report, cause, hosts, reports }).to_string();
         let mut data = json!({RESULT_KEY: STANDARD.encode(result)});
         if let Some(Ok(kubeconfig)) = kubeconfig {
             let cluster = secret.strip_suffix("-kubeconfig").unwrap_or(secret);

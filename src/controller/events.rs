@@ -20,6 +20,8 @@ use crate::{
 /// The API server refuses an Event with a longer note.
 const MAX_NOTE_BYTES: usize = 1024;
 
+const FOLLOWED: [&str; 3] = ["ClusterHealthy", "CertificatesValid", "SettingsApplied"];
+
 pub struct Note {
     reason: String,
     is_normal: bool,
@@ -42,7 +44,21 @@ pub fn between(previous: &ProvisioningStatus, status: &ProvisioningStatus, decis
     let warnings =
         status.warnings.iter().filter(|warning| !previous.warnings.contains(warning) && !is_standing(warning));
     let warnings = warnings.map(|warning| Note { reason: "Attention".into(), is_normal: false, text: warning.clone() });
-    (milestone(previous) != milestone(status)).then(|| decision.into()).into_iter().chain(warnings).collect()
+    let decision = (milestone(previous) != milestone(status)).then(|| decision.into());
+    decision.into_iter().chain(changed_conditions(previous, status)).chain(warnings).collect()
+}
+
+/// A condition that is good from the start is no news. Nor is a new error from a cluster that was unreachable before.
+fn changed_conditions(previous: &ProvisioningStatus, status: &ProvisioningStatus) -> impl Iterator<Item = Note> {
+    let followed = status.conditions.iter().filter(|condition| FOLLOWED.contains(&condition.type_.as_str()));
+    followed.filter_map(|new| {
+        let is_normal = new.status == "True";
+        let is_news = previous.conditions.iter().find(|old| old.type_ == new.type_).map_or(!is_normal, |old| {
+            old.reason != new.reason || new.reason == "NodesNotReady" && old.message != new.message
+        });
+        let text = format!("{} is {}: {}", new.type_, new.status, new.message);
+        is_news.then(|| Note { reason: new.reason.clone(), is_normal: is_normal || new.reason == "Pending", text })
+    })
 }
 
 /// An Event that cannot be published is logged, and fails nothing.

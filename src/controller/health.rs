@@ -1,7 +1,7 @@
 //! Follows each provisioned cluster's Nodes, in a task of its own, so that one which is unreachable delays no other.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
 };
@@ -43,9 +43,12 @@ pub struct Monitors {
     running: Mutex<HashMap<Key, Monitor>>,
 }
 
+/// A cluster's health, and the names of its Nodes that take no pods.
+type Condition = (Health, BTreeSet<String>);
+
 struct Monitor {
     workload: WorkloadWatch,
-    health: Arc<Mutex<Option<Health>>>,
+    health: Arc<Mutex<Option<Condition>>>,
     child: Arc<Mutex<Option<ChildState>>>,
     task: AbortHandle,
 }
@@ -61,7 +64,7 @@ impl Monitors {
         Self { client, state, running: Mutex::default() }
     }
 
-    pub fn health(&self, key: &Key) -> Option<Health> {
+    pub fn health(&self, key: &Key) -> Option<Condition> {
         self.running.lock().get(key)?.health.lock().clone()
     }
 
@@ -101,12 +104,17 @@ impl Monitors {
     }
 }
 
-async fn monitor(WorkloadWatch { kubeconfig, fallbacks, provider_ids, .. }: &WorkloadWatch, publish: impl Fn(Health)) {
+async fn monitor(
+    WorkloadWatch { kubeconfig, fallbacks, provider_ids, .. }: &WorkloadWatch,
+    publish: impl Fn(Condition),
+) {
     loop {
         if let Some(cause) = follow_nodes(kubeconfig, provider_ids, &publish).await {
             // One dropped connection is no reason to report the cluster unreachable, or to try another server.
             if answers(kubeconfig).await.is_err() {
-                publish(survivor(kubeconfig, fallbacks).await.map_or(Health::Unreachable(cause), Health::AnswersAt));
+                let health =
+                    survivor(kubeconfig, fallbacks).await.map_or(Health::Unreachable(cause), Health::AnswersAt);
+                publish((health, BTreeSet::new()));
             }
         }
         sleep(jittered(RETRY)).await;
@@ -117,7 +125,7 @@ async fn monitor(WorkloadWatch { kubeconfig, fallbacks, provider_ids, .. }: &Wor
 async fn follow_nodes(
     kubeconfig: &Kubeconfig,
     provider_ids: &BTreeMap<String, String>,
-    publish: &impl Fn(Health),
+    publish: &impl Fn(Condition),
 ) -> Option<String> {
     let client = match connect(kubeconfig).await {
         Ok(client) => client,
@@ -125,24 +133,27 @@ async fn follow_nodes(
     };
     let mut watch = Watch::new(kind::<Node>(), "");
     watch.config = watch.config.timeout(WATCH_SECONDS);
-    let (mut nodes, mut is_listed) = (BTreeMap::new(), false);
+    let (mut nodes, mut cordoned, mut is_listed) = (BTreeMap::new(), BTreeSet::new(), false);
     // Unfinished patches are cancelled when this watch ends. The next one lists the Nodes and patches them again.
     let mut patches = JoinSet::new();
     let mut on_change = |change: Change<RawObject>| {
         match change {
             Change::Put(node) => {
-                let (name, health) = (node.name_any(), node_health(&node.parse()));
+                let node = node.parse();
+                let (name, health) = (node.name_any(), node_health(&node));
+                cordoned.remove(&name);
+                cordoned.extend((node.data["spec"]["unschedulable"] == true).then(|| name.clone()));
                 if let Some(id) = provider_ids.get(&name).filter(|_| health.provider_id.is_none()) {
                     while patches.try_join_next().is_some() {}
                     patches.spawn(set_provider_id(client.clone(), name.clone(), id.clone()));
                 }
                 nodes.insert(name, health);
             }
-            Change::Gone(key) => drop(nodes.remove(&key.name)),
+            Change::Gone(key) => drop((nodes.remove(&key.name), cordoned.remove(&key.name))),
             Change::State(state) => is_listed = state == SourceState::Ready,
         }
         if is_listed {
-            publish(Health::Nodes(nodes.clone()));
+            publish((Health::Nodes(nodes.clone()), cordoned.clone()));
         }
     };
     match watch.until_error(&client, &mut HashMap::new(), &mut on_change).await {

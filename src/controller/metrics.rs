@@ -1,4 +1,4 @@
-//! Prometheus metrics. No label names a cluster or a host, so their number does not grow with the fleet.
+//! Prometheus metrics. Unless it is asked for, no label names a cluster, so their number does not grow with the fleet.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -14,14 +14,16 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{Context, driver::Enqueuer};
+use super::{
+    Context,
+    cluster_metrics::{self, Labels},
+    driver::Enqueuer,
+};
 use crate::{
     crd::{Phase, RunStatus},
     domain::SourceState,
     store::ActiveRun,
 };
-
-type Labels = Vec<(&'static str, String)>;
 
 pub struct Metrics {
     registry: Registry,
@@ -73,7 +75,7 @@ pub fn render(context: &Context) -> String {
 }
 
 /// The gauges are computed from the state at each scrape, so that they cannot drift from it.
-fn gauges(Context { state, shared_index, leadership, .. }: &Context) -> Registry {
+fn gauges(Context { state, shared_index, leadership, added_settings, .. }: &Context) -> Registry {
     let mut registry = Registry::with_prefix("bpa");
     let mut add = |name: &str, help: &str, values: Vec<(Labels, usize)>| {
         let family = Family::<Labels, Gauge>::default();
@@ -99,9 +101,13 @@ fn gauges(Context { state, shared_index, leadership, .. }: &Context) -> Registry
     add("reconcile_queue_depth", "Resources that wait for a pass", by_kind(Enqueuer::queue_depth));
     add("reconciles_in_flight", "Passes that are under way", by_kind(Enqueuer::in_flight));
 
-    let count = |phase: &Phase| state.phases.lock().values().filter(|its| *its == phase).count();
+    let count = |phase: &Phase| state.vitals.lock().values().filter(|vitals| vitals.phase == *phase).count();
     let phases = Phase::value_variants().iter().map(|phase| (vec![("phase", format!("{phase:?}"))], count(phase)));
     add("clusters", "Provisionings by phase", phases.collect());
+
+    for (name, help, values) in cluster_metrics::gauges(&state.vitals.lock(), added_settings.cluster_metrics) {
+        add(name, help, values);
+    }
 
     let mut instances = BTreeMap::<Labels, usize>::new();
     for (instance, current) in shared_index.index().sources() {

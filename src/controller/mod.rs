@@ -4,6 +4,7 @@ mod admission_queue;
 mod apply;
 mod child;
 mod claims;
+mod cluster_metrics;
 mod driver;
 mod election;
 mod events;
@@ -88,6 +89,14 @@ pub struct Settings {
     pub election: ElectionSettings,
 }
 
+/// The settings since the first release, whose public `Settings` cannot grow.
+#[derive(clap::Args, Clone, Debug, Default)]
+pub(crate) struct AddedSettings {
+    /// Give each cluster series of its own in /metrics, so that alerts name it
+    #[arg(long, env = "BPA_CLUSTER_METRICS", value_parser = clap::builder::BoolishValueParser::new())]
+    pub cluster_metrics: bool,
+}
+
 #[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq)]
 pub enum LogFormat {
     Text,
@@ -98,6 +107,7 @@ pub enum LogFormat {
 struct Context {
     client: Client,
     settings: Settings,
+    added_settings: AddedSettings,
     templates: Templates,
     shared_index: SharedIndex,
     state: Arc<State>,
@@ -107,7 +117,15 @@ struct Context {
 }
 
 /// Runs until SIGTERM or SIGINT, or until the lead is lost, which is an error.
-pub async fn run(mut config: Config, settings: Settings) -> anyhow::Result<()> {
+pub async fn run(config: Config, settings: Settings) -> anyhow::Result<()> {
+    run_with(config, settings, AddedSettings::default()).await
+}
+
+pub(crate) async fn run_with(
+    mut config: Config,
+    settings: Settings,
+    added_settings: AddedSettings,
+) -> anyhow::Result<()> {
     let mut stop = pin!(shutdown::signal()?);
     // kube's retries happen below the fencing layer, so they could repeat a write for minutes after leadership is lost.
     config.default_retry = false;
@@ -137,6 +155,7 @@ pub async fn run(mut config: Config, settings: Settings) -> anyhow::Result<()> {
     let context = Arc::new(Context {
         client,
         settings,
+        added_settings,
         templates,
         shared_index,
         state,

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     client::{Objects, or_none},
-    crd::{self, Provisioning, ProvisioningStatus, Reason, Software, SoftwareStatus, keys},
+    crd::{self, Provisioning, ProvisioningStatus, Reason, Software, SoftwareStatus, Status, StatusAdditions, keys},
     domain::Key,
     error::describe,
     planner::{self, Decision, Input, Plan, Snapshot},
@@ -51,7 +51,9 @@ pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
     }
     let mut snapshot = reader.snapshot(provisioning, record).await?;
     context.state.complete(&mut snapshot);
-    snapshot.health = context.monitors.health(&key);
+    if let Some((health, cordoned)) = context.monitors.health(&key) {
+        (snapshot.health, snapshot.cordoned) = (Some(health), cordoned);
+    }
     snapshot.child_operator = context.monitors.child_operator(&key);
 
     let mut plan = decide(&context, &mut snapshot);
@@ -66,23 +68,28 @@ pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
                 plan.recheck =
                     Some(planner::note_provider_error(&mut plan.decision, &mut plan.status, has_launched, message));
             }
-            versions.extend(report(&context, &provisioning, &plan.decision, &plan.status).await?);
+            let status = Status { released: plan.status.clone(), added: plan.added_status.clone() };
+            versions.extend(report(&context, &provisioning, &plan.decision, &status).await?);
             Ok(ReconcileResult { requeue_after: plan.recheck, expected: expected_events(&plan, versions) })
         }
         Err(error) if error.is_transient() => Err(error),
         // A failed repair of our own objects, or maintenance that cannot start, does not make a Ready cluster unready.
         Err(error) if plan.decision.reason == Reason::Installed => {
             let warning = format!("{}; trying again", describe(&error));
-            let mut status: ProvisioningStatus = crd::read_status(&provisioning);
-            if status.reason() == Some(Reason::Installed) && !status.warnings.contains(&warning) {
-                status.warnings = [plan.status.warnings, vec![warning]].concat();
+            let stored: ProvisioningStatus = crd::read_status(&provisioning);
+            if stored.reason() == Some(Reason::Installed) {
+                // Health and certificates are still reported. The runs are not, since the plan's may never have begun.
+                let warnings = [plan.status.warnings, vec![warning]].concat();
+                let released = ProvisioningStatus { warnings, runs: stored.runs, step: stored.step, ..plan.status };
+                let status = Status { released, added: StatusAdditions { operation: None, ..plan.added_status } };
                 let _ = report(&context, &provisioning, &plan.decision, &status).await;
             }
             Err(error)
         }
         Err(error) => {
             let decision = Reason::WriteFailed.because(format!("{}; trying again", describe(&error)));
-            let status = planner::status_after_failure(&provisioning, &decision, now());
+            let released = planner::status_after_failure(&provisioning, &decision, now());
+            let status = Status { released, added: crd::read_status(&provisioning) };
             // If this write fails too, the first error is still the one to log.
             let _ = report(&context, &provisioning, &decision, &status).await;
             Err(error)
@@ -147,9 +154,9 @@ async fn report(
     context: &Context,
     provisioning: &DynamicObject,
     decision: &Decision,
-    status: &ProvisioningStatus,
+    status: &Status,
 ) -> Result<Option<String>, Error> {
-    let previous: ProvisioningStatus = crd::read_status(provisioning);
+    let previous: Status = crd::read_status(provisioning);
     if previous == *status {
         return Ok(None);
     }
@@ -161,7 +168,8 @@ async fn report(
         written => written?.map_or((false, None), |written| (true, written.metadata.resource_version)),
     };
     if is_news {
-        events::publish(&context.client, provisioning, events::between(&previous, status, decision)).await;
+        events::publish(&context.client, provisioning, events::between(&previous.released, &status.released, decision))
+            .await;
     }
     Ok(version)
 }

@@ -10,12 +10,12 @@ use parking_lot::Mutex;
 
 use super::{
     admission_queue::AdmissionQueue,
+    cluster_metrics::Vitals,
     driver::Enqueuer,
     expectations::SelfEvent,
     provisioning_index::{IndexKey, ProvisioningIndex},
 };
 use crate::{
-    crd::Phase,
     domain::{Key, Mac, Networks},
     planner::{PROMPT_PLACES, PodFacts, Snapshot},
     store::{Basis, ClaimIndex, Claims, Freed},
@@ -30,8 +30,8 @@ pub struct State {
     /// The clusters with a pool that is still choosing hosts. A change to any host enqueues them.
     choosing: Mutex<HashSet<Key>>,
     pub admission_queue: Mutex<AdmissionQueue>,
-    /// The phase in each Provisioning's status, for the metrics.
-    pub phases: Mutex<HashMap<Key, Phase>>,
+    /// What each Provisioning's status says, for the metrics.
+    pub vitals: Mutex<HashMap<Key, Vitals>>,
     pub pods: Mutex<Owned<PodFacts>>,
     /// Why the API server refused a Job's pod, by the Job's namespace and UID.
     pub pod_refusals: Mutex<Owned<String>>,
@@ -53,7 +53,7 @@ impl State {
             claim_index: Mutex::default(),
             choosing: Mutex::default(),
             admission_queue: Mutex::default(),
-            phases: Mutex::default(),
+            vitals: Mutex::default(),
             pods: Mutex::default(),
             pod_refusals: Mutex::default(),
             software_resources: Mutex::default(),

@@ -11,10 +11,12 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 use kube::{Resource, ResourceExt};
-use serde::Deserialize;
 use tokio::task::JoinSet;
 
-use super::{Context, admission_queue, expectations::SelfEvent, provisioning_index::IndexKey, state::State};
+use super::{
+    Context, admission_queue, cluster_metrics::Vitals, expectations::SelfEvent, provisioning_index::IndexKey,
+    state::State,
+};
 use crate::{
     client::{kind, typed},
     crd::{Provisioning, Software, items, keys},
@@ -136,13 +138,12 @@ fn on_provisioning(state: &State, key: Key, provisioning: Option<RawObject>) {
     state.enqueue_waiting_for_freed(&key, freed);
     let Some(provisioning) = provisioning else {
         state.provisionings.lock().remove(&key);
-        state.phases.lock().remove(&key);
+        state.vitals.lock().remove(&key);
         // One more reconcile finds the Provisioning gone, and drops what is kept in memory for it.
         return state.clusters.enqueue(&key);
     };
     let status = &provisioning.data["status"];
-    let phase = Deserialize::deserialize(&status["phase"]).unwrap_or(crate::crd::Phase::Pending);
-    let is_new = state.phases.lock().insert(key.clone(), phase).is_none();
+    let is_new = state.vitals.lock().insert(key.clone(), Vitals::of(&provisioning)).is_none();
     // After a restart, the admission queue is rebuilt from status, so that no cluster takes a slot out of turn.
     if is_new && status["queuePosition"].is_number() {
         state.admission_queue.lock().set(&key, Some(admission_queue::enqueue_time(&provisioning, Timestamp::now())));

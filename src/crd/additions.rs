@@ -3,18 +3,97 @@
 //! Each type here stands beside a released one, and has only the new fields and those that lead to them. Every field is
 //! optional. `graft.rs` joins the two. Doc comments of new fields are the text of `kubectl explain`.
 
+#![allow(clippy::duplicated_attributes, reason = "printer columns repeat their type")]
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::FirstBoot;
+use super::{FirstBoot, ProvisioningStatus};
 
 /// Beside `ProvisioningSpec`.
 #[derive(CustomResource, JsonSchema, Serialize, Deserialize, Clone, Debug, Default)]
-#[kube(group = "bpa.akraino.org", version = "v1alpha1", kind = "Provisioning", root = "ProvisioningAdditions")]
+#[kube(
+    group = "bpa.akraino.org",
+    version = "v1alpha1",
+    kind = "Provisioning",
+    root = "ProvisioningAdditions",
+    status = "StatusAdditions",
+    printcolumn(name = "Health", type_ = "string", json_path = ".status.health"),
+    printcolumn(name = "Version", type_ = "string", json_path = ".status.kubernetesVersion"),
+    printcolumn(name = "Operation", type_ = "string", json_path = ".status.operation")
+)]
 #[serde(rename_all = "camelCase")]
 pub struct SpecAdditions {
+    pub masters: Option<Vec<BTreeMap<String, Option<NodeAdditions>>>>,
+    pub workers: Option<Vec<BTreeMap<String, Option<NodeAdditions>>>>,
     pub pools: Option<Vec<PoolAdditions>>,
+    /// Mirrors for workloads' images, by the registry that they stand in for, such as docker.io. Only for kubeadm.
+    #[schemars(extend("maxProperties" = 32))]
+    pub registries: Option<BTreeMap<String, Registry>>,
+    /// How the cluster's certificates are looked after.
+    pub certificates: Option<CertificatesSpec>,
+}
+
+/// Beside `NodeSpec`.
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default)]
+pub struct NodeAdditions {
+    /// Labels for its Node. Only for kubeadm.
+    #[schemars(extend("maxProperties" = 64))]
+    pub labels: Option<BTreeMap<String, String>>,
+    /// Taints for its Node. Only for kubeadm.
+    #[schemars(length(max = 64))]
+    pub taints: Option<Vec<Taint>>,
+}
+
+/// Keeps away the pods that do not tolerate it.
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[serde(deny_unknown_fields)]
+pub struct Taint {
+    /// The taint's key.
+    pub key: String,
+    /// The taint's value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
+    /// NoSchedule, PreferNoSchedule or NoExecute.
+    pub effect: TaintEffect,
+}
+
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, PartialEq)]
+pub enum TaintEffect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+/// Where nodes get one registry's images.
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Registry {
+    /// The mirror's URL, which may have a path. Nothing falls back to the registry itself.
+    #[schemars(length(max = 500))]
+    pub mirror: String,
+    /// A Secret in this namespace with the keys username and password, for the mirror.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub secret_name: Option<String>,
+}
+
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default)]
+#[serde(deny_unknown_fields)]
+pub struct CertificatesSpec {
+    /// Automatic (the default) renews them when a third of their life is left. Manual waits for `bpa renew`.
+    pub renew: Option<Renewal>,
+}
+
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq)]
+pub enum Renewal {
+    #[default]
+    Automatic,
+    Manual,
 }
 
 /// Beside `PoolSpec`.
@@ -22,6 +101,8 @@ pub struct SpecAdditions {
 #[serde(rename_all = "camelCase")]
 pub struct PoolAdditions {
     pub bare_metal: Option<BareMetalAdditions>,
+    #[serde(flatten)]
+    pub nodes: NodeAdditions,
 }
 
 /// Beside `BareMetalPool`.
@@ -30,4 +111,51 @@ pub struct PoolAdditions {
 pub struct BareMetalAdditions {
     /// With an image: what it reads at first boot, cloud-init (the default) or ignition.
     pub first_boot: Option<FirstBoot>,
+}
+
+/// Beside `ProvisioningStatus`.
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub struct StatusAdditions {
+    /// Once installed, the ClusterHealthy condition in one word: Healthy, Degraded, Unreachable or Unknown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health: Option<HealthSummary>,
+    /// The oldest release that a node runs, or else the one that was last installed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubernetes_version: Option<String>,
+    /// The nodes that take no pods, while no change is running.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cordoned_nodes: Vec<String>,
+    /// When the first of the masters' certificates, or that of the kubeconfig, expires.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub certificates_expire_at: Option<Time>,
+    /// When the first of the cluster's certificate authorities expires.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub authorities_expire_at: Option<Time>,
+    /// The kind of the run that is under way, or else of the change that has failed, such as upgrade.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operation: Option<String>,
+    /// The kinds of maintenance, such as renew, whose last run failed and which are still to be done.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failing_maintenance: Vec<String>,
+    /// For each annotation that asks for a run, such as bpa.akraino.org/reboot, the value that has been carried out.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub handled_requests: BTreeMap<String, String>,
+}
+
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, PartialEq)]
+pub enum HealthSummary {
+    Healthy,
+    Degraded,
+    Unreachable,
+    Unknown,
+}
+
+/// A Provisioning's whole status.
+#[derive(Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+pub struct Status {
+    #[serde(flatten)]
+    pub released: ProvisioningStatus,
+    #[serde(flatten)]
+    pub added: StatusAdditions,
 }

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::{Provisioning, ProvisioningSpec, SpecAdditions, additions::ProvisioningAdditions, items, read_as_spec};
 
 const SCHEMA: &str = "/spec/versions/0/schema/openAPIV3Schema";
+const COLUMNS: &str = "/spec/versions/0/additionalPrinterColumns";
 const RULES: &str = "x-kubernetes-validations";
 
 static PROVISIONING: LazyLock<Grafted> = LazyLock::new(Grafted::new::<Provisioning, ProvisioningAdditions>);
@@ -34,6 +35,9 @@ struct Grafted {
 impl Grafted {
     fn new<Released: CustomResourceExt, Additions: CustomResourceExt>() -> Self {
         let (mut crd, additions) = (json!(Released::crd()), json!(Additions::crd()));
+        if let Some((Value::Array(columns), added)) = crd.pointer_mut(COLUMNS).zip(additions.pointer(COLUMNS)) {
+            columns.extend_from_slice(items(added));
+        }
         let (schema, additions) = crd.pointer_mut(SCHEMA).zip(additions.pointer(SCHEMA)).expect("a CRD has a schema");
         let spec = graft(schema, additions).below.remove("spec").unwrap_or_default();
         Self { crd, spec }

@@ -8,7 +8,9 @@ mod provisioning;
 mod software;
 mod status;
 
-pub use additions::{PoolAdditions, SpecAdditions};
+pub use additions::{
+    HealthSummary, NodeAdditions, PoolAdditions, Registry, Renewal, SpecAdditions, Status, StatusAdditions, Taint,
+};
 pub use graft::{provisioning_crd, read_provisioning};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 pub use pool::{

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{MachineTemplate, Pool};
-use crate::crd::{FirstBoot, PoolAdditions, SpecAdditions};
+use super::{FieldSettings, MachineTemplate, Pool, settings::Placement};
+use crate::crd::{FirstBoot, NodeAdditions, PoolAdditions, SpecAdditions};
 
 /// It is hashed into the spec's fingerprint. So a field is skipped while it has its default, or a new release would take
 /// every spec for edited.
@@ -28,6 +28,29 @@ impl Additions {
         }
         Ok(additions)
     }
+}
+
+/// `pools` are those of the same spec, in its order. A master that is also listed as a worker gets what both entries say.
+pub fn field_settings(written: &SpecAdditions, pools: &[Pool]) -> Result<FieldSettings, String> {
+    let named = written.masters.iter().chain(&written.workers).flatten().flatten();
+    let named = named.filter_map(|(name, node)| Some((name.clone(), node.as_ref()?)));
+    let pooled = pools.iter().zip(written.pools.iter().flatten());
+    let mut placements = BTreeMap::<String, Placement>::new();
+    for (name, NodeAdditions { labels, taints }) in
+        named.chain(pooled.map(|(pool, added)| (format!("{}-*", pool.name), &added.nodes)))
+    {
+        let placement = placements.entry(name.clone()).or_default();
+        placement.taints.extend(taints.iter().flatten().cloned());
+        for (key, value) in labels.iter().flatten() {
+            if placement.labels.insert(key.clone(), value.clone()).is_some_and(|earlier| earlier != *value) {
+                return Err(format!(
+                    "spec.workers: {name} has another value of the label {key:?} as a master; keep one"
+                ));
+            }
+        }
+    }
+    placements.retain(|_, placement| *placement != Placement::default());
+    Ok(FieldSettings { registries: written.registries.clone().unwrap_or_default(), placements })
 }
 
 fn first_boot(pool: &Pool, written: &PoolAdditions) -> Result<FirstBoot, &'static str> {

@@ -8,6 +8,7 @@ use std::fmt;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Map, Value, json};
 
+use super::Validity;
 use crate::crd::items;
 
 /// The key of a kubeconfig Secret, by Cluster API's convention.
@@ -69,6 +70,14 @@ impl Kubeconfig {
         self.cluster.get("server").and_then(Value::as_str).unwrap_or_default()
     }
 
+    pub(crate) fn validity_of_client(&self) -> Option<Validity> {
+        validity(self.user.get("client-certificate-data")?)
+    }
+
+    pub(crate) fn validity_of_authority(&self) -> Option<Validity> {
+        validity(self.cluster.get("certificate-authority-data")?)
+    }
+
     pub fn with_server(&self, server: &str) -> Self {
         let mut moved = self.clone();
         moved.cluster.insert("server".into(), server.into());
@@ -94,6 +103,10 @@ impl fmt::Debug for Kubeconfig {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_struct("Kubeconfig").field("server", &self.server()).finish_non_exhaustive()
     }
+}
+
+fn validity(data: &Value) -> Option<Validity> {
+    Validity::read(&STANDARD.decode(data.as_str()?).ok()?)
 }
 
 /// The entry with this name, or the only one when no name is given.

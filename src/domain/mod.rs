@@ -1,6 +1,7 @@
 //! The validated vocabulary that every later stage works with. Pure: no client, file or clock.
 
 mod additions;
+mod certificates;
 mod evidence;
 mod health;
 mod index;
@@ -13,8 +14,10 @@ mod networks;
 mod packages;
 mod pool;
 mod report;
+mod requests;
 mod resolve;
 mod run;
+mod settings;
 mod spec;
 mod state;
 mod support;
@@ -23,6 +26,7 @@ mod vars;
 mod version;
 
 use additions::Additions;
+pub use certificates::{Certificates, NodeCertificates, Validity};
 pub use evidence::{
     Capacity, Consumer, Exclusion, Facts, HostState, Labels, Observation, ObservationFlag, Origin, OriginKind,
     Revision, Source, SourceInstance, SourceState, is_usable, parse_address,
@@ -43,10 +47,13 @@ pub use pool::{
     InfrastructureRef, MachineState, MachineTemplate, Pool, PoolMachine, Size, parse_bytes, selector, vm_mac,
 };
 pub use report::{
-    FailureCause, HostKeys, HostResults, RESULT_KEY, Report, RunResult, parse_known_hosts, render_known_hosts,
+    FailureCause, HostKeys, HostReports, HostResults, RESULT_KEY, Report, RunResult, parse_known_hosts,
+    render_known_hosts,
 };
+pub use requests::{Requests, request_annotation, requests_of};
 pub use resolve::{Evidence, Outcome, Resolution, Scope, Verdict, nearest, not_synced_reason, other_holder, resolve};
 pub use run::{Failure, Run, SshTarget};
+pub use settings::{FORMER_KEY, FieldSettings, changed_fixed_setting, differences, settings_hash, unappliable};
 pub use spec::{ClusterSpec, Policy, WantedNode, check_settings, cluster_name};
 pub use state::{ClusterState, SoftwareResult, SoftwareResults};
 pub use support::{Minor, Support};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Mac, NodeName};
+use super::{Mac, NodeCertificates, NodeName};
 
 /// The key of the kubeconfig Secret that holds a [`RunResult`].
 pub const RESULT_KEY: &str = "result.json";
@@ -19,7 +19,12 @@ pub struct RunResult {
     pub cause: Option<FailureCause>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub hosts: HostResults,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub reports: HostReports,
 }
+
+/// A host reports once the run has finished its work there.
+pub type HostReports = BTreeMap<NodeName, NodeCertificates>;
 
 /// For each host that the installer has accounted for, why it failed there, or `None` if it succeeded.
 pub type HostResults = BTreeMap<NodeName, Option<String>>;

@@ -13,10 +13,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Additions, ClusterSettings, Endpoint, Mac, MachineTemplate, NodeName, Pool, Roles, Ssh, check_vars,
-    default_cluster_name, is_dns_name, short_hash,
+    Additions, ClusterSettings, Endpoint, Mac, MachineTemplate, NodeName, Pool, Roles, Ssh, additions, check_vars,
+    default_cluster_name, is_dns_name, short_hash, vars::check_all_vars,
 };
-use crate::crd::{self, Approval, DeletionPolicy, MAX_NODES, NodeEntry, PoolRole, ProvisioningSpec, SshSpec, keys};
+use crate::crd::{
+    self, Approval, DeletionPolicy, MAX_NODES, NodeEntry, PoolRole, ProvisioningSpec, Renewal, SshSpec, keys,
+};
 
 /// The one plugin that is the operator's own, and never passed to an installer.
 const OPERATOR_PLUGIN: &str = "bpa";
@@ -59,6 +61,7 @@ pub struct Policy {
     pub is_suspended: bool,
     pub approval: Approval,
     pub deletion: DeletionPolicy,
+    pub renewal: Renewal,
     /// The nodes of `spec.ungracefulRemovals`.
     pub listed_as_dead: HashSet<NodeName>,
 }
@@ -72,6 +75,9 @@ impl Policy {
             is_suspended: spec["suspend"] == true,
             approval: approval.unwrap_or_default(),
             deletion: Deserialize::deserialize(&spec["deletionPolicy"]).unwrap_or_default(),
+            renewal: Option::deserialize(&spec["certificates"]["renew"])
+                .unwrap_or(Some(Renewal::Manual))
+                .unwrap_or_default(),
             listed_as_dead: crd::items(&spec["ungracefulRemovals"]).iter().filter_map(crd::parsed).collect(),
         }
     }
@@ -81,7 +87,7 @@ impl Policy {
 pub fn check_settings(settings: &ClusterSettings) -> Result<(), String> {
     let ClusterSettings { name, ssh: login, plugins: names, endpoint: address, vars, .. } = settings;
     check_cluster_name(name)?;
-    check_vars(vars)?;
+    check_all_vars(vars)?;
     plugins(names)?;
     address.as_ref().map(|address| endpoint(&address.to_string())).transpose()?;
     let Ssh { secret, user, port } = login.clone();
@@ -113,7 +119,7 @@ impl ClusterSpec {
         let wants_operator = plugins.iter().any(|plugin| plugin == OPERATOR_PLUGIN);
         plugins.retain(|plugin| plugin != OPERATOR_PLUGIN);
         let picks_subnet = spec.pod_subnet.as_deref().map(str::trim) == Some("auto");
-        let settings = ClusterSettings {
+        let mut settings = ClusterSettings {
             name,
             id: None,
             installer: spec.installer.unwrap_or_default(),
@@ -130,6 +136,11 @@ impl ClusterSpec {
         check_vars(&settings.vars)?;
         let ungraceful = spec.ungraceful_removals.iter().flatten().map(|name| name.parse());
         let pools = pools(&spec, settings.virtlet_only)?;
+        let field_settings = additions::field_settings(&additions, &pools)?;
+        if field_settings != Default::default() {
+            field_settings.write_to(&mut settings.vars);
+            check_all_vars(&settings.vars)?;
+        }
         let has_workers =
             spec.workers.as_ref().is_some_and(|workers| !workers.is_empty()) || pooled(&pools, PoolRole::Worker) > 0;
         Ok(Self {

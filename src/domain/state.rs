@@ -1,10 +1,10 @@
 //! What runs have made of a cluster. This is the part of the record that operations read and change.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{HostKeys, Indeterminate, Member, NodeName, Topology, Version};
+use super::{HostKeys, Indeterminate, Member, NodeCertificates, NodeName, Requests, Topology, Version};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -24,6 +24,33 @@ pub struct ClusterState {
     /// Whether the kubeconfig Secret has held a kubeconfig, so that an empty or missing one means a loss.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub kubeconfig_published: bool,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub certificates: BTreeMap<NodeName, NodeCertificates>,
+    /// The stamp of each node whose settings are not, or may not be, the topology's.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub node_settings: BTreeMap<NodeName, String>,
+    /// Set while the nodes may lack settings that the first release never applied. It is the hash of the variables that
+    /// the spec had then, which start no run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inherited_settings: Option<String>,
+    /// Set from a failed reconfiguration until one has stored the settings that the cluster's nodes share.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_unstored_settings: bool,
+    /// The nodes of the last renewal that succeeded.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub last_renewed: BTreeSet<NodeName>,
+    /// The request for a renewal that is not done yet, and the nodes that it has been done on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub partial_renewal: Option<(String, Vec<NodeName>)>,
+    /// Hashes of the last few disruptive requests that were carried out, which a revert in Git may bring back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub spent_requests: Vec<String>,
+    /// How many times all the nodes that were asked for have been rebooted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reboots: Option<u32>,
+    /// The requests that have been carried out, for as long as their annotations stay.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub handled_requests: Requests,
 }
 
 pub type SoftwareResults = BTreeMap<NodeName, SoftwareResult>;
@@ -54,6 +81,8 @@ impl ClusterState {
         for member in self.topology.members.extract_if(.., |member| member.name == *node) {
             self.host_keys.remove(&member.mac);
         }
+        self.certificates.remove(node);
+        self.node_settings.remove(node);
         self.software.values_mut().for_each(|results| drop(results.remove(node)));
     }
 }

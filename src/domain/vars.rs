@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use super::{FORMER_KEY, FieldSettings, is_dns_name};
+
 pub type Vars = BTreeMap<String, Value>;
 
 /// The variables are stored in the record, twice during a run.
@@ -51,9 +53,24 @@ pub fn check_vars(vars: &Vars) -> Result<(), String> {
     for (name, value) in vars {
         check_name(name).and_then(|()| check_value(value)).map_err(|cause| format!("spec.vars[{name:?}]: {cause}"))?;
     }
+    check_size(vars, "spec.vars")
+}
+
+/// For a cluster's variables, which also have those that fields of the spec set.
+pub fn check_all_vars(vars: &Vars) -> Result<(), String> {
+    FieldSettings::read(vars)?.check()?;
+    let mut users = vars.clone();
+    if users.remove(FORMER_KEY).is_some_and(|name| !name.as_str().is_some_and(is_dns_name)) {
+        return Err(format!("{FORMER_KEY} is not a Secret's name"));
+    }
+    users.retain(|name, _| !FieldSettings::VARIABLES.contains(&name.as_str()));
+    check_vars(&users).and_then(|()| check_size(vars, "spec.vars, with the registries, labels and taints"))
+}
+
+fn check_size(vars: &Vars, what: &str) -> Result<(), String> {
     match serde_json::to_vec(vars).map_or(usize::MAX, |json| json.len()) {
         ..=MAX_BYTES => Ok(()),
-        size => Err(format!("spec.vars: {size} bytes is over the limit of {MAX_BYTES}; shorten them")),
+        size => Err(format!("{what}: {size} bytes is over the limit of {MAX_BYTES}; shorten them")),
     }
 }
 

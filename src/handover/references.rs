@@ -10,7 +10,7 @@ use super::graph::GraphObject;
 use crate::{
     client::{ApiResult, Objects, kind},
     crd::{InstallerKind, Provisioning},
-    domain::{ClusterSettings, ClusterSpec, Key, is_dns_name},
+    domain::{ClusterSettings, ClusterSpec, FieldSettings, Key, is_dns_name},
     views::baremetalhost::host_resource,
 };
 
@@ -60,7 +60,7 @@ impl References {
             self.config_maps.insert(key.sibling(KUD_SETTINGS));
         }
         let names = match &spec {
-            Some(spec) => secrets_of_spec(spec).cloned().collect(),
+            Some(spec) => secrets_of_spec(spec),
             // Its cluster needs its Secrets again once the spec is corrected, so any text in it counts as a name.
             None => [strings_in(&provisioning.data["spec"]), vec![ClusterSettings::default().ssh.secret]].concat(),
         };
@@ -69,8 +69,14 @@ impl References {
 }
 
 /// The names of the pools' Secrets and of the SSH Secret.
-pub(super) fn secrets_of_spec(spec: &ClusterSpec) -> impl Iterator<Item = &String> {
-    spec.pools.iter().flat_map(|pool| pool.recipe.secrets()).chain([&spec.settings.ssh.secret])
+pub(super) fn secrets_of_spec(spec: &ClusterSpec) -> Vec<String> {
+    let (pools, fields) = (spec.pools.iter(), FieldSettings::read(&spec.settings.vars).unwrap_or_default());
+    pools
+        .flat_map(|pool| pool.recipe.secrets())
+        .chain([&spec.settings.ssh.secret])
+        .chain(fields.secrets())
+        .cloned()
+        .collect()
 }
 
 pub(super) fn secrets_of_host(host: &DynamicObject) -> impl Iterator<Item = Key> {

@@ -1,13 +1,18 @@
 //! A run's Job, and the files that its pod reads. `docs/architecture.md` describes this contract.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde_json::{Value, json};
 
 use super::{Installer, InstallerSettings, Invocation, Privilege, installer, runner};
 use crate::{
+    crd::items,
     domain::{
-        HostKeys, SshTarget, Topology, inventory_name, kubeconfig_name, render_known_hosts, reporter_name, short_hash,
+        FORMER_KEY, HostKeys, SshTarget, Topology, inventory_name, kubeconfig_name, render_known_hosts, reporter_name,
+        short_hash,
     },
     ops::Operation,
     templates::{self, Templates},
@@ -18,6 +23,7 @@ pub const REQUEST_KEY: &str = "request.json";
 /// A pipe in the shared folder. The installer holds it open for as long as it lives, for a reporter that is no sidecar.
 pub const LIFELINE: &str = "lifeline";
 const CONFIG_FOLDER: &str = "/run/bpa/config";
+const SECRETS_FOLDER: &str = "/run/bpa/secrets";
 const PRELUDE: &str = include_str!("../../templates/job/prelude.sh");
 
 /// All that one Job is asked to do.
@@ -35,6 +41,10 @@ impl Request<'_> {
 
     fn runner(self) -> &'static dyn Installer {
         installer(runner(self.operation, self.topology))
+    }
+
+    fn former_key(self) -> Option<String> {
+        Some(self.topology.settings.vars.get(FORMER_KEY)?.as_str()?.into())
     }
 
     pub fn deadline(self) -> Duration {
@@ -63,6 +73,9 @@ impl Request<'_> {
             "bpa_operation": self.operation.traits().name,
             "bpa_hosts": Vec::from_iter(self.hosts()),
         });
+        if let Some(secret) = self.former_key() {
+            request["bpa_former_keys"] = json!([secret]);
+        }
         if let Invocation::Ansible { variables, playbooks } = invocation {
             request["bpa_playbooks"] = json!(playbooks);
             variables.iter().for_each(|(name, value)| request[name] = value.clone());
@@ -154,9 +167,28 @@ pub fn spec(
             if spec["activeDeadlineSeconds"].is_null() {
                 spec["activeDeadlineSeconds"] = request.deadline().as_secs().into();
             }
+            mount_secrets(&mut spec["template"]["spec"], &kind.to_string(), request);
             Ok(spec.take())
         }
         _ => Err(format!("the template {} must give a Job with backoffLimit: 0 and pod metadata", templates::JOB)),
+    }
+}
+
+/// Done here, so that a template of the first release serves every operation.
+fn mount_secrets(pod: &mut Value, container: &str, request: Request) {
+    let push = |list: &mut Value, item| *list = Value::from_iter(items(list).iter().cloned().chain([item]));
+    let names = BTreeSet::from_iter(
+        request.operation.secrets(request.topology).into_iter().map(|secret| secret.name).chain(request.former_key()),
+    );
+    let position = items(&pod["containers"]).iter().position(|it| it["name"] == container).unwrap_or_default();
+    for (number, name) in names.into_iter().enumerate() {
+        let volume = format!("named-secret-{number}");
+        let Some(container) = pod.pointer_mut(&format!("/containers/{position}")).filter(|it| it.is_object()) else {
+            return;
+        };
+        let mount = json!({"name": volume, "mountPath": format!("{SECRETS_FOLDER}/{name}"), "readOnly": true});
+        push(&mut container["volumeMounts"], mount);
+        push(&mut pod["volumes"], json!({"name": volume, "secret": {"secretName": name, "defaultMode": 0o440}}));
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Capability, Change, Deadline, Definition, Ending, Lane, Need, Risk, Traits, located};
+use super::{Capability, Change, Deadline, Definition, Ending, Lane, NamedSecret, Need, Risk, Traits, located};
 use crate::domain::{ClusterState, Indeterminate, Member, NodeName, Topology};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,6 +35,10 @@ impl Definition for Add {
 
     fn variables(&self) -> Value {
         json!({"bpa_nodes": self.nodes})
+    }
+
+    fn secrets(&self, topology: &Topology) -> Vec<NamedSecret> {
+        NamedSecret::of_registries(topology)
     }
 
     fn on_success(&self, cluster: &mut ClusterState, ending: &Ending) {

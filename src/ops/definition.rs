@@ -6,7 +6,16 @@ use kube::api::DynamicObject;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::domain::{ClusterState, Failure, HostResults, Member, NodeName, SshTarget, Topology};
+use crate::{
+    crd::Renewal,
+    domain::{
+        Certificates, ClusterState, Failure, FieldSettings, HostReports, HostResults, Member, NodeName, Requests,
+        SshTarget, Topology, Vars,
+    },
+};
+
+/// How long a run that has succeeded without mending what it was for is not repeated.
+const FRUITLESS_PAUSE_SECONDS: i64 = 3600;
 
 pub trait Definition: 'static {
     fn traits(&self) -> Traits;
@@ -20,6 +29,21 @@ pub trait Definition: 'static {
     /// The variables of its playbook, as a JSON object.
     fn variables(&self) -> Value {
         json!({})
+    }
+
+    /// What its Job reads beside the SSH Secret.
+    fn secrets(&self, _: &Topology) -> Vec<NamedSecret> {
+        Vec::new()
+    }
+
+    /// Whether it is tried again unasked after any failure, and not only after one that changed nothing.
+    fn is_repeatable(&self) -> bool {
+        self.traits().risk == Risk::ReadOnly
+    }
+
+    /// The value of the annotation that asked for it, which its success settles.
+    fn request(&self) -> Option<&String> {
+        None
     }
 
     /// Updates the record after its Job has succeeded.
@@ -55,6 +79,21 @@ pub struct Traits {
     pub risk: Risk,
     pub lane: Lane,
     pub deadline: Deadline,
+}
+
+/// A Secret of the Provisioning's namespace, which a Job finds at `/run/bpa/secrets/NAME`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NamedSecret {
+    pub name: String,
+    /// It must have one key of each list.
+    pub keys: &'static [&'static [&'static str]],
+}
+
+impl NamedSecret {
+    pub fn of_registries(topology: &Topology) -> Vec<Self> {
+        let settings = FieldSettings::read(&topology.settings.vars).unwrap_or_default();
+        settings.secrets().map(|name| Self { name: name.clone(), keys: &[&["username"], &["password"]] }).collect()
+    }
 }
 
 /// Something that an installer may be able to do.
@@ -152,14 +191,39 @@ impl Change<'_> {
 
 /// What an operation may look at to decide whether it is due.
 pub struct Situation<'a> {
+    /// In Unix seconds, as are the other times here.
+    pub now: i64,
     pub cluster: &'a ClusterState,
     /// The Software resources that name the cluster.
     pub software: &'a [DynamicObject],
     pub has_kubeconfig: bool,
+    pub certificates: Certificates<'a>,
+    pub renewal: Renewal,
+    /// The members that are not Ready, or all of them if the cluster does not answer.
+    pub silent_nodes: Vec<&'a NodeName>,
+    /// The spec's variables, if the installer can apply them to running nodes.
+    pub wanted_vars: Option<&'a Vars>,
+    pub requests: Requests,
+    /// When recent maintenance succeeded, by the operation's name.
+    pub successes: Vec<(&'a str, i64)>,
     /// The failed Jobs that may run again now, because their back-off is over or a person has asked.
     pub retriable_jobs: Vec<&'a str>,
     /// The operations, by name, whose last run failed and may not run again yet.
     pub backing_off: Vec<&'a str>,
+}
+
+impl Situation<'_> {
+    /// The request for this operation, unless it has been carried out.
+    pub fn request(&self, operation: &str) -> Option<String> {
+        let handled = self.cluster.handled_requests.get(operation);
+        self.requests.get(operation).filter(|&value| Some(value) != handled).cloned()
+    }
+
+    /// When to run for something that fell due at `due`. If a run has succeeded since then, it did not help.
+    pub fn without_repeating(&self, operation: &str, due: i64) -> i64 {
+        let last = self.successes.iter().rfind(|(name, at)| *name == operation && *at >= due);
+        last.map_or(due, |(_, at)| at.saturating_add(FRUITLESS_PAUSE_SECONDS))
+    }
 }
 
 /// A run whose Job is over.
@@ -170,6 +234,7 @@ pub struct Ending<'a> {
     pub targets: &'a [SshTarget],
     pub failure: Option<&'a Failure>,
     pub hosts: &'a HostResults,
+    pub reports: &'a HostReports,
 }
 
 impl Ending<'_> {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Capability, Change, Deadline, Definition, Ending, Lane, Need, Risk, Traits, located};
+use super::{Capability, Change, Deadline, Definition, Ending, Lane, NamedSecret, Need, Risk, Traits, located};
 use crate::domain::{ClusterState, Indeterminate, Member, Topology};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,6 +25,10 @@ impl Definition for Install {
 
     fn need(&self, _: &Member) -> Need {
         Need::Required
+    }
+
+    fn secrets(&self, topology: &Topology) -> Vec<NamedSecret> {
+        NamedSecret::of_registries(topology)
     }
 
     fn on_success(&self, cluster: &mut ClusterState, ending: &Ending) {

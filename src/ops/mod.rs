@@ -7,7 +7,9 @@ mod definition;
 
 use std::ops::Deref;
 
-pub use definition::{Capability, Change, Deadline, Definition, Ending, Lane, Need, Risk, Situation, Traits};
+pub use definition::{
+    Capability, Change, Deadline, Definition, Ending, Lane, NamedSecret, Need, Risk, Situation, Traits,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{domain::Member, text::list};
@@ -17,9 +19,9 @@ macro_rules! operations {
     ($($file:ident::$name:ident,)*) => {
         $(pub mod $file; pub use $file::$name;)*
 
-        /// What one Job does. The record stores it under the variant's name in lower case.
+        /// What one Job does. The record stores it under the operation's name.
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-        #[serde(tag = "kind", rename_all = "lowercase")]
+        #[serde(tag = "kind", rename_all = "kebab-case")]
         pub enum Operation {
             $($name($name),)*
         }
@@ -55,6 +57,10 @@ operations! {
     roles::Roles,
     upgrade::Upgrade,
     reset::Reset,
+    reconfigure::Reconfigure,
+    reboot::Reboot,
+    renew::Renew,
+    rotate_key::RotateKey,
     refresh::Refresh,
     software::Software,
 }

@@ -1,4 +1,4 @@
-//! Publishes the kubeconfig again, when its Secret has been lost.
+//! Reads the hosts' certificates and publishes the kubeconfig again, when that is lost or outdated, or a person asks.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +8,10 @@ use crate::domain::{ClusterState, Member, Topology};
 const NAME: &str = "refresh";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Refresh {}
+pub struct Refresh {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<String>,
+}
 
 impl Definition for Refresh {
     fn traits(&self) -> Traits {
@@ -23,7 +26,19 @@ impl Definition for Refresh {
 
     fn propose(situation: &Situation) -> Option<Self> {
         let is_lost = situation.cluster.kubeconfig_published && !situation.has_kubeconfig;
-        (is_lost && !situation.backing_off.contains(&NAME)).then_some(Self {})
+        // The masters have newer certificates than it has, as after a renewal whose Job could not publish.
+        let certificates = &situation.certificates;
+        let is_outdated = certificates.admin.is_some_and(|admin| {
+            certificates.of_masters().all(|(_, master)| master.until > admin.until)
+                && situation.without_repeating(NAME, admin.renewal()) <= situation.now
+        });
+        let request = situation.request(NAME);
+        let is_due = is_lost || is_outdated || request.is_some();
+        (is_due && !situation.backing_off.contains(&NAME)).then_some(Self { request })
+    }
+
+    fn request(&self) -> Option<&String> {
+        self.request.as_ref()
     }
 
     fn title(&self, _: &Topology) -> String {
@@ -31,7 +46,7 @@ impl Definition for Refresh {
     }
 
     fn need(&self, member: &Member) -> Need {
-        Need::any_control_plane(member)
+        if self.request.is_some() && member.has_joined() { Need::Optional } else { Need::any_control_plane(member) }
     }
 
     /// The planner sets the flag again if the kubeconfig has arrived. If it has not, another run would do no better.

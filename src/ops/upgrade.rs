@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Capability, Change, Deadline, Definition, Ending, Lane, Need, Risk, Traits};
+use super::{Capability, Change, Deadline, Definition, Ending, Lane, NamedSecret, Need, Risk, Traits};
 use crate::domain::{ClusterState, Member, Topology, Version};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,6 +27,10 @@ impl Definition for Upgrade {
 
     fn need(&self, _: &Member) -> Need {
         Need::Required
+    }
+
+    fn secrets(&self, topology: &Topology) -> Vec<NamedSecret> {
+        NamedSecret::of_registries(topology)
     }
 
     fn on_success(&self, cluster: &mut ClusterState, ending: &Ending) {

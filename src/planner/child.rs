@@ -76,7 +76,7 @@ fn state(cx: &Context, record: &Record) -> Option<ChildState> {
     if !is_wanted(cx, record) {
         return None;
     }
-    if !matches!(cx.snapshot.parsed_kubeconfig(), Some(Ok(_))) {
+    if !matches!(cx.kubeconfig, Some(Ok(_))) {
         return Some(ChildState::Waiting(format!(
             "that needs the kubeconfig in Secret {}; see the condition KubeconfigAvailable",
             kubeconfig_name(record.cluster_name())

@@ -150,7 +150,7 @@ fn found<'a>(cx: &Context<'a>) -> [Option<&'a DynamicObject>; 5] {
 fn wanted(cx: &Context, record: &Record) -> Result<[Object; 5], Hold> {
     let (cluster, namespace) = (record.cluster_name(), &cx.key.namespace);
     let name = cloud_provider_name(cluster);
-    let Some(Ok(kubeconfig)) = cx.snapshot.parsed_kubeconfig() else {
+    let Some(Ok(kubeconfig)) = &cx.kubeconfig else {
         return Err(Hold::CloudProviderLacksKubeconfig { cluster: cluster.into() });
     };
     let existing = found(cx).map(|object| object.map(|object| &object.metadata));
@@ -165,7 +165,7 @@ fn wanted(cx: &Context, record: &Record) -> Result<[Object; 5], Hold> {
         data: Some([("cloud-config".into(), cloud_config(namespace, cluster))].into()),
         ..ConfigMap::default()
     };
-    let spec = deployment_spec(cx, cluster, &kubeconfig)?;
+    let spec = deployment_spec(cx, cluster, kubeconfig)?;
     let mut wanted = [
         builder.dependent(&name, account, objects::account()),
         builder.dependent(&name, role, Role { rules: Some(policy_rules()), ..Role::default() }),

@@ -30,7 +30,14 @@ impl<'a> Conditions<'a> {
     }
 
     pub fn set(&mut self, kind: &str, holds: bool, reason: &str, message: &str) {
-        let status = if holds { "True" } else { "False" };
+        self.push(kind, if holds { "True" } else { "False" }, reason, message);
+    }
+
+    pub fn set_unknown(&mut self, kind: &str, reason: &str, message: &str) {
+        self.push(kind, "Unknown", reason, message);
+    }
+
+    fn push(&mut self, kind: &str, status: &str, reason: &str, message: &str) {
         let unchanged = self.previous.iter().find(|old| old.type_ == kind && old.status == status);
         self.built.push(Condition {
             type_: kind.into(),

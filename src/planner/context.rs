@@ -8,7 +8,9 @@ use kube::ResourceExt;
 use super::{Input, Snapshot, hold::Hold};
 use crate::{
     crd::keys,
-    domain::{ClusterSpec, HostIndex, Key, Mac, Policy, Resolution, Scope, cluster_name, resolve, short_hash},
+    domain::{
+        ClusterSpec, HostIndex, Key, Kubeconfig, Mac, Policy, Resolution, Scope, cluster_name, resolve, short_hash,
+    },
     installers::InstallerSettings,
     store::{ActiveRun, ClaimIndex, Record},
     templates::Templates,
@@ -25,6 +27,8 @@ pub struct Context<'a> {
     pub key: Key,
     pub spec: Result<ClusterSpec, String>,
     pub policy: Policy,
+    /// The published kubeconfig, or why it is refused.
+    pub kubeconfig: Option<Result<Kubeconfig, String>>,
     /// Empty while the spec is invalid.
     pub fingerprint: String,
     /// For each MAC that the spec or the stored record names.
@@ -47,6 +51,7 @@ impl<'a> Context<'a> {
         Self {
             key: Key::of(&snapshot.provisioning),
             policy: Policy::read(&snapshot.provisioning),
+            kubeconfig: snapshot.parsed_kubeconfig(),
             fingerprint: spec.as_ref().map(ClusterSpec::fingerprint).unwrap_or_default(),
             snapshot,
             index,

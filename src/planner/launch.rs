@@ -8,12 +8,19 @@ use super::{
     hold::{Hold, Invalid, Refusal},
     hosts,
     proposal::Step,
-    retry, rules, targets,
+    retry, rules, situation, targets,
 };
 use crate::{
     crd::keys,
-    domain::{Key, Mac, Run, Ssh, Topology, address_map_name, inventory_name, job_name, kubeconfig_name},
-    installers::job::{self, Request},
+    domain::{
+        FORMER_KEY, Key, Mac, Run, Ssh, Topology, address_map_name, inventory_name, is_dns_name, job_name,
+        kubeconfig_name,
+    },
+    installers::{
+        can,
+        job::{self, Request},
+    },
+    ops::{Capability, NamedSecret, rotate_key},
     store::{ActiveRun, MAX_CONFIG_MAP_BYTES, Record},
 };
 
@@ -33,6 +40,7 @@ pub fn prepare(cx: &Context, record: &Record, Step { operation, mut topology }: 
     let targets = targets::of(cx, record, &operation, &topology)?;
     require_free_names(cx, record, &topology.settings.name)?;
     require_credentials(cx, &topology.settings.ssh)?;
+    operation.secrets(&topology).iter().try_for_each(|secret| require_secret(cx, secret))?;
     // The pod of a Job that was deleted can outlive it.
     if let Some(pod) = cx.snapshot.pods.iter().find(|pod| pod.started && !pod.finished) {
         return Err(Hold::PodRunning { job: pod.job.clone() });
@@ -43,6 +51,14 @@ pub fn prepare(cx: &Context, record: &Record, Step { operation, mut topology }: 
 
     for member in &mut topology.members {
         member.host = hosts::host_of(cx, member);
+    }
+    // Until a rotation is done, some hosts may take only the former key. Removing a dead one may be what it waits for.
+    let former = situation::of(cx, record).request(rotate_key::NAME).map(rotate_key::former_secret);
+    let takes_it = record.cluster.installed && can(topology.settings.installer, Capability::OwnPlaybooks);
+    if let Some(former) =
+        former.filter(|secret| takes_it && require_secret(cx, secret).is_ok() && is_dns_name(&secret.name))
+    {
+        topology.settings.vars.insert(FORMER_KEY.into(), former.name.into());
     }
     let number = record.next_run_number();
     let name = job_name(topology.settings.installer, &topology.settings.name, number);
@@ -102,6 +118,16 @@ fn require_free_names(cx: &Context, record: &Record, cluster: &str) -> Result<()
     ];
     match existing.into_iter().find(|(_, _, metadata)| metadata.is_some_and(|metadata| !snapshot.owns(metadata))) {
         Some((kind, name, _)) => Err(Hold::NameTaken { kind: kind.into(), name }),
+        None => Ok(()),
+    }
+}
+
+/// A pod whose Secret is missing would wait for ever, and say so only in an Event.
+fn require_secret(cx: &Context, NamedSecret { name, keys }: &NamedSecret) -> Result<(), Hold> {
+    let Some(found) = &cx.snapshot.secret_keys else { return Ok(()) };
+    let has = |key: &&str| found.get(name).is_some_and(|present| present.iter().any(|it| it == key));
+    match keys.iter().find(|choices| !choices.iter().any(has)) {
+        Some(choices) => Err(Hold::NoNamedSecret { name: name.clone(), key: choices.join(" or ") }),
         None => Ok(()),
     }
 }

@@ -17,7 +17,7 @@ use super::{
     lanes::{self, Cleared},
     pools::{self, Assignment},
     proposal::{Conclusion, Next, Proposal},
-    rules, runs, schedule, subnets,
+    rules, runs, schedule, settings, subnets,
     warnings::Warning,
 };
 use crate::{
@@ -62,9 +62,7 @@ fn for_idle_lane(cx: &Context, record: &Record, spec: &ClusterSpec) -> Result<Pr
     let is_subnet_known = !spec.picks_subnet || record.cluster.installed || picked_subnet.is_some();
     let check_network = |topology: &_| if is_subnet_known { subnets::check(topology) } else { Ok(()) };
     let mut work = diff::derive(&record.cluster, &goal.topology, &cx.policy.listed_as_dead, check_network)?;
-    if work.first.is_none() && work.abandoned.is_empty() {
-        work = other_change(cx, record)?.unwrap_or(work);
-    }
+    add_other_changes(cx, record, &mut work)?;
     require_dead(cx, record, &work)?;
 
     let mut record = record.clone();
@@ -87,13 +85,18 @@ fn for_idle_lane(cx: &Context, record: &Record, spec: &ClusterSpec) -> Result<Pr
     Ok(proposal)
 }
 
-/// The first operation of this lane that says it is due, once the members and the version are as the spec asks.
-fn other_change(cx: &Context, record: &Record) -> Result<Option<Work>, Hold> {
-    let Some(operation) = schedule::due(cx, record, Lane::Change).into_iter().next() else { return Ok(None) };
-    let step = schedule::as_it_is(cx, record, operation);
-    rules::require_capability(&step.operation, &step.topology)?;
-    let operations = vec![(step.operation.clone(), step.operation.title(&step.topology))];
-    Ok(Some(Work { abandoned: Vec::new(), operations, end: step.topology.clone(), first: Some(step) }))
+/// Adds the operations of this lane that say they are due. They run once the members and the version are as the spec asks.
+fn add_other_changes(cx: &Context, record: &Record, work: &mut Work) -> Result<(), Hold> {
+    for operation in schedule::due(cx, record, Lane::Change).into_iter().filter(|_| record.cluster.installed) {
+        let step = schedule::as_it_is(cx, record, operation);
+        rules::require_capability(&step.operation, &step.topology)?;
+        work.operations.push((step.operation.clone(), step.operation.title(&step.topology)));
+        if work.first.is_none() && work.abandoned.is_empty() {
+            work.end = step.topology.clone();
+            work.first = Some(step);
+        }
+    }
+    Ok(())
 }
 
 /// Listing a pool's node as dead is also how one asks for another machine, so it is easily done to one that lives.
@@ -208,6 +211,7 @@ fn abandon(cx: &Context, record: &mut Record, members: &[Member]) -> Hold {
 
 /// The cluster is as the spec asks. Hosts that are free are claimed, as after an adoption or a restore.
 fn rest(cx: &Context, mut record: Record) -> Proposal {
+    settings::record_harmless_edits(cx, &mut record);
     record.approved = None;
     record.approved_overwrites.clear();
     // A spec that describes the inherited cluster exactly means that cluster.

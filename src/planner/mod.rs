@@ -30,6 +30,8 @@ mod retry;
 mod rules;
 mod runs;
 mod schedule;
+mod settings;
+mod situation;
 mod snapshot;
 pub mod software;
 mod status;
@@ -38,6 +40,7 @@ mod targets;
 #[cfg(test)]
 mod tests;
 mod versions;
+mod vitals;
 mod warnings;
 mod workload;
 
@@ -61,7 +64,7 @@ use self::{
     runs::Absorbed,
 };
 use crate::{
-    crd::{ProvisioningStatus, Reason},
+    crd::{ProvisioningStatus, Reason, StatusAdditions},
     domain::{HostIndex, Scope},
     installers::{InstallerSettings, installer},
     ops::Lane,
@@ -84,6 +87,7 @@ pub struct Plan {
     pub action: Action,
     pub decision: Decision,
     pub status: ProvisioningStatus,
+    pub added_status: StatusAdditions,
     /// `hosts.ini` once every step is done, if the spec got far enough to say.
     pub inventory: Option<String>,
     pub pod_subnet: Option<IpNet>,
@@ -167,9 +171,11 @@ fn report(cx: &Context, outcome: &Outcome, effects: Effects, control: Control) -
     let decision = conclusion.decision(cx, record);
     let shown = outcome.notes.goal.as_ref().or(record.change.as_ref().map(|active| &active.topology));
     let settings = shown.map(|topology| &topology.settings).or(cx.spec.as_ref().ok().map(|spec| &spec.settings));
+    let status = status::render(cx, outcome, &decision);
     Plan {
         action: action(cx, outcome, &conclusion),
-        status: status::render(cx, outcome, &decision),
+        added_status: vitals::additions(cx, record, &status),
+        status,
         inventory: shown.map(|topology| installer(topology.settings.installer).inventory(topology, &[]).render()),
         pod_subnet: settings.and_then(|settings| settings.pod_subnet),
         workload: workload::watch(cx, record).filter(|_| control == Control::Ours),

@@ -1,6 +1,6 @@
 //! When a failed run is tried again.
 //!
-//! A run that may have changed a host waits for a person. One that is known to have changed nothing is tried again with
+//! A run that may have changed a host waits for a person, unless its operation is repeatable. Any other is tried again with
 //! back-off, and at once when the SSH Secret changes.
 
 use std::time::Duration;
@@ -31,7 +31,8 @@ pub fn begin(cx: &Context, record: &Record, operation: &Operation) -> Retry {
 
 /// Records a run's failure, and when to try again if that is safe.
 pub fn fail(active: &mut ActiveRun, failure: Failure, cause: FailureCause) {
-    if let Some(retry) = active.retry.as_mut().filter(|_| !failure.may_have_changed_hosts) {
+    let is_safe = !failure.may_have_changed_hosts || active.operation.is_repeatable();
+    if let Some(retry) = active.retry.as_mut().filter(|_| is_safe) {
         let (first, longest) = match cause {
             FailureCause::LoginRefused => BACK_OFF_AFTER_REFUSED_LOGIN,
             FailureCause::Other => BACK_OFF,

@@ -7,11 +7,14 @@ use super::{
     context::Context,
     diff,
     hold::{Hold, Refusal},
-    subnets,
+    situation, subnets,
 };
 use crate::{
     crd::{DeletionPolicy, InstallerKind},
-    domain::{ClusterSettings, ClusterSpec, ClusterState, Key, MachineState, Topology},
+    domain::{
+        ClusterSettings, ClusterSpec, ClusterState, FieldSettings, Key, MachineState, Topology, changed_fixed_setting,
+        settings_hash,
+    },
     installers::{can, installer},
     ops::{Capability, Change, Operation},
     store::Record,
@@ -22,6 +25,15 @@ pub fn check(cx: &Context, record: &Record, spec: &ClusterSpec) -> Result<(), Ho
         let wanted = subnets::settings_of(record, spec);
         check_fixed_settings(&record.cluster.topology, &wanted)?;
         check_version(&record.cluster, &wanted)?;
+        // An edit that the first release let pass is drift, and must not stop a cluster that it left Ready.
+        let is_edited = |vars: &&_| record.cluster.inherited_settings != Some(settings_hash(vars));
+        let edited = situation::wanted_vars(cx, record)
+            .filter(|vars| is_edited(vars) || situation::of(cx, record).request("reconfigure").is_some());
+        if let Some((field, old, new)) =
+            edited.and_then(|vars| changed_fixed_setting(&record.cluster.topology.settings.vars, vars))
+        {
+            return Err(Refusal::FixedSetting { field, old, new }.into());
+        }
     }
     cloud_provider::check_spec(spec)?;
     let kind = spec.settings.installer;
@@ -34,6 +46,9 @@ pub fn check(cx: &Context, record: &Record, spec: &ClusterSpec) -> Result<(), Ho
             has_joined: true,
         }
         .into());
+    }
+    if FieldSettings::occur_in(&spec.settings.vars) && !can(kind, Capability::OwnPlaybooks) {
+        return Err(Refusal::FieldSettings(kind).into());
     }
     installer(kind).check(spec).map_err(Refusal::Installer)?;
     check_named_pool_machines(record, spec)?;

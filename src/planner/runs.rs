@@ -9,12 +9,12 @@ use k8s_openapi::{api::batch::v1::Job, apimachinery::pkg::apis::meta::v1::Time};
 use kube::ResourceExt;
 use serde_json::Value;
 
-use super::{JobState, LEGACY_JOB_NAMESPACE, PodFacts, context::Context, is_legacy_job, retry, status};
+use super::{JobState, LEGACY_JOB_NAMESPACE, PodFacts, context::Context, is_legacy_job, retry, settings, status};
 use crate::{
     crd::{InstallerKind, items, keys, parsed},
-    domain::{Failure, FailureCause, HostResults, Mac, Run, RunResult, job_name},
-    installers::{EXIT_NOTHING_CHANGED, installer},
-    ops::{Ending, Lane, Risk},
+    domain::{Failure, FailureCause, HostReports, HostResults, Mac, Run, RunResult, Topology, job_name, requests_of},
+    installers::{EXIT_NOTHING_CHANGED, can, installer},
+    ops::{Capability, Change, Ending, Lane, Risk},
     store::{ActiveRun, Record},
     text::clip,
 };
@@ -44,12 +44,14 @@ pub fn absorb(cx: &Context, mut record: Record) -> Absorbed {
         if let Some(JobState::Succeeded(at)) = job.filter(|job| has_request_of(job, &active)).map(JobState::of) {
             active.failure = None;
             pin_host_keys(&mut record, &active, &result);
+            note_certificates(&mut record, &active, &result);
             wiped.extend(succeed(cx, &mut record, active, at));
             continue;
         }
         if active.failure.is_none() && is_over {
             if let Some(failure) = failure(cx, job, pod, &active) {
                 pin_host_keys(&mut record, &active, &result);
+                note_certificates(&mut record, &active, &result);
                 let cause = result.cause.unwrap_or_else(|| FailureCause::of(&failure.message));
                 retry::fail(&mut active, failure, cause);
             }
@@ -63,6 +65,8 @@ pub fn absorb(cx: &Context, mut record: Record) -> Absorbed {
         }
     }
     forget_deleted_software(cx, &mut record);
+    record.cluster.follow_requests(requests_of(&cx.snapshot.provisioning));
+    settings::note_inherited(cx, &mut record);
     record.cluster.kubeconfig_published |= has_lost_kubeconfig(cx, &record);
     Absorbed { record, wiped }
 }
@@ -107,7 +111,11 @@ fn failure(cx: &Context, job: Option<&Job>, pod: Option<&PodFacts>, active: &Act
         Some(JobState::Failed { at, message }) => {
             let message = match (exit, pod.and_then(|pod| pod.trouble.as_ref())) {
                 (Some(exit), _) if !exit.message.trim().is_empty() => {
-                    format!("{} (exit code {})", clip(&exit.message, 1000), exit.code)
+                    format!(
+                        "{} (exit code {})",
+                        clip(&exit.message.trim().replace("\nhost ", "; host "), 1000),
+                        exit.code
+                    )
                 }
                 (_, Some(trouble)) => trouble.clone(),
                 (Some(exit), None) => format!("the installer ended with exit code {} ({})", exit.code, exit.reason),
@@ -141,19 +149,48 @@ fn pin_host_keys(record: &mut Record, active: &ActiveRun, result: &RunResult) {
     }
 }
 
-fn ending<'a>(active: &'a ActiveRun, hosts: &'a HostResults) -> Ending<'a> {
+fn note_certificates(record: &mut Record, active: &ActiveRun, result: &RunResult) {
+    let reports = active.targets.iter().filter_map(|target| result.reports.get_key_value(&target.name));
+    record.cluster.certificates.extend(reports.map(|(name, report)| (name.clone(), report.clone())));
+}
+
+/// Notes what a run may have given the nodes that it set up. Only a reconfiguration changes the recorded variables.
+fn note_settings(record: &mut Record, active: &ActiveRun) {
+    let Topology { settings, members } = &active.topology;
+    match active.operation.change().filter(|_| can(settings.installer, Capability::OwnPlaybooks)) {
+        Some(Change::Install) => record.cluster.note_joining(members.iter(), &settings.vars),
+        Some(Change::Add { nodes }) => {
+            record.cluster.note_joining(members.iter().filter(|member| nodes.contains(&member.name)), &settings.vars);
+        }
+        Some(Change::Upgrade) => record.cluster.note_upgrade(&settings.vars),
+        Some(Change::Remove { .. } | Change::Roles { .. } | Change::Reset) | None => {}
+    }
+}
+
+fn ending<'a>(active: &'a ActiveRun, hosts: &'a HostResults, reports: &'a HostReports) -> Ending<'a> {
     let ActiveRun { run, topology, targets, failure, .. } = active;
-    Ending { job: &run.job.name, topology, targets, failure: failure.as_ref(), hosts }
+    Ending { job: &run.job.name, topology, targets, failure: failure.as_ref(), hosts, reports }
 }
 
 /// Returns the machines that the run has reset.
 fn succeed(cx: &Context, record: &mut Record, active: ActiveRun, at: Option<Time>) -> Vec<Mac> {
     let before = record.cluster.topology.clone();
-    active.operation.on_success(&mut record.cluster, &ending(&active, &HostResults::new()));
+    note_settings(record, &active);
+    if !record.cluster.installed {
+        // What a new cluster's resource asks for was meant for an earlier one.
+        requests_of(&cx.snapshot.provisioning)
+            .iter()
+            .for_each(|(name, value)| record.cluster.note_handled(name, value));
+    }
+    if let Some(value) = active.operation.request() {
+        record.cluster.note_handled(active.operation.traits().name, value);
+    }
+    active.operation.on_success(&mut record.cluster, &ending(&active, &HostResults::new(), &HostReports::new()));
     let settings = &mut record.cluster.topology.settings;
-    if !active.operation.change().is_some_and(|change| installer(settings.installer).applies_vars(change)) {
+    if active.operation.change().is_some_and(|change| !installer(settings.installer).applies_vars(change)) {
         settings.vars = before.settings.vars;
     }
+    record.cluster.tidy_settings();
     record.cluster.kubeconfig_published |= cx.snapshot.has_kubeconfig();
 
     let members = HashSet::<Mac>::from_iter(record.cluster.topology.members.iter().map(|member| member.mac));
@@ -169,7 +206,12 @@ fn succeed(cx: &Context, record: &mut Record, active: ActiveRun, at: Option<Time
 /// Moves a failed run to the history, and notes in the record whatever it may have left half-done.
 pub fn retire(cx: &Context, record: &mut Record, active: ActiveRun) {
     let hosts = host_results(cx, record, &active.run);
-    active.operation.on_failure(&mut record.cluster, &ending(&active, &hosts));
+    let reports = cx.snapshot.result_of(&active.run.job).unwrap_or_default().reports;
+    let ending = ending(&active, &hosts, &reports);
+    if ending.may_have_changed_hosts() {
+        note_settings(record, &active);
+    }
+    active.operation.on_failure(&mut record.cluster, &ending);
     record.remember(active.into_past(cx.now()));
 }
 

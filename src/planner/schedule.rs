@@ -6,13 +6,13 @@ use super::{
     lanes::{self, Progress},
     launch::{self, Launched},
     proposal::{Conclusion, Next, Outcome, Proposal, Step},
-    retry, rules,
+    retry, rules, situation,
     warnings::Warning,
 };
 use crate::{
     domain::Topology,
-    ops::{self, Lane, Operation, Situation},
-    store::{PastRun, Record},
+    ops::{self, Lane, Operation, renew, rotate_key},
+    store::Record,
 };
 
 pub fn pick(cx: &Context, Proposal { record, next, machines, notes }: Proposal) -> Outcome {
@@ -57,7 +57,7 @@ fn give_way(cx: &Context, record: Record, change_waits: bool) -> Record {
     let Progress::Stuck(cause) = lanes::progress(cx, &record, active) else { return record };
     let is_superseded = cx.is_edited_since(active)
         || retry::is_requested(cx, &active.run)
-        || !active.operation.is_still_wanted(&situation(cx, &record));
+        || !active.operation.is_still_wanted(&situation::of(cx, &record));
     match change_waits || is_superseded {
         true => lanes::stop(cx, record, Lane::Maintenance, lanes::stopped_before_start(&cause)),
         false => record,
@@ -78,10 +78,15 @@ fn maintain(cx: &Context, mut outcome: Outcome) -> Outcome {
     if !is_idle || is_passing || !record.cluster.installed || cx.is_deleting() || cx.has_inherited(record) {
         return outcome;
     }
-    let due = due(cx, record, Lane::Maintenance);
-    if let Some((first, run)) = due.first().zip(retry::refused_login(cx, record)) {
-        outcome.notes.warnings.push(Warning::LoginPaused { operation: first.traits().name, job: run.job.name.clone() });
-        return outcome;
+    let mut due = due(cx, record, Lane::Maintenance);
+    if let Some(run) = retry::refused_login(cx, record) {
+        // Certificates cannot wait for one host, and a rotation may be what ends the refusals. Each has its own back-off.
+        let mut paused =
+            due.extract_if(.., |operation| ![renew::NAME, rotate_key::NAME].contains(&operation.traits().name));
+        let warning =
+            |first: Operation| Warning::LoginPaused { operation: first.traits().name, job: run.job.name.clone() };
+        outcome.notes.warnings.extend(paused.next().map(warning));
+        paused.for_each(drop);
     }
     for operation in due {
         let name = operation.traits().name;
@@ -99,35 +104,18 @@ fn maintain(cx: &Context, mut outcome: Outcome) -> Outcome {
 
 /// The operations of this lane that say they are due, the most urgent first.
 pub fn due(cx: &Context, record: &Record, lane: Lane) -> Vec<Operation> {
-    ops::due(&situation(cx, record)).filter(|operation| operation.traits().lane == lane).collect()
+    ops::due(&situation::of(cx, record)).filter(|operation| operation.traits().lane == lane).collect()
 }
 
-/// An operation on the cluster as the record has it, with the spec's login, which may be newer.
+/// An operation on the cluster as the record has it, with the spec's login, which may be newer, and with the spec's
+/// variables if it is to apply them.
 pub fn as_it_is(cx: &Context, record: &Record, operation: Operation) -> Step {
     let mut topology: Topology = record.cluster.topology.clone();
     if let Ok(spec) = &cx.spec {
         topology.settings.ssh = spec.settings.ssh.clone();
+        if matches!(operation, Operation::Reconfigure(_)) {
+            topology.settings.vars.clone_from(&spec.settings.vars);
+        }
     }
     Step { operation, topology }
-}
-
-fn situation<'a>(cx: &Context<'a>, record: &'a Record) -> Situation<'a> {
-    let may_retry = |past: &&PastRun| {
-        retry::is_requested(cx, &past.run) || past.retry.as_ref().is_some_and(|retry| retry::is_due(cx, retry))
-    };
-    let history = || record.history_of(Lane::Maintenance);
-    let is_last_of_its_kind =
-        |past: &&PastRun| history().rfind(|other| other.operation == past.operation) == Some(past);
-    let (retriable, waiting): (Vec<_>, Vec<_>) = history().filter(|past| past.error.is_some()).partition(may_retry);
-    Situation {
-        cluster: &record.cluster,
-        software: &cx.snapshot.software,
-        has_kubeconfig: cx.snapshot.has_kubeconfig(),
-        retriable_jobs: retriable.into_iter().map(|past| past.run.job.name.as_str()).collect(),
-        backing_off: waiting
-            .into_iter()
-            .filter(is_last_of_its_kind)
-            .filter_map(|past| past.operation.as_deref())
-            .collect(),
-    }
 }

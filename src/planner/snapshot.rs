@@ -1,6 +1,9 @@
 //! What the planner is shown of the management cluster.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use k8s_openapi::{
     api::{
@@ -15,9 +18,10 @@ use super::{LEGACY_JOB_NAMESPACE, PodFacts, cloud_provider};
 use crate::{
     crd::{InstallerKind, keys},
     domain::{
-        ChildState, ClusterSpec, Health, KUBECONFIG_KEY, Key, Kubeconfig, Networks, RESULT_KEY, RunResult, is_dns_name,
-        job_name, short_hash,
+        ChildState, ClusterSpec, FieldSettings, Health, KUBECONFIG_KEY, Key, Kubeconfig, Networks, RESULT_KEY,
+        RunResult, is_dns_name, job_name, requests_of, short_hash,
     },
+    ops::rotate_key,
     store::{Record, StoredRecord, owner},
 };
 
@@ -35,6 +39,8 @@ pub struct Snapshot {
     pub credentials: Credentials,
     /// See [`Credentials::stamp`]. Empty if there is no SSH Secret.
     pub credentials_stamp: String,
+    /// The keys of those of [`Lookups::secrets`] that exist. `None` takes them on trust.
+    pub secret_keys: Option<BTreeMap<String, Vec<String>>>,
     /// Those of [`Lookups::jobs`] that exist.
     pub jobs: Vec<Job>,
     /// The pods of this Provisioning's Jobs.
@@ -45,6 +51,8 @@ pub struct Snapshot {
     pub software: Vec<DynamicObject>,
     /// `None` until the cluster has been asked.
     pub health: Option<Health>,
+    /// The Nodes that take no pods, as of `health`.
+    pub cordoned: BTreeSet<String>,
     /// `None` until the cluster has been asked.
     pub child_operator: Option<ChildState>,
     /// The networks of the cluster that the operator runs in.
@@ -67,11 +75,13 @@ impl Snapshot {
             kubeconfig: None,
             credentials: Credentials::Usable,
             credentials_stamp: String::new(),
+            secret_keys: None,
             jobs: Vec::new(),
             pods: Vec::new(),
             pod_refusal: None,
             software: Vec::new(),
             health: None,
+            cordoned: BTreeSet::new(),
             child_operator: None,
             parent: Arc::default(),
             cloud_provider: cloud_provider::Found::default(),
@@ -165,6 +175,13 @@ pub struct Lookups {
 }
 
 impl Lookups {
+    /// The Secrets that a Job may need beside the SSH Secret.
+    pub(crate) fn secrets(provisioning: &DynamicObject, spec: Option<&ClusterSpec>) -> BTreeSet<String> {
+        let settings = spec.and_then(|spec| FieldSettings::read(&spec.settings.vars).ok()).unwrap_or_default();
+        let former_key = requests_of(provisioning).remove(rotate_key::NAME);
+        settings.secrets().cloned().chain(former_key).filter(|name| is_dns_name(name)).collect()
+    }
+
     pub(crate) fn of(provisioning: &DynamicObject, record: Option<&Record>) -> Self {
         let key = Key::of(provisioning);
         let wanted = ClusterSpec::parse(provisioning).ok().map(|spec| spec.settings);

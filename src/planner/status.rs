@@ -12,7 +12,10 @@ use super::{
     context::Context,
     hosts,
     proposal::Outcome,
-    recheck, warnings,
+    recheck,
+    settings::{self, SETTINGS_APPLIED},
+    vitals::{self, CERTIFICATES_VALID, CLUSTER_HEALTHY},
+    warnings,
 };
 use crate::{
     crd::{self, NodeStatus, Phase, ProvisioningStatus, Reason, RunStatus},
@@ -26,7 +29,6 @@ use crate::{
 };
 
 const KUBECONFIG_AVAILABLE: &str = "KubeconfigAvailable";
-const CLUSTER_HEALTHY: &str = "ClusterHealthy";
 /// No watch covers what keeps a provider from making or destroying a machine.
 const PROVIDER_RECHECK: Duration = Duration::from_secs(3);
 const MAX_WARNINGS: usize = 10;
@@ -38,6 +40,8 @@ pub fn render(cx: &Context, outcome: &Outcome, decision: &Decision) -> Provision
     let mut conditions = Conditions::new(&previous.conditions, generation, cx.now()).with_decision(decision);
     if record.cluster.installed {
         cluster_conditions(cx, record, &mut conditions);
+        vitals::report_certificates(cx, record, &mut conditions);
+        settings::report(cx, record, &mut conditions);
     }
     let operator_public_key = child::report(cx, record, &mut conditions);
 
@@ -171,7 +175,7 @@ fn runs(record: &Record) -> Vec<RunStatus> {
 fn cluster_conditions(cx: &Context, record: &Record, conditions: &mut Conditions) {
     let secret = kubeconfig_name(record.cluster_name());
     let refusal = cx.snapshot.result().and_then(|result| result.report.kubeconfig_refused);
-    let kubeconfig = match (cx.snapshot.parsed_kubeconfig(), refusal) {
+    let kubeconfig = match (cx.kubeconfig.clone(), refusal) {
         (Some(Ok(kubeconfig)), _) => kubeconfig,
         (Some(Err(cause)), _) | (None, Some(cause)) => {
             let message = format!("the kubeconfig is not used: {}", clip(&cause, 300));
@@ -233,7 +237,9 @@ pub fn status_after_failure(provisioning: &DynamicObject, decision: &Decision, n
     let previous: ProvisioningStatus = crd::read_status(provisioning);
     let generation = provisioning.metadata.generation;
     let mut conditions = Conditions::new(&previous.conditions, generation, now).with_decision(decision);
-    [KUBECONFIG_AVAILABLE, CLUSTER_HEALTHY, OPERATOR_READY].into_iter().for_each(|kind| conditions.keep(kind));
+    [KUBECONFIG_AVAILABLE, CLUSTER_HEALTHY, CERTIFICATES_VALID, SETTINGS_APPLIED, OPERATOR_READY]
+        .into_iter()
+        .for_each(|kind| conditions.keep(kind));
     ProvisioningStatus {
         observed_generation: generation,
         cluster: Some(cluster_name(provisioning)),

@@ -11,14 +11,17 @@ use super::{
     hold::{Hold, Holder},
     hosts,
     proposal::Outcome,
+    situation,
     subnets::ParentRanges,
-    versions,
+    versions, vitals,
 };
 use crate::{
     crd::InstallerKind,
-    domain::{Key, Minor, NodeName, Source, not_synced_reason, record_name},
+    domain::{Key, Minor, NodeName, Source, not_synced_reason, record_name, request_annotation, unappliable},
     installers::{DEFAULT_KUD_IMAGE, installer},
+    ops::{Definition, Reboot},
     store::Record,
+    text::list,
 };
 
 #[derive(Clone, Debug, PartialEq, Error)]
@@ -43,6 +46,12 @@ pub enum Warning {
          sets up"
     )]
     VarsNotApplied,
+    #[error("{0} takes no pods, as it is cordoned; if that is not meant, run `kubectl uncordon` on it in its cluster")]
+    Cordoned(String),
+    #[error("the {operation} run, Job {job}, failed: {message}")]
+    MaintenanceFailed { operation: String, job: String, message: String },
+    #[error("the annotation {} names no node of the cluster, so nothing is rebooted", request_annotation("reboot"))]
+    NothingToReboot,
     #[error(
         "the record, ConfigMap {}, was left behind by an earlier Provisioning of this name. If its cluster is gone and \
          this is to be a new one, delete that ConfigMap and this resource, then apply the resource again",
@@ -91,12 +100,30 @@ pub fn collect(cx: &Context, outcome: &Outcome) -> Vec<Warning> {
         let about_image = installer(spec.settings.installer).image_warning(cx.settings).filter(|_| needs_image);
         warnings.extend(about_image.map(Warning::Installer));
         let has_other_vars = record.cluster.installed && record.cluster.topology.settings.vars != spec.settings.vars;
-        warnings.extend(has_other_vars.then_some(Warning::VarsNotApplied));
+        let cannot_apply = situation::wanted_vars(cx, record)
+            .is_none_or(|wanted| !unappliable(&record.cluster.topology.settings.vars, wanted).is_empty());
+        warnings.extend((has_other_vars && cannot_apply).then_some(Warning::VarsNotApplied));
     }
+    warnings.extend(about_upkeep(cx, record));
     warnings.extend(versions::warnings(cx, outcome));
     warnings.extend(outcome.notes.warnings.iter().cloned());
     warnings.extend(about_addresses(cx, record));
     warnings
+}
+
+fn about_upkeep(cx: &Context, record: &Record) -> Vec<Warning> {
+    if !record.cluster.installed || cx.is_deleting() {
+        return Vec::new();
+    }
+    // A Software resource has its failures in its own status.
+    let failed = situation::unmended_failures(cx, record).into_iter().filter_map(|past| {
+        let operation = past.operation.clone().filter(|name| name != "software")?;
+        Some(Warning::MaintenanceFailed { operation, job: past.run.job.name.clone(), message: past.error.clone()? })
+    });
+    let cordoned = Some(list(vitals::left_cordoned(cx, record), ", ")).filter(|names| !names.is_empty());
+    let situation = situation::of(cx, record);
+    let is_void = situation.request("reboot").is_some() && Reboot::propose(&situation).is_none();
+    failed.chain(cordoned.map(Warning::Cordoned)).chain(is_void.then_some(Warning::NothingToReboot)).collect()
 }
 
 /// An address that changes or vanishes is reported, and never acted on.

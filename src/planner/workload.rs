@@ -17,7 +17,7 @@ pub struct WorkloadWatch {
 }
 
 pub fn watch(cx: &Context, record: &Record) -> Option<WorkloadWatch> {
-    let kubeconfig = cx.snapshot.parsed_kubeconfig()?.ok().filter(|_| record.cluster.installed)?;
+    let kubeconfig = cx.kubeconfig.clone()?.ok().filter(|_| record.cluster.installed)?;
     let topology = &record.cluster.topology;
     // With a load balancer in front, finding a live control plane is its job.
     let current = kubeconfig.server().strip_prefix("https://").and_then(|rest| rest.parse::<SocketAddr>().ok());

@@ -95,6 +95,7 @@ pub fn plan(Input { observed, index, ledger: claims, scope, settings, templates 
         workload: follow,
         recheck,
         wants_any_host,
+        ..
     } = planner::plan(input);
     Plan {
         action,

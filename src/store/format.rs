@@ -5,13 +5,14 @@
 //!   does no harm. Anything else needs a higher format, for as long as the record contains it.
 //! - Fields that this release does not know are kept.
 //!
-//! Format 2 has a key of its own for the maintenance lane's run, may name any operation, and has `firstBoot`.
+//! Format 2 has a key of its own for the maintenance lane's run, may name any operation, and may have what
+//! `needs_format_2` lists.
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::{Record, UnknownFields, software};
-use crate::ops::Lane;
+use crate::{domain::FieldSettings, ops::Lane};
 
 /// The record's key in its ConfigMap.
 pub const RECORD_KEY: &str = "record.json";
@@ -72,14 +73,22 @@ impl Record {
         Map::from_iter(fields.flatten()).into()
     }
 
-    /// The first release knows one run at a time, and takes it for the newest when it numbers the next. It also gives
-    /// every host that it images cloud-init data, and so would spoil a pool whose image reads anything else.
+    /// The first release knows one run at a time, and takes it for the newest when it numbers the next.
     fn format(&self) -> u64 {
         let newest = self.runs().last().map(|run| run.number);
         let fits_format_1 = self.active_runs().all(|active| {
             Some(active.run.number) == newest && FORMAT_1_OPERATIONS.contains(&active.operation.traits().name)
         });
-        if fits_format_1 && self.first_boot.is_empty() { 1 } else { 2 }
+        if fits_format_1 && !self.needs_format_2() { 1 } else { 2 }
+    }
+
+    /// The first release would give cloud-init data to a host whose image reads something else, and would join nodes
+    /// without their taints. It would also drop the note that a disruptive request is done, which would then run again.
+    fn needs_format_2(&self) -> bool {
+        let mut topologies = self.active_runs().map(|active| &active.topology).chain([&self.cluster.topology]);
+        !self.first_boot.is_empty()
+            || topologies.any(|topology| FieldSettings::occur_in(&topology.settings.vars))
+            || self.cluster.has_handled_disruption()
     }
 }
 

@@ -108,7 +108,7 @@ pub struct Retry {
     pub failures: u32,
     /// The stamp of the SSH Secret that the run logged in with.
     pub credentials: String,
-    /// When to try again. It is set only once the run has failed, and only if it is known to have changed nothing.
+    /// When to try again. It is set only once the run has failed, and only if trying again is safe.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub at: Option<Time>,
 }

@@ -72,7 +72,7 @@ fn such_a_field_follows_its_member_and_never_passes_to_another_run() {
 #[test]
 fn a_record_that_the_first_release_would_misread_has_format_2() {
     let mut record = Record::decode(include_str!("format-1/software.json")).unwrap();
-    record.maintenance.as_mut().unwrap().operation = crate::ops::Refresh {}.into();
+    record.maintenance.as_mut().unwrap().operation = crate::ops::Refresh { request: None }.into();
     let written = parsed(&record.encode());
     assert!(written["format"] == 2 && written["attempt"].is_null());
     assert_eq!(Record::decode(&written.to_string()), Ok(record));

@@ -5,6 +5,14 @@
 # The callback plugin writes the step, each host's result, the failures in words, and a mark before the first change.
 export BPA_OUT BPA_OUTCOME="$work/outcome" BPA_LEFT_OUT="$work/left-out" BPA_TOUCHED="$work/touched"
 export ANSIBLE_CONFIG="$PWD/ansible.cfg" ANSIBLE_LOCAL_TEMP="$work/ansible"
+if [ "$1" = rotate-key ]; then
+    [ -s "$work/key.public" ] || fail "the SSH Secret has no private key, so there is no new key to give the hosts"
+    BPA_PUBLIC_KEY=$(cut -d' ' -f1,2 "$work/key.public") BPA_FORMER_PUBLIC_KEY=$(cut -d' ' -f1,2 "$work/former-key.public")
+    [ "$BPA_PUBLIC_KEY" != "$BPA_FORMER_PUBLIC_KEY" ] || fail "the former Secret has the same key as the new one"
+    export BPA_PUBLIC_KEY BPA_FORMER_PUBLIC_KEY BPA_KEY_CONFIGS="$work/ssh_config"
+    grep -vF "$work/former-key" "$work/ssh_config" >"$work/ssh_config.new"
+    grep -vF "$work/key" "$work/ssh_config" >"$work/ssh_config.former"
+fi
 status=0
 supervise ansible-playbook -i "$BPA_CONFIG/hosts.ini" --limit "@$work/reached" --extra-vars "$2" "$1.yml" || status=$?
 
@@ -15,3 +23,8 @@ if [ "$status" -ne 0 ]; then
 fi
 # Other operations need only some of their optional hosts. Packages are missing on each that was left out.
 [ "$1" != software ] || [ ! -s "$BPA_LEFT_OUT" ] || fail "$(sed 's/ /: /' "$BPA_LEFT_OUT")" 4
+# So are new certificates, on each that was to get them.
+if [ "$1" = renew ]; then
+    missed=$(requested bpa_nodes | awk 'NR == FNR { due[$1]; next } $1 in due' - "$BPA_LEFT_OUT" | sed 's/ /: /; s/^/host /')
+    [ -z "$missed" ] || fail "$missed" 4
+fi

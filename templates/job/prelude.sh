@@ -71,15 +71,23 @@ supervise() {
     wait "$child"
 }
 
-load_credentials() {
-    methods=
+# load_key FOLDER NAME WHAT: copies a Secret's private key, if it has one, to $work/NAME.
+load_key() {
     for name in id_rsa ssh-privatekey; do
-        [ -s "$BPA_SSH/$name" ] || continue
-        (umask 077 && tr -d '\r' <"$BPA_SSH/$name" | awk 1 >"$work/key")
-        ssh-keygen -y -P '' -f "$work/key" >/dev/null 2>&1 ||
-            fail "$name in the SSH Secret is not a private key, or it has a passphrase"
+        [ -s "$1/$name" ] || continue
+        (umask 077 && tr -d '\r' <"$1/$name" | awk 1 >"$work/$2")
+        ssh-keygen -y -P '' -f "$work/$2" >"$work/$2.public" 2>/dev/null ||
+            fail "$name in $3 is not a private key, or it has a passphrase"
         methods=publickey
         break
+    done
+}
+
+load_credentials() {
+    methods=
+    load_key "$BPA_SSH" key "the SSH Secret"
+    for former in $(requested bpa_former_keys); do
+        load_key "${BPA_SECRETS:-/run/bpa/secrets}/$former" former-key "Secret $former"
     done
 
     password=
@@ -120,6 +128,7 @@ Host *
   ControlPersist 30m
   LogLevel ERROR
 CONFIG
+    [ ! -e "$work/former-key" ] || echo "  IdentityFile \"$work/former-key\""
 }
 
 # check_host NAME ADDRESS MAC NEED: leaves NAME.passed, NAME.absent or NAME.refused in $work/check.
@@ -192,14 +201,15 @@ check_hosts() {
     for file in ssh_config known_hosts reached problems; do : >"$work/$file"; done
     while read -r name address mac need; do
         at="$work/check/$name"
+        why=$(cat "$at.refused" "$at.absent" 2>/dev/null || true)
         if [ -e "$at.passed" ]; then
             cat "$at.block" >>"$work/ssh_config"
             cat "$at.keys" >>"$work/known_hosts"
             echo "$name" >>"$work/reached"
-        elif [ -e "$at.absent" ] && [ "$need" = optional ]; then
-            printf '%s %s\n' "$name" "$(cat "$at.absent")" | tee -a "$work/left-out"
+        elif [ "$need" = optional ] && { [ -e "$at.absent" ] || grep -q '^  "bpa_operation": "renew"' "$request"; }; then
+            # A renewal also goes on without a host that is not the machine it was, or the others' would expire.
+            printf '%s %s\n' "$name" "$why" | tee -a "$work/left-out"
         else
-            why=$(cat "$at.refused" "$at.absent" 2>/dev/null || true)
             printf 'host %s, task "Check hosts": %s\n' "$name" "${why:-the check did not finish}" >>"$work/problems"
         fi
     done <"$work/hosts"

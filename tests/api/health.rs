@@ -74,3 +74,31 @@ fn a_cluster_that_never_answers_delays_no_other() {
     silent.delete();
     silent.await_gone();
 }
+
+#[test]
+fn a_sick_cluster_shows_in_the_list_the_watch_the_events_and_the_metrics() {
+    let site = Site::stopped(&[1]);
+    site.start(&["--cluster-metrics"]);
+    let node = node_name(&site, 1);
+    join(&site, &node);
+    let edge = site.install_with_kubeconfig("edge", masters(&site, &[1]), &site.plane.admin_kubeconfig());
+    edge.await_condition("ClusterHealthy", "True");
+    let watch = |flags: &[&str]| site.bpa(&[&["watch", "edge"], flags].concat(), "");
+    assert_mentions(watch(&["--healthy"]).exits(0).stderr, &["✔ edge is Ready and Healthy at 1.34.3"]);
+
+    site.patch("Node", &node, json!({"spec": {"unschedulable": true}}));
+    site.patch_status("Node", &node, readiness("Unknown"));
+    edge.await_event("NodesNotReady");
+    assert_eq!(edge.status()["cordonedNodes"], json!([node]));
+    assert_mentions(site.bpa(&["status"], "").exits(0).stdout, &["Degraded", "1.34.3"]);
+    let said = watch(&[]).exits(0).stderr;
+    assert!(said.contains("but Degraded") && !said.contains("✔ edge"), "{said}");
+    watch(&["--healthy", "--timeout", "1s"]).exits(1);
+    for (name, value) in [("nodes_not_ready", 1.0), ("nodes_cordoned", 1.0), ("unreachable", 0.0)] {
+        let sample = format!(r#"bpa_cluster_{name}{{provisioning="{}/edge"}}"#, site.name);
+        until(|| json!(site.operator().metric(&sample)), |found| *found == value);
+    }
+
+    site.patch_status("Node", &node, readiness("True"));
+    edge.await_event("NodesReady");
+}

@@ -91,8 +91,8 @@ fn kubectl_get_shows_the_cluster_its_phase_its_nodes_and_the_reason() {
 
     let table = site.kubectl(&["get", "bpa"], "").exits(0).stdout;
     let cells: Vec<&str> = table.split_whitespace().collect();
-    assert_eq!(cells[..6], ["NAME", "CLUSTER", "PHASE", "NODES", "REASON", "AGE"]);
-    assert_eq!(cells[6..11], ["edge", &edge.label, "Pending", "1/2", "WaitingForHosts"]);
+    assert_eq!(cells[..9], ["NAME", "CLUSTER", "PHASE", "NODES", "REASON", "AGE", "HEALTH", "VERSION", "OPERATION"]);
+    assert_eq!(cells[9..14], ["edge", &edge.label, "Pending", "1/2", "WaitingForHosts"]);
 }
 
 #[test]

@@ -21,10 +21,11 @@ const PURE: [&str; 12] = [
     "store",
     "planner",
 ];
-const IMPURE: [&str; 14] = [
+const IMPURE: [&str; 15] = [
     "error",
     "jitter",
     "shutdown",
+    "ssh_keys",
     "raw_object",
     "client",
     "watch",
@@ -113,7 +114,8 @@ fn each_operation_has_its_playbook() {
     let names = Vec::from_iter(declared.captures_iter(&registry).map(|found| found[1].to_owned()));
     assert!(names.contains(&"install".into()));
     for name in names {
-        assert!(read(repo(&format!("src/ops/{name}.rs"))).contains(&format!("\"{name}\"")), "{name} has another name");
+        let (source, name) = (read(repo(&format!("src/ops/{name}.rs"))), name.replace('_', "-"));
+        assert!(source.contains(&format!("\"{name}\"")), "{name} has another name");
         assert!(repo(&format!("installer/{name}.yml")).is_file(), "{name} has no playbook");
     }
 }

@@ -1,10 +1,12 @@
 """Sends one task to bpa-node on the host, so that hosts need no Python. node/src/tasks/mod.rs lists the tasks.
 
 The program is copied when the host has none with its hash. `cni_plugins: true` copies those first, in the same way.
+`patience: SECONDS` repeats the task until it succeeds, also while the host does not answer.
 """
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import os
@@ -13,16 +15,17 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ansible.errors import AnsibleActionFail
+from ansible.errors import AnsibleActionFail, AnsibleConnectionFailure
 from ansible.plugins.action import ActionBase
 
 Values = dict[str, Any]
 
 # One folder for each architecture, named as `uname -m` names it.
 PROGRAMS = Path(os.environ.get("BPA_HOST_PROGRAMS", "/usr/lib/bpa"))
+SECRETS = Path(os.environ.get("BPA_SECRETS", "/run/bpa/secrets"))
 ABSENT = 97
 MIRRORS = ("binary_mirror", "image_mirror", "http_proxy", "https_proxy", "no_proxy")
-USERS_VARIABLES = ("kube_network_plugin", "kubeadm_", "containerd_", "host_", "cluster_")
+USERS_VARIABLES = ("kube_network_plugin", "kubeadm_", "containerd_", "host_", "cluster_", "bpa_placements")
 NODE_VARIABLES = {
     "name": "inventory_hostname",
     "cluster": "bpa_cluster",
@@ -40,6 +43,15 @@ def address_of(variables: Values) -> Any:
     return variables.get("ip6") or variables.get("ip")
 
 
+def with_login(registry: Values) -> Values:
+    """Only the Jobs that set hosts up have the Secret."""
+    folder = Path(SECRETS, registry.get("secretName", "."))
+    if "secretName" not in registry or not folder.exists():
+        return registry
+    user, password = (Path(folder, key).read_text("utf-8-sig").strip("\r\n") for key in ("username", "password"))
+    return {**registry, "login": f"{user}:{password}"}
+
+
 def request_for(task: Values, variables: Values) -> bytes:
     """Variables go as the inventory has them. Through a template, numbers would turn into text."""
     groups, hosts = variables["groups"], variables["hostvars"]
@@ -49,12 +61,13 @@ def request_for(task: Values, variables: Values) -> bytes:
     node["control_planes"] = [
         {"name": name, "address": address_of(hosts[name])} for name in groups.get("kube_control_plane", [])
     ]
-    request = {
+    request: Values = {
         "task": task,
         "node": node,
         "vars": {name: variables[name] for name in variables if name.startswith(USERS_VARIABLES)},
         "mirrors": {name: os.environ.get(f"BPA_{name.upper()}") or None for name in MIRRORS},
     }
+    request["vars"]["bpa_registries"] = {name: with_login(it) for name, it in variables.get("bpa_registries", {}).items()}
     return json.dumps(request).encode()
 
 
@@ -87,6 +100,15 @@ class ActionModule(ActionBase):  # type: ignore[misc]
     def run(self, tmp: None = None, task_vars: Values | None = None) -> Values:
         super().run(tmp, task_vars)
         task, variables = dict(self._task.args), task_vars or {}
+        deadline = time.monotonic() + task.pop("patience", 0)
+        while time.monotonic() < deadline:
+            with contextlib.suppress(AnsibleActionFail, AnsibleConnectionFailure):
+                if "failed" not in (result := self.carry_out(task, variables)):
+                    return result
+            time.sleep(2)
+        return self.carry_out(task, variables)
+
+    def carry_out(self, task: Values, variables: Values) -> Values:
         may_change = not variables.get("bpa_read_only")
         if task.pop("cni_plugins", False):
             self.copy_cni_plugins()

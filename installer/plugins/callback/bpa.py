@@ -132,6 +132,8 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         self.step = ""
         self.next_step = ""
         self.failures: dict[str, list[Failure]] = {}
+        self.reports: dict[str, Any] = {}
+        self.goes_by_host = False
 
     def log(self, text: str) -> None:
         # One write, since retries are reported from another thread.
@@ -145,6 +147,7 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
         self.may_change_hosts = not play.vars.get("bpa_read_only")
         self.steps_of_play = self.better_steps.get(play.name, {})
         self.next_step = self.steps_of_play.get("", play.name)
+        self.goes_by_host = bool(play.serial) and not self.better_steps
 
     def v2_playbook_on_task_start(self, task: Any, is_conditional: bool) -> None:
         """A play without hosts starts no task, and so is no step."""
@@ -160,10 +163,18 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
             publish(Path(os.environ["BPA_OUT"], "step"), f"{self.step}\n")
         self.log(f"  > {task.name or task.action}")
 
+    def v2_runner_on_start(self, host: Any, task: Any) -> None:
+        """A play that takes its hosts in turn lasts long, so the step says where it is."""
+        if self.goes_by_host:
+            publish(Path(os.environ["BPA_OUT"], "step"), f"{self.step}: {host.name}: {task.name or task.action}\n")
+
     def v2_playbook_on_handler_task_start(self, task: Any) -> None:
         self.v2_playbook_on_task_start(task, is_conditional=False)
 
     def v2_runner_on_ok(self, result: Any) -> None:
+        if result._task.action == "bpa_node" and "report" in result._result:
+            self.reports[result._host.name] = result._result["report"]
+            publish(Path(os.environ["BPA_OUT"], "reports"), json.dumps(self.reports))
         self.log_result(result, "changed" if result._result.get("changed") else "ok")
 
     def v2_runner_retry(self, result: Any) -> None:

@@ -103,6 +103,9 @@ impl View {
                 ("REASON", true, &|(_, state)| Some(state.status.ready()?.reason.clone())),
                 ("AGE", true, &|(object, _)| Some(between(&object.creation_timestamp()?, self.now))),
                 ("MESSAGE", self.is_wide, &|(_, state)| Some(state.status.ready()?.message.clone())),
+                ("HEALTH", true, &|(_, state)| health(state)),
+                ("VERSION", true, &|(_, state)| state.added.kubernetes_version.clone()),
+                ("OPERATION", true, &|(_, state)| state.added.operation.clone()),
             ],
         )
     }
@@ -114,6 +117,9 @@ impl View {
             ("Name:", Some(Key::of(provisioning).to_string())),
             ("Cluster:", status.cluster.clone()),
             ("Phase:", phase(&state)),
+            ("Health:", health(&state)),
+            ("Version:", state.added.kubernetes_version.clone()),
+            ("Expiry:", state.added.certificates_expire_at.as_ref().map(|time| time.0.to_string())),
             ("Pod subnet:", status.pod_subnet.clone()),
             ("Step:", status.step.clone()),
             ("State:", Some(state.message())),
@@ -183,6 +189,10 @@ impl View {
             ],
         )
     }
+}
+
+fn health(state: &State) -> Option<String> {
+    state.added.health.map(|health| format!("{health:?}"))
 }
 
 fn phase(state: &State) -> Option<String> {

@@ -31,7 +31,7 @@ use super::{
 };
 use crate::{
     client::kind,
-    crd::Provisioning,
+    crd::{HealthSummary, Provisioning},
     domain::{Key, SourceState},
     raw_object::RawObject,
     watch::{Change, Watch},
@@ -41,7 +41,8 @@ const FRAME: Duration = Duration::from_millis(125);
 
 /// Follow a cluster's steps and nodes until it is Ready or stalled
 ///
-/// Exits 0 once it is Ready, and 1 if it stalls, is deleted, or the time is up. Stopping this changes nothing in the
+/// Exits 0 once it is Ready and the runs that were asked for are done, and 1 if it stalls, is deleted, or the time is up.
+/// Ready is about the last change, so add --healthy to wait for a working cluster. Stopping this changes nothing in the
 /// cluster.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  bpa watch edge-7\n  bpa retry edge-7 && bpa watch edge-7 --timeout 30m")]
@@ -52,6 +53,10 @@ pub struct Args {
     /// Give up after this long, such as 90s or 1h30m [default: never]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     timeout: Option<Duration>,
+
+    /// Also wait until every node is Ready
+    #[arg(long)]
+    healthy: bool,
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
@@ -67,6 +72,7 @@ enum Update {
 }
 
 struct Watcher {
+    needs_health: bool,
     began: Instant,
     screen: Screen,
     progress: Progress,
@@ -74,25 +80,49 @@ struct Watcher {
     state: Option<State>,
 }
 
-pub async fn run(Args { name, timeout: patience }: Args, connection: &Connection) -> anyhow::Result<Answer> {
+pub async fn run(Args { name, timeout: patience, healthy }: Args, connection: &Connection) -> anyhow::Result<Answer> {
     let client = connection.client().await?;
-    let mut watcher =
-        Watcher { began: Instant::now(), screen: Screen::new(), progress: Progress::default(), state: None };
+    let mut watcher = Watcher {
+        needs_health: healthy,
+        began: Instant::now(),
+        screen: Screen::new(),
+        progress: Progress::default(),
+        state: None,
+    };
     let ended = timeout(patience.unwrap_or(Duration::MAX), watcher.follow(&client, &name)).await.ok().transpose()?;
 
     let waited = span(watcher.now());
     let (mark, verdict) = match (ended, &watcher.state) {
         (None, None) => (Mark::Failed, format!("timed out after {waited}: the API server did not answer")),
+        (None, Some(state)) if state.is_ready() => {
+            (Mark::Failed, format!("timed out after {waited}: {}", verdict_on(state).1))
+        }
         (None, Some(state)) => (Mark::Failed, format!("timed out after {waited}: {}", state.message())),
         (_, None) => (Mark::Failed, format!("{name} was deleted")),
-        (_, Some(state)) if state.is_ready() => (Mark::Ok, format!("{name} is Ready")),
+        (_, Some(state)) if state.is_ready() => verdict_on(state),
         (_, Some(state)) => (Mark::Failed, format!("{name} is stalled: {}", state.message())),
     };
     watcher.screen.show(watcher.now(), &[News::new(mark, verdict)], None);
     if let Some(state) = &watcher.state {
         say(format_args!("\n{}", advice(state, connection).trim_end()));
     }
-    Ok(if mark == Mark::Ok { Answer::Yes } else { Answer::No })
+    Ok(if mark == Mark::Failed { Answer::No } else { Answer::Yes })
+}
+
+/// For a cluster that is Ready.
+fn verdict_on(state: &State) -> (Mark, String) {
+    let (name, ailments) = (&state.name, state.ailments().join("; "));
+    let version = state.added.kubernetes_version.as_ref().map(|version| format!(" at {version}")).unwrap_or_default();
+    match state.added.health {
+        Some(HealthSummary::Healthy) if ailments.is_empty() => {
+            (Mark::Ok, format!("{name} is Ready and Healthy{version}"))
+        }
+        _ if ailments.is_empty() => (Mark::Ok, format!("{name} is Ready{version}; its health is not known")),
+        Some(health @ (HealthSummary::Degraded | HealthSummary::Unreachable)) => {
+            (Mark::Warning, format!("{name} is Ready{version}, but {health:?}: {ailments}"))
+        }
+        _ => (Mark::Warning, format!("{name} is Ready{version}, but {ailments}")),
+    }
 }
 
 impl Watcher {
@@ -130,7 +160,10 @@ impl Watcher {
         let (mut log, mut followed_job, mut trouble) = (JoinSet::new(), None, None);
         // Whether the watch's own list has the resource, which may have gone since it was found.
         let mut is_listed = false;
-        while !self.state.as_ref().is_some_and(State::is_settled) {
+        let needs_health = self.needs_health;
+        let awaits_health =
+            |state: &State| needs_health && state.is_ready() && state.added.health != Some(HealthSummary::Healthy);
+        while !self.state.as_ref().is_some_and(|state| state.is_settled() && !awaits_health(state)) {
             let update = tokio::select! {
                 update = updates.recv() => update,
                 _ = frames.tick(), if self.screen.is_live => None,

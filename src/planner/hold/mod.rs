@@ -104,6 +104,8 @@ pub enum Hold {
     NoSecret(Key),
     #[error("the SSH Secret {} has none of the keys {}; add one", .0.name, CREDENTIAL_KEYS.join(", "))]
     NoCredential(Key),
+    #[error("there is no Secret {name:?} with the key {key}; create it")]
+    NoNamedSecret { name: String, key: String },
     #[error("number {position} in line to {title}, as the operator runs with --max-concurrent-installs")]
     Queued { position: usize, title: String },
 
@@ -217,7 +219,7 @@ impl Hold {
                 Reason::WaitingForHosts
             }
             Self::AwaitingApproval { .. } => Reason::AwaitingApproval,
-            Self::NoSecret(_) | Self::NoCredential(_) => Reason::WaitingForSecret,
+            Self::NoSecret(_) | Self::NoCredential(_) | Self::NoNamedSecret { .. } => Reason::WaitingForSecret,
             Self::Queued { .. } => Reason::Queued,
             Self::Renaming
             | Self::Recording

@@ -97,6 +97,8 @@ pub enum Refusal {
          name and role for it, or name it only once the pool has given it up"
     )]
     NamesPoolMachine { node: NodeName, pool_node: NodeName },
+    #[error("{0} cannot set registries, labels or taints; remove them and use its own vars, or use installer: kubeadm")]
+    FieldSettings(InstallerKind),
     #[error("spec.cloudProvider: {0}, or remove the field")]
     CloudProvider(#[from] CloudProviderRefusal),
     #[error("the plan was stopped, because it would {0}")]

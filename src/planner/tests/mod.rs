@@ -1,6 +1,7 @@
 //! The planner, driven through whole lives of a cluster with no API server.
 
 mod approvals;
+mod certificates;
 mod day2;
 mod first_boot;
 mod golden;
@@ -13,6 +14,7 @@ mod pools;
 mod random_lives;
 mod retries;
 mod runs;
+mod settings;
 mod site;
 mod specs;
 mod versions;

@@ -225,6 +225,12 @@ impl Site {
         self.plan().decision.reason
     }
 
+    /// Its reason and its message.
+    pub fn condition(&self, kind: &str) -> (String, String) {
+        let found = self.plan().status.conditions.into_iter().find(|condition| condition.type_ == kind).unwrap();
+        (found.reason, found.message)
+    }
+
     #[track_caller]
     pub fn assert_says(&self, reason: Reason, words: &str) {
         let decision = self.plan().decision;
@@ -368,6 +374,14 @@ impl Site {
         let condition = json!({"type": if code == 0 { "Complete" } else { "Failed" }, "status": "True"});
         let job = self.snapshot.jobs.iter_mut().find(|job| job.name_any() == pod.job).unwrap();
         job.status = serde_json::from_value(json!({"conditions": [condition]})).unwrap();
+    }
+
+    /// As `finish_job`, with these fields in its result file.
+    pub fn finish_job_with(&mut self, code: i32, mut result: Value) {
+        result["job"] = self.live_job().unwrap().name_any().into();
+        self.finish_job(code);
+        let data = self.snapshot.kubeconfig.as_mut().unwrap().data.get_or_insert_default();
+        data.insert(RESULT_KEY.into(), k8s_openapi::ByteString(result.to_string().into()));
     }
 
     pub fn delete_job(&mut self, name: &str) {

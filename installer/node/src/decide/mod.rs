@@ -1,8 +1,10 @@
 //! Decisions, made without touching anything.
 
+pub mod authorized_keys;
 pub mod etcd;
 pub mod firewall;
 pub mod fitness;
+pub mod manifests;
 pub mod messages;
 pub mod nodes;
 pub mod ownership;

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::model::{
     objects::{CONTROL_PLANE, Node, Pod},
+    settings::Placement,
     version::Version,
 };
 
@@ -11,6 +12,9 @@ const WORKER: &str = "node-role.kubernetes.io/worker";
 const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 /// Tells our cordon from one that an administrator set, which stays.
 const CORDONED: &str = "bpa.akraino.org/cordoned";
+
+/// Lists the labels and taints that came from the spec, so that those alone are taken away when it drops them.
+const PLACED: &str = "bpa.akraino.org/placement";
 
 /// Why a Node that has a new machine's name is not that machine's former self, and so must not be deleted.
 pub fn namesake(node: &Node, address: &str) -> Option<String> {
@@ -45,6 +49,37 @@ pub fn role_patch(node: &Node, is_worker: bool) -> Option<Value> {
     patch["metadata"]["resourceVersion"] = json!(node.metadata.resource_version);
     patch["spec"] = json!({"taints": taints});
     Some(patch)
+}
+
+pub fn placement_patch(node: &Node, wanted: &Placement) -> Option<Value> {
+    let noted = node.metadata.annotations.get(PLACED);
+    let former: Placement = noted.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let is_ours = |taint: &&Value| {
+        former
+            .taints
+            .iter()
+            .chain(&wanted.taints)
+            .any(|ours| ours["key"] == taint["key"] && ours["effect"] == taint["effect"])
+    };
+    let (ours, others): (Vec<_>, Vec<_>) = node.spec.taints.iter().partition(is_ours);
+    let is_empty = wanted.labels.is_empty() && wanted.taints.is_empty();
+    let note = (!is_empty).then(|| json!({"labels": wanted.labels, "taints": wanted.taints}).to_string());
+    let has_taint = |taint: &Value| {
+        ours.iter().any(|it| {
+            ["key", "effect"].iter().all(|field| it[field] == taint[field])
+                && it["value"].as_str().unwrap_or_default() == taint["value"].as_str().unwrap_or_default()
+        })
+    };
+    let has_labels = wanted.labels.iter().all(|(key, value)| node.metadata.labels.get(key) == Some(value));
+    if noted == note.as_ref() && has_labels && wanted.taints.iter().all(has_taint) {
+        return None;
+    }
+    let dropped = former.labels.keys().map(|key| (key.clone(), Value::Null));
+    let labels = Value::from_iter(dropped.chain(wanted.labels.iter().map(|(key, value)| (key.clone(), json!(value)))));
+    Some(json!({
+        "metadata": {"resourceVersion": node.metadata.resource_version, "labels": labels, "annotations": {PLACED: note}},
+        "spec": {"taints": Vec::from_iter(others.into_iter().chain(&wanted.taints))},
+    }))
 }
 
 /// Why the node does not count as working yet. Without our pod network, it may lack a network.

@@ -33,6 +33,8 @@ pub struct Host {
 pub struct Plan {
     /// If any host is refused, the rest of the plan is empty.
     pub refusals: BTreeMap<String, String>,
+    /// In a renewal, a host that would be refused is left out instead, so that it costs no other its certificates.
+    pub left_out: BTreeMap<String, String>,
     pub leader: Option<String>,
     /// The node that is to start the cluster. It is empty if one has.
     pub founder: String,
@@ -63,6 +65,12 @@ pub enum Part {
     Registered,
     #[serde(rename = "bpa_outdated")]
     Outdated,
+    /// A control plane whose API server does not work.
+    #[serde(rename = "bpa_stopped")]
+    Stopped,
+    /// Its kubelet's certificate has expired.
+    #[serde(rename = "bpa_lapsed")]
+    Lapsed,
 }
 
 type Setting = (&'static str, fn(&Record) -> String);
@@ -136,10 +144,11 @@ impl Run {
             found.insert(leader.name(), leader.differences(&[CLUSTER_SETTINGS]));
         }
         found.retain(|_, reasons| !reasons.is_empty());
-        if !found.is_empty() {
-            let refusals = found.into_iter().map(|(name, reasons)| (name.clone(), reasons.join("; ")));
-            return Plan { refusals: refusals.collect(), ..Plan::default() };
+        let refusals = BTreeMap::from_iter(found.into_iter().map(|(name, reasons)| (name.clone(), reasons.join("; "))));
+        if !refusals.is_empty() && (self.operation != Operation::Renew || leader.is_none()) {
+            return Plan { refusals, ..Plan::default() };
         }
+        let players = self.hosts.iter().filter(|host| !refusals.contains_key(host.name()));
         let founder = leader.filter(|leader| self.enters(leader)).map(Host::name);
         let leader = leader.map(Host::name);
         let fresh = self.targets().filter(|host| Some(host.name()) != leader && host.facts.membership.is_fresh());
@@ -147,8 +156,9 @@ impl Run {
             refusals: BTreeMap::new(),
             leader: leader.cloned(),
             founder: founder.cloned().unwrap_or_default(),
-            parts: self.hosts.iter().map(|host| (host.name().clone(), self.parts(host, leader, founder))).collect(),
+            parts: players.map(|host| (host.name().clone(), self.parts(host, leader, founder))).collect(),
             fresh: fresh.map(|host| (host.name().clone(), host.facts.wanted.address.clone())).collect(),
+            left_out: refusals,
         }
     }
 
@@ -205,7 +215,13 @@ impl Run {
                     membership.record.iter().filter(|own| membership.holds_cluster() && own.name != *host.name());
                 other.map(|own| format!("it is this cluster's node {}, so it was left alone", own.name)).collect()
             }
-            Operation::Reset | Operation::Other => Vec::new(),
+            Operation::Renew | Operation::Reconfigure | Operation::Reboot if !membership.has_joined() => {
+                vec!["it is not a member of the cluster".into()]
+            }
+            // New certificates are dated by the host's clock, which may have stopped while the site was off.
+            Operation::Renew => Vec::from_iter(host.clock_obstacle()),
+            Operation::Reconfigure => host.differences(&[CLUSTER_SETTINGS, NODE_SETTINGS, VERSION]),
+            Operation::Reboot | Operation::Reset | Operation::Other => Vec::new(),
         }
     }
 
@@ -218,6 +234,15 @@ impl Run {
         let candidates = || control_planes.iter().copied();
         let members =
             || candidates().filter(|host| host.facts.membership.has_joined() && self.foreignness(host, ca).is_none());
+        // To sign, it needs only the authority's key and the right time.
+        if let Some(first) = members().next().filter(|_| self.operation == Operation::Renew) {
+            let signer = members()
+                .filter(|host| host.clock_obstacle().is_none())
+                .min_by_key(|host| host.facts.api_complaint.is_some());
+            return signer
+                .map(Some)
+                .ok_or_else(|| format!("{}: {}", first.name(), first.clock_obstacle().unwrap_or_default()));
+        }
         if let Some(working) = members().find(|host| host.facts.api_complaint.is_none()) {
             return Ok(Some(working));
         }
@@ -250,6 +275,7 @@ impl Run {
         let enters = self.enters(host);
         let is_outdated = membership.record.as_ref().is_some_and(|own| own.version != wanted.version);
         let is_registered = matches!(membership.progress, Some(Progress::Join | Progress::Joined));
+        let is_renewed = is_target && self.operation == Operation::Renew;
         let parts = [
             (Part::Leader, is_leader),
             (Part::Target, is_target),
@@ -259,6 +285,8 @@ impl Run {
             (Part::Leftovers, enters && membership.has_leftovers(wanted)),
             (Part::Registered, is_target && self.operation == Operation::Remove && is_registered),
             (Part::Outdated, is_target && self.operation == Operation::Upgrade && is_outdated),
+            (Part::Stopped, is_renewed && wanted.control_plane && host.facts.api_complaint.is_some()),
+            (Part::Lapsed, is_renewed && host.facts.has_kubelet_lapsed),
         ];
         parts.into_iter().filter_map(|(part, plays)| plays.then_some(part)).collect()
     }

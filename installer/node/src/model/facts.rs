@@ -18,6 +18,9 @@ pub enum Operation {
     Remove,
     Upgrade,
     Reset,
+    Renew,
+    Reconfigure,
+    Reboot,
     /// It needs only a working control plane, and hosts that are this cluster's.
     #[serde(other)]
     Other,
@@ -40,6 +43,8 @@ pub struct Facts {
     pub objections: Vec<String>,
     /// Whether the installer has to bring the CNI plugins.
     pub needs_cni_plugins: bool,
+    /// Whether its kubelet has no certificate that is still valid.
+    pub has_kubelet_lapsed: bool,
     /// Unix seconds.
     pub clock: i64,
 }

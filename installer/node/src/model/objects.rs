@@ -105,9 +105,13 @@ pub struct PodSpec {
     pub containers: Vec<Container>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Container {
     pub image: String,
+    pub command: Vec<String>,
+    pub ports: Vec<Value>,
+    pub liveness_probe: Value,
 }
 
 #[derive(Debug, Default, Deserialize)]

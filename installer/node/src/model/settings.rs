@@ -1,6 +1,6 @@
 //! What a request says of the host that it is sent to.
 
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use ipnet::IpNet;
 use serde::Deserialize;
@@ -95,7 +95,7 @@ impl Mirrors {
 
 /// `spec.vars`, which docs/kubeadm.md describes.
 #[serde_as]
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(default)]
 pub struct Vars {
     pub kube_network_plugin: String,
@@ -115,6 +115,24 @@ pub struct Vars {
     pub cluster_ready_timeout: u32,
     #[serde_as(as = "PickFirst<(_, DisplayFromStr)>")]
     pub cluster_drain_timeout: u32,
+    /// From `spec.registries`, by registry.
+    pub bpa_registries: BTreeMap<String, Registry>,
+    /// From the spec's labels and taints: by node, or as `POOL-*` for the nodes of a pool.
+    pub bpa_placements: BTreeMap<String, Placement>,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Registry {
+    pub mirror: String,
+    /// `USER:PASSWORD`, which the Job has read from a Secret.
+    pub login: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Placement {
+    pub labels: BTreeMap<String, String>,
+    pub taints: Vec<Value>,
 }
 
 impl Default for Vars {
@@ -134,6 +152,8 @@ impl Default for Vars {
             host_containerd_rpm_repository: "https://download.docker.com/linux/centos".into(),
             cluster_ready_timeout: 300,
             cluster_drain_timeout: 300,
+            bpa_registries: BTreeMap::new(),
+            bpa_placements: BTreeMap::new(),
         }
     }
 }
@@ -141,6 +161,12 @@ impl Default for Vars {
 impl Vars {
     pub fn has_pod_network(&self) -> bool {
         self.kube_network_plugin != "none"
+    }
+
+    pub fn placement_of(&self, node: &str) -> Placement {
+        let pool = node.rsplit_once('-').filter(|(_, number)| number.bytes().all(|byte| byte.is_ascii_digit()));
+        let pooled = || self.bpa_placements.get(&format!("{}-*", pool?.0));
+        self.bpa_placements.get(node).or_else(pooled).cloned().unwrap_or_default()
     }
 
     /// Our checks are waived in the same list as kubeadm's, and in the same way.

@@ -52,14 +52,14 @@ pub fn mirror_api(mirror: &str) -> Result<Url> {
 }
 
 /// `hosts.toml` for a registry that is replaced outright, so that nothing falls back to the internet.
-pub fn registry_hosts(mirror: &str) -> Result<String> {
+pub fn registry_hosts(mirror: &str, login: Option<&str>) -> Result<String> {
     let api = mirror_api(mirror)?;
     let server = format!("{}{}", api.origin().ascii_serialization(), api.path());
     let mut host = json!({"capabilities": ["pull", "resolve"], "override_path": true});
-    if !api.username().is_empty() {
-        let login = format!("{}:{}", api.username(), api.password().unwrap_or_default());
-        let login = STANDARD.encode(Vec::from_iter(percent_decode_str(&login)));
-        host["header"] = json!({"authorization": format!("Basic {login}")});
+    let in_url =
+        (!api.username().is_empty()).then(|| format!("{}:{}", api.username(), api.password().unwrap_or_default()));
+    if let Some(login) = login.map(Vec::from).or(in_url.map(|login| percent_decode_str(&login).collect())) {
+        host["header"] = json!({"authorization": format!("Basic {}", STANDARD.encode(login))});
     }
     Ok(toml::to_string(&json!({"server": server, "override_path": true, "host": {&server: host}}))?)
 }
@@ -121,7 +121,7 @@ mod tests {
             ("https://[fd00::1]/k8s/", "https://[fd00::1]/v2/k8s"),
             ("https://me:p%40ss@mirror/v2/k8s", "https://mirror/v2/k8s"),
         ] {
-            let hosts: Value = toml::from_str(&registry_hosts(mirror).unwrap()).unwrap();
+            let hosts: Value = toml::from_str(&registry_hosts(mirror, None).unwrap()).unwrap();
             assert_eq!(hosts["server"], server);
             let login = mirror.contains('@').then_some("Basic bWU6cEBzcw==");
             assert_eq!(hosts["host"][server]["header"]["authorization"].as_str(), login);

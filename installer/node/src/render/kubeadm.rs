@@ -95,7 +95,7 @@ fn entry(kind: &str, Settings { node, vars, .. }: &Settings, family: Family) -> 
             "imagePullSerial": false,
             "ignorePreflightErrors": vars.kubeadm_ignore_preflight_errors,
             "kubeletExtraArgs": Vec::from_iter(flags.iter().map(|(name, value)| json!({"name": name, "value": text(value)}))),
-            "taints": Vec::from_iter(taint),
+            "taints": Vec::from_iter(taint.into_iter().chain(vars.placement_of(&node.name).taints)),
         },
         "timeouts": {"kubeletHealthCheck": KUBELET_PATIENCE},
     });

@@ -11,7 +11,7 @@ use crate::model::{
     facts::OwnersContainerd,
     paths,
     platform::Family,
-    settings::Settings,
+    settings::{Registry, Settings},
 };
 
 pub const KUBELET: &str = "kubelet";
@@ -20,6 +20,7 @@ pub const AGENT: &str = "bpa-agent";
 pub const KERNEL: &str = "bpa-kernel";
 /// These reboot Flatcar and Fedora CoreOS soon after an update arrives, which is on all nodes at about the same time.
 pub const REBOOTERS: [&str; 2] = ["locksmithd", "zincati"];
+pub const MIRROR_HEADING: &str = "# Written by bpa-operator, from spec.registries.";
 pub const DROP_IN: &str = "50-bpa";
 /// It has the name of a packaged kubeadm's drop-in, and so hides that one, which would start another kubelet.
 pub const KUBELET_DROP_IN: &str = "10-kubeadm";
@@ -99,9 +100,21 @@ fn containerd(settings: &Settings, host: &Host) -> Result<Service> {
     }
     if let Some(mirror) = &settings.mirrors.image_mirror {
         let path = Path::new(paths::REGISTRY_CONFIGS).join(containerd::REGISTRY).join("hosts.toml");
-        files.push(private(path, containerd::registry_hosts(mirror)?));
+        files.push(private(path, containerd::registry_hosts(mirror, None)?));
     }
     Ok(Service { name: CONTAINERD, files })
+}
+
+/// containerd reads these at each pull, so they are no reason to restart it.
+pub fn registry_mirrors(settings: &Settings) -> Result<Vec<File>> {
+    let file = |(name, registry): (&String, &Registry)| {
+        let text = containerd::registry_hosts(&registry.mirror, registry.login.as_deref())?;
+        Ok(private(
+            Path::new(paths::REGISTRY_CONFIGS).join(name).join("hosts.toml"),
+            format!("{MIRROR_HEADING}\n{text}"),
+        ))
+    };
+    settings.vars.bpa_registries.iter().map(file).collect()
 }
 
 fn agent(Settings { node, vars, .. }: &Settings, host: &Host) -> Result<Service> {

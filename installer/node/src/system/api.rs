@@ -1,6 +1,6 @@
 //! The API server of this control plane, which answers whatever state the cluster's endpoint is in.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, path::Path};
 
 use anyhow::{Context, Result};
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -17,6 +17,7 @@ use super::{
     files,
     http::{self, send},
 };
+use crate::decide::messages;
 use crate::model::{
     objects::{List, Node, Pod},
     paths,
@@ -34,13 +35,16 @@ pub struct Api {
 }
 
 pub fn admin_kubeconfig() -> Result<Value> {
-    let text =
-        std::fs::read_to_string(paths::ADMIN_CONF).with_context(|| format!("cannot read {}", paths::ADMIN_CONF))?;
+    kubeconfig(Path::new(paths::ADMIN_CONF))
+}
+
+pub fn kubeconfig(path: &Path) -> Result<Value> {
+    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
     // The parser's own message would quote the file.
     let config: Option<Value> = serde_saphyr::from_str(&text).ok();
     config
         .filter(|config| config["clusters"][0]["cluster"].is_object())
-        .with_context(|| format!("{} is damaged", paths::ADMIN_CONF))
+        .with_context(|| format!("{} is damaged", path.display()))
 }
 
 impl Api {
@@ -97,7 +101,21 @@ impl Api {
     }
 
     pub fn patch_node(&self, node: &Node, patch: &Value) -> Result<()> {
-        self.patch(&format!("/api/v1/nodes/{}", node.metadata.name), "application/merge-patch+json", patch)
+        self.merge(&format!("/api/v1/nodes/{}", node.metadata.name), patch)
+    }
+
+    pub fn merge(&self, path: &str, patch: &Value) -> Result<()> {
+        self.patch(path, "application/merge-patch+json", patch)
+    }
+
+    /// Why a pod of kube-system has died, by its log.
+    pub fn last_words(&self, pod: &Pod) -> String {
+        let read = |previous: bool| {
+            let path = format!("{SYSTEM}/pods/{}/log?tailLines=300&previous={previous}", pod.metadata.name);
+            let log = send(self.request(Method::GET, &path)).ok()?.text().ok()?;
+            Some(messages::last_words(&log)).filter(|words| !words.is_empty())
+        };
+        read(true).or_else(|| read(false)).unwrap_or_else(|| format!("it has died {}", pod.trouble()))
     }
 
     fn patch(&self, path: &str, kind: &str, body: &Value) -> Result<()> {

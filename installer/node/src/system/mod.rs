@@ -7,6 +7,7 @@ pub mod files;
 pub mod http;
 pub mod lock;
 pub mod netlink;
+pub mod static_pods;
 pub mod systemd;
 
 use std::{

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 
-use super::{binaries, survey};
+use super::{binaries, certificates, survey};
 use crate::{
     decide::fitness,
     model::{
@@ -46,7 +46,8 @@ pub fn facts(node: &Node, operation: Operation, settings: Option<&Settings>) -> 
         true => Api::local().and_then(|api| patiently(5, || api.check_ready())).err().map(|error| format!("{error:#}")),
         false => Some("it is not a working control plane".into()),
     };
-    Ok(Facts { wanted, membership, api_complaint, objections, needs_cni_plugins, clock: Timestamp::now().as_second() })
+    let (has_kubelet_lapsed, clock) = (certificates::has_kubelet_lapsed(), Timestamp::now().as_second());
+    Ok(Facts { wanted, membership, api_complaint, objections, needs_cni_plugins, has_kubelet_lapsed, clock })
 }
 
 pub fn membership() -> Result<Membership> {

@@ -1,8 +1,9 @@
 //! Runs kubeadm so that a command which was cut short can be taken up again, without a reset.
 
 use std::{
+    collections::BTreeMap,
     fmt,
-    os::unix::fs::MetadataExt,
+    os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -32,6 +33,8 @@ use crate::{
 /// In memory, since it holds the join token.
 const SCRATCH: &str = "/run/bpa-kubeadm";
 
+const DRY_RUN: &str = "/run/bpa-kubeadm/output";
+
 pub struct Kubeadm<'a> {
     settings: &'a Settings,
     lock: &'a Lock,
@@ -49,12 +52,64 @@ impl<'a> Kubeadm<'a> {
     }
 
     fn call(&self, arguments: &[&str]) -> Result<()> {
+        self.output(arguments).map(drop)
+    }
+
+    fn output(&self, arguments: &[&str]) -> Result<String> {
         let kubeadm = paths::binary(self.settings.node.version, "kubeadm");
         // It asks the kubelet on PATH for its version.
         let path = format!("{}:{PATH}", kubeadm.with_file_name("").display());
-        let call =
-            program(&kubeadm, arguments).variables(&[("PATH", path)]).holding(self.lock).limit(LONG_LIMIT_SECONDS);
-        call.run().map(drop).map_err(with_last_words)
+        let variables = [("PATH", path), ("KUBEADM_INIT_DRYRUN_DIR", DRY_RUN.into())];
+        let call = program(&kubeadm, arguments).variables(&variables).holding(self.lock).limit(LONG_LIMIT_SECONDS);
+        call.run().map_err(with_last_words)
+    }
+
+    /// Runs a command with the whole configuration. Without it, kubeadm would fall back on its defaults when the API is
+    /// down.
+    pub fn configured(&self, arguments: &[&str]) -> Result<String> {
+        let file = self.scratch("config", &config::init(self.settings, survey::platform()?.family))?;
+        self.output(&[arguments, &["--config", &file]].concat())
+    }
+
+    /// The files that a phase of `kubeadm init` would write, by name.
+    pub fn dry_run(&self, phase: &[&str]) -> Result<BTreeMap<String, String>> {
+        self.in_empty_folder(|| self.configured(&[&["init", "phase"], phase, &["--dry-run"]].concat()).map(drop))
+    }
+
+    /// The kubelet's files. kubeadm would take a worker's authority, which has no key, for a damaged control plane's.
+    pub fn kubelet_files(&self) -> Result<BTreeMap<String, String>> {
+        let mut documents = config::init(&self.with_empty_pki(), survey::platform()?.family);
+        for kubelet in documents.iter_mut().filter(|document| document["kind"] == "KubeletConfiguration") {
+            let authority = &mut kubelet["authentication"]["x509"]["clientCAFile"];
+            *authority = authority.as_str().unwrap_or(paths::CA).into();
+        }
+        let file = self.scratch("config", &documents)?;
+        self.in_empty_folder(|| self.call(&["init", "phase", "kubelet-start", "--dry-run", "--config", &file]))
+    }
+
+    fn with_empty_pki(&self) -> Settings {
+        let mut settings = self.settings.clone();
+        settings.vars.kubeadm_cluster_config.insert("certificatesDir".into(), DRY_RUN.into());
+        settings
+    }
+
+    /// A new certificate and key for the API server, by name. kubeadm makes none where it finds one.
+    pub fn api_certificate(&self) -> Result<BTreeMap<String, String>> {
+        self.in_empty_folder(|| {
+            for name in ["ca.crt", "ca.key"] {
+                std::os::unix::fs::symlink(Path::new(paths::PKI).join(name), Path::new(DRY_RUN).join(name))?;
+            }
+            let file = self.scratch("config", &config::init(&self.with_empty_pki(), survey::platform()?.family))?;
+            self.call(&["init", "phase", "certs", "apiserver", "--config", &file])
+        })
+    }
+
+    fn in_empty_folder(&self, fill: impl FnOnce() -> Result<()>) -> Result<BTreeMap<String, String>> {
+        files::remove(DRY_RUN)?;
+        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(DRY_RUN)?;
+        fill()?;
+        let read = |path: PathBuf| Ok((path.file_name().unwrap_or_default().display().to_string(), files::read(path)?));
+        files::list(DRY_RUN).into_iter().filter(|path| path.is_file()).map(read).collect()
     }
 
     /// Before an upgrade, kubeadm gives a Job of its own 15 s to finish. A controller manager or scheduler that has just

@@ -2,14 +2,19 @@
 
 mod admission;
 mod binaries;
+mod certificates;
 mod etcd;
 mod firewalld;
 mod inspect;
+mod kube_proxy;
 mod kubeadm;
 mod network_probe;
 mod nodes;
 mod packages;
+mod reboot;
+mod reconfigure;
 mod setup;
+mod ssh_keys;
 mod survey;
 mod wipe;
 
@@ -33,7 +38,7 @@ use crate::{
         facts::{Facts, Operation},
         settings::{Mirrors, Node, Settings, Vars},
     },
-    system::{api::Api, lock::Lock},
+    system::{api::Api, lock::Lock, patiently},
 };
 
 /// A plan for 1,000 hosts takes about one.
@@ -91,7 +96,50 @@ enum Task {
         packages: Vec<Package>,
     },
 
+    /// Reads the dates of the node's certificates. It also tells the operator that the run is done with this node.
+    Report {},
+    /// Renews a control plane's certificates, and restarts what has to read them.
+    Renew {},
+    /// Runs on a control plane, for the kubelet of this name.
+    IssueKubeletCertificate {
+        name: String,
+    },
+    RestoreKubelet {
+        login: String,
+    },
+    Reconfigure {},
+    /// Keeps the new settings if the complaint is empty, and otherwise puts the former ones back.
+    ConcludeReconfigure {
+        complaint: String,
+    },
+    /// Puts the former settings back, if a reconfiguration was never concluded.
+    UndoReconfigure {},
+    /// Does nothing, but like any task it brings this program to the host.
+    Ping {},
+    /// Fails unless this control plane's API server works.
+    CheckApi {},
+    IsRebooted {
+        round: String,
+    },
+    Reboot {
+        round: String,
+    },
+    /// Fails until the host has booted again.
+    CheckReboot {},
+    FinishReboot {
+        round: String,
+    },
+    AuthorizeKey {
+        former: String,
+        new: String,
+    },
+    RevokeKey {
+        key: String,
+    },
+
     // These run on a working control plane.
+    ReconfigureProxy {},
+    UploadConfig {},
     OpenAdmission {},
     CloseAdmission {},
     Kubeconfig {},
@@ -149,6 +197,15 @@ enum Reply {
     Kubeconfig {
         kubeconfig: String,
     },
+    Reported {
+        report: certificates::Report,
+    },
+    Issued {
+        login: String,
+    },
+    Progress {
+        is_done: bool,
+    },
     /// `untouched` promises that the task has left the host and the cluster as they were.
     Failed {
         failure: String,
@@ -178,6 +235,19 @@ fn carry_out(Request { task, node, vars, mirrors }: Request) -> Result<Reply> {
     let node = || parse::<Node>(&node, "the inventory");
     let vars = || parse::<Vars>(&vars, "spec.vars");
     let settings = || Ok::<_, anyhow::Error>(Settings { node: node()?, vars: vars()?, mirrors: mirrors.clone() });
+    // After an upgrade that failed, a host may have another release than the inventory names.
+    let as_installed = || {
+        let record = inspect::membership()?.record.context("this host is in no cluster")?;
+        settings().map(|settings| Settings { node: Node { version: record.version, ..settings.node }, ..settings })
+    };
+    // What an unfinished reconfiguration has saved would be outdated once the files have changed again.
+    let settled = || {
+        let lock = Lock::take()?;
+        if reconfigure::undo(&lock)? {
+            reconfigure::await_recovery(node()?.address)?;
+        }
+        Ok::<_, anyhow::Error>(lock)
+    };
     match task {
         Task::Inspect { operation, targets } => {
             let node = node()?;
@@ -191,11 +261,18 @@ fn carry_out(Request { task, node, vars, mirrors }: Request) -> Result<Reply> {
             return Ok(Reply::Admitted { worker, control_plane });
         }
         Task::Kubeconfig {} => return Ok(Reply::Kubeconfig { kubeconfig: admission::kubeconfig(&node()?)? }),
+        Task::Report {} => return Ok(Reply::Reported { report: certificates::report(node()?.is_control_plane())? }),
+        Task::IssueKubeletCertificate { name } => {
+            return Ok(Reply::Issued {
+                login: certificates::issue_for_kubelet(&as_installed()?, &name, &Lock::take()?)?,
+            });
+        }
+        Task::IsRebooted { round } => return Ok(Reply::Progress { is_done: reboot::is_done(&round)? }),
 
         Task::Found { founder } if founder == node()?.name => kubeadm::init(&settings()?, &Lock::take()?),
         Task::Prepare { founder } | Task::Found { founder } => setup::prepare(&settings()?, &founder, &Lock::take()?),
         Task::Join { credentials } => kubeadm::join(&settings()?, &credentials, &Lock::take()?),
-        Task::Download {} => setup::download(&settings()?, &Lock::take()?),
+        Task::Download {} => setup::download(&settings()?, &settled()?),
         Task::PatchEtcd {} => match etcd::intermediate_tag(&settings()?)? {
             Some(tag) => etcd::patch(&node()?, &tag, &Lock::take()?),
             None => return Ok(Reply::Skipped { untouched: true }),
@@ -206,7 +283,21 @@ fn carry_out(Request { task, node, vars, mirrors }: Request) -> Result<Reply> {
         Task::MarkLeaving {} => wipe::mark_leaving(&node()?, &Lock::take()?).map(drop),
         Task::Wipe {} => wipe::wipe(&node()?, &Lock::take()?),
         Task::InstallPackages { packages } => packages::install_software(&packages, &mirrors),
+        Task::Renew {} => certificates::renew(&as_installed()?, &Lock::take()?),
+        Task::RestoreKubelet { login } => certificates::restore_kubelet(&login, &Lock::take()?),
+        Task::Reconfigure {} => reconfigure::run(&settings()?, &Lock::take()?),
+        Task::ConcludeReconfigure { complaint } => reconfigure::conclude(&settings()?, &complaint, &Lock::take()?),
+        Task::UndoReconfigure {} => settled().map(drop),
+        Task::Ping {} => Ok(()),
+        Task::CheckApi {} => patiently(60, || Api::local()?.check_ready()),
+        Task::Reboot { round } => reboot::begin(&round, &Lock::take()?),
+        Task::CheckReboot {} => reboot::check(),
+        Task::FinishReboot { round } => reboot::finish(&round, &Lock::take()?),
+        Task::AuthorizeKey { former, new } => ssh_keys::authorize(&former, &new),
+        Task::RevokeKey { key } => ssh_keys::revoke(&key),
 
+        Task::ReconfigureProxy {} => kube_proxy::reconfigure(&Api::local()?, &settings()?, &Lock::take()?),
+        Task::UploadConfig {} => reconfigure::upload(&settings()?, &Lock::take()?),
         Task::CloseAdmission {} => admission::close(&Api::local()?),
         Task::CheckEtcd { seconds } => etcd::await_health(node()?.address, seconds),
         Task::CheckEtcdRemoval { name, address } => etcd::check_removal(node()?.address, &name, address),

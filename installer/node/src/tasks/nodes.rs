@@ -49,7 +49,12 @@ pub fn await_ready(api: &Api, Settings { node: own, vars, .. }: &Settings, names
         if let Some(pod) = proxies.iter().find(|pod| names.contains(&pod.spec.node_name) && !pod.is_ready()) {
             bail!("kube-proxy is not running on {}: {}", pod.spec.node_name, pod.trouble());
         }
-        current.iter().try_for_each(|node| nodes::uncordon(node).map_or(Ok(()), |patch| api.patch_node(node, &patch)))
+        // Last, so that a node which fails has not lost its pods to a new taint.
+        for node in &current {
+            let placement = nodes::placement_patch(node, &vars.placement_of(&node.metadata.name));
+            placement.iter().chain(&nodes::uncordon(node)).try_for_each(|patch| api.patch_node(node, patch))?;
+        }
+        Ok(())
     })?;
     // A node is still tainted for a moment after it turns Ready, and one may be tainted for good.
     let _ = patiently(10, || {
@@ -62,7 +67,8 @@ pub fn await_ready(api: &Api, Settings { node: own, vars, .. }: &Settings, names
 
 pub fn drain(api: &Api, name: String, seconds: u32) -> Result<()> {
     let (names, timeout) = ([name], format!("--timeout={seconds}s"));
-    patiently(API_SECONDS, || {
+    // A drain that has used up its time is not begun again.
+    patiently(if seconds == 0 { API_SECONDS } else { seconds.min(API_SECONDS) }, || {
         let Some(node) = api.nodes(&names)?.pop() else { return Ok(()) };
         nodes::cordon(&node).map_or(Ok(()), |patch| api.patch_node(&node, &patch))?;
         let mut arguments =

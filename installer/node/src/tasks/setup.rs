@@ -3,7 +3,7 @@
 use std::{
     env,
     net::TcpStream,
-    path::Path,
+    path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
 };
@@ -113,9 +113,29 @@ fn write(file: &File) -> Result<bool> {
     files::write(&file.path, &file.text, file.mode)
 }
 
+pub fn registry_files() -> Vec<PathBuf> {
+    files::list(paths::REGISTRY_CONFIGS).into_iter().map(|folder| folder.join("hosts.toml")).collect()
+}
+
+/// Only a file that we wrote for a registry is removed when the spec drops that.
+fn write_registry_mirrors(settings: &Settings, host: &Host) -> Result<()> {
+    let wanted = services::registry_mirrors(settings)?;
+    if let Some(owners) = host.owners_containerd.as_ref().filter(|owners| !owners.reads_mirrors && !wanted.is_empty()) {
+        anyhow::bail!(
+            "its own {} must set config_path to {} for spec.registries",
+            owners.path,
+            paths::REGISTRY_CONFIGS
+        );
+    }
+    let is_ours = |path: &PathBuf| files::read(path).is_ok_and(|text| text.starts_with(services::MIRROR_HEADING));
+    let dropped = registry_files().into_iter().filter(|path| wanted.iter().all(|file| file.path != *path));
+    dropped.filter(is_ours).try_for_each(files::remove)?;
+    wanted.iter().try_for_each(|file| write(file).map(drop))
+}
+
 /// A stamp of its files is saved once a service has restarted, so a run that is killed in between does not lose the
 /// restart.
-fn start_services(settings: &Settings, family: Family, starts_kubelet: bool) -> Result<()> {
+pub fn start_services(settings: &Settings, family: Family, starts_kubelet: bool) -> Result<()> {
     binaries::activate(&settings.node, family)?;
     cni::refresh()?;
     let host = Host {
@@ -129,6 +149,7 @@ fn start_services(settings: &Settings, family: Family, starts_kubelet: bool) -> 
     };
     let rebooters = Vec::from_iter(REBOOTERS.into_iter().filter(|_| family == Family::Immutable));
     rebooters.iter().try_for_each(|name| write(&services::held_rebooter(name)).map(drop))?;
+    write_registry_mirrors(settings, &host)?;
     let mut stamped = Vec::new();
     for service in services::all(settings, &host)? {
         let stamp_file = Path::new(paths::STATE).join(service.name);
@@ -159,7 +180,7 @@ fn start_services(settings: &Settings, family: Family, starts_kubelet: bool) -> 
 }
 
 /// systemd counts the kubelet as started at once. Its port may have been moved, so only its deaths prove a failure.
-fn await_kubelet() -> Result<()> {
+pub fn await_kubelet() -> Result<()> {
     let (began, deaths) = (Instant::now(), systemd::deaths(KUBELET));
     while began.elapsed() < KUBELET_PATIENCE && TcpStream::connect(("127.0.0.1", KUBELET_HEALTH_PORT)).is_err() {
         ensure!(systemd::deaths(KUBELET) < deaths + 3, systemd::will_not_start(KUBELET));

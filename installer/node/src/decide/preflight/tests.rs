@@ -10,6 +10,7 @@ fn fresh(name: &str) -> Host {
         api_complaint: Some("not a member".into()),
         objections: Vec::new(),
         needs_cni_plugins: false,
+        has_kubelet_lapsed: false,
         clock: NOW,
     };
     Host { facts, during: (NOW, NOW) }
@@ -195,4 +196,14 @@ fn an_upgrade_takes_one_step_forward_and_skips_what_is_done() {
         let plan = decide(Upgrade, [member("m1").recorded(|record| record.version = old)]);
         assert_refused(plan, "m1", &format!("it runs {old}"));
     }
+}
+
+#[test]
+fn a_renewal_needs_no_api_and_goes_on_without_a_host_that_is_unfit() {
+    let late = member("m1").down().with(|facts| facts.clock -= 3600);
+    let lapsed = member("w1").with(|facts| facts.has_kubelet_lapsed = true);
+    let plan = decide(Renew, [late.clone(), member("m2").down(), lapsed, fresh("w2")]);
+    assert_eq!(Vec::from_iter(plan.left_out.keys()), ["m1", "w2"]);
+    assert_eq!(Vec::from_iter(plan.parts.values()), [&vec![Leader, Target, Stopped], &vec![Target, Lapsed]]);
+    assert_refused(decide(Renew, [late, member("w1")]), "m1", "clock");
 }

@@ -1,0 +1,131 @@
+//! The control plane's pods, as processes of this host. The API may be down, so it is not asked about them.
+
+use std::{
+    fs,
+    net::{IpAddr, SocketAddr},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use reqwest::blocking::Client;
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::{api::Api, files, http, patiently};
+use crate::{
+    decide::messages,
+    model::{objects::Pod, paths},
+};
+
+pub const ETCD: &str = "etcd";
+pub const API_SERVER: &str = "kube-apiserver";
+/// In the order in which they need each other.
+pub const COMPONENTS: [&str; 3] = [API_SERVER, "kube-controller-manager", "kube-scheduler"];
+/// An API server would wait a minute for its clients' watches, and serve nobody meanwhile.
+const STOP_SECONDS: u32 = 5;
+
+pub fn manifest(name: &str) -> PathBuf {
+    Path::new(paths::MANIFESTS).join(format!("{name}.yaml"))
+}
+
+pub fn parse(name: &str, manifest: &str) -> Result<Pod> {
+    serde_saphyr::from_str(manifest).with_context(|| format!("the manifest of {name} is damaged"))
+}
+
+fn command(name: &str) -> Result<Vec<String>> {
+    let pod = parse(name, &files::read(manifest(name))?)?;
+    Ok(pod.spec.containers.into_iter().next().with_context(|| format!("{name} has no manifest"))?.command)
+}
+
+/// A workload may run the same program, but not on our network and with our files.
+pub fn process(name: &str) -> Result<Option<Pid>> {
+    let (command, network) = (command(name)?, fs::read_link("/proc/self/ns/net")?);
+    let is_it = |folder: &PathBuf| {
+        let line = files::read(folder.join("cmdline")).unwrap_or_default();
+        let words = Vec::from_iter(line.split_terminator('\0'));
+        words.first().is_some_and(|program| Path::new(program).ends_with(name))
+            && command.iter().any(|word| word.contains(paths::KUBERNETES) && words.contains(&word.as_str()))
+            && fs::read_link(folder.join("ns/net")).is_ok_and(|its| its == network)
+    };
+    let pid = |folder: PathBuf| Pid::from_raw(folder.file_name()?.to_str()?.parse().ok()?);
+    Ok(files::list("/proc").into_iter().filter(is_it).find_map(pid))
+}
+
+/// Kills the process unless it ends soon by itself.
+fn hasten_end(name: &str, pid: Pid) -> Result<()> {
+    let has_ended = || {
+        patiently(STOP_SECONDS, || {
+            (process(name)? != Some(pid)).then_some(()).with_context(|| format!("{name} does not stop"))
+        })
+    };
+    has_ended().or_else(|_| {
+        let _ = kill_process(pid, Signal::KILL);
+        has_ended()
+    })
+}
+
+/// The kubelet starts it again. So, unlike moving its manifest away, this leaves nothing to undo if we are killed.
+pub fn stop(name: &str) -> Result<()> {
+    let Some(pid) = process(name)? else { return Ok(()) };
+    let _ = kill_process(pid, Signal::TERM);
+    hasten_end(name, pid)
+}
+
+/// Gives it a new manifest, and waits until the new pod is healthy or has died three times.
+pub fn replace(name: &str, text: &str, address: IpAddr, seconds: u32) -> Result<()> {
+    let (former_process, former_log) = (process(name)?, newest_log(name));
+    files::write(manifest(name), text, 0o600)?;
+    former_process.map_or(Ok(()), |pid| hasten_end(name, pid))?;
+    let outcome = patiently(seconds, || {
+        let log = newest_log(name).filter(|log| log.parent() != former_log.as_ref().and_then(|log| log.parent()));
+        let restarts =
+            log.context("the kubelet has not started it")?.file_stem().and_then(|it| it.to_str()?.parse::<u32>().ok());
+        let outcome = check(name, address);
+        if restarts >= Some(2) && process(name)?.is_none() { Ok(outcome) } else { outcome.map(Ok) }
+    });
+    outcome.flatten().map_err(|error| unhealthy(name, &error))
+}
+
+pub fn await_healthy(name: &str, address: IpAddr, seconds: u32) -> Result<()> {
+    patiently(seconds, || check(name, address)).map_err(|error| unhealthy(name, &error))
+}
+
+fn unhealthy(name: &str, error: &anyhow::Error) -> anyhow::Error {
+    anyhow::anyhow!("{name} is not healthy: {}", last_words(name).unwrap_or_else(|| format!("{error:#}")))
+}
+
+/// Asks what the manifest's own probe asks, since the user's flags may have moved that.
+fn check(name: &str, address: IpAddr) -> Result<()> {
+    if name == API_SERVER {
+        return Api::local()?.check_ready();
+    }
+    let pod = parse(name, &files::read(manifest(name))?)?;
+    let container = pod.spec.containers.first().context("it has no container")?;
+    let probe = &container.liveness_probe["httpGet"];
+    let named = container.ports.iter().find(|port| port["name"] == probe["port"]);
+    let port = named.map_or(&probe["port"], |port| &port["containerPort"]).as_u64().context("it has no probe")?;
+    let host = probe["host"].as_str().and_then(|host| host.parse().ok()).unwrap_or(address);
+    let (scheme, path) = (probe["scheme"].as_str().unwrap_or("HTTP"), probe["path"].as_str().unwrap_or("/"));
+    let url = format!("{}://{}{path}", scheme.to_lowercase(), SocketAddr::new(host, port.try_into()?));
+    http::send(prober()?.get(url)).map(drop)
+}
+
+/// These ports have self-signed certificates, and are sent nothing.
+fn prober() -> Result<Client> {
+    Ok(http::cluster_client(&fs::read(paths::CA)?, 5)?.tls_danger_accept_invalid_certs(true).build()?)
+}
+
+/// Each pod has a folder, and each of its containers a log that is named after the restarts before it.
+fn newest_log(name: &str) -> Option<PathBuf> {
+    let prefix = format!("kube-system_{name}-");
+    let is_its = |pod: &PathBuf| pod.file_name().is_some_and(|it| it.to_string_lossy().starts_with(&prefix));
+    let logs = files::list(paths::POD_LOGS).into_iter().filter(is_its).flat_map(|pod| files::list(pod.join(name)));
+    logs.max_by_key(|log| log.metadata().and_then(|it| it.modified()).ok())
+}
+
+/// `None` while it runs.
+fn last_words(name: &str) -> Option<String> {
+    let text = files::read(newest_log(name).filter(|_| matches!(process(name), Ok(None)))?).ok()?;
+    // Each line begins with its time, its stream and a tag.
+    let lines = Vec::from_iter(text.lines().filter_map(|line| line.splitn(4, ' ').nth(3)));
+    Some(messages::last_words(&lines[lines.len().saturating_sub(300)..].join("\n"))).filter(|words| !words.is_empty())
+}
