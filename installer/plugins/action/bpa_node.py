@@ -67,7 +67,8 @@ def request_for(task: Values, variables: Values) -> bytes:
         "vars": {name: variables[name] for name in variables if name.startswith(USERS_VARIABLES)},
         "mirrors": {name: os.environ.get(f"BPA_{name.upper()}") or None for name in MIRRORS},
     }
-    request["vars"]["bpa_registries"] = {name: with_login(it) for name, it in variables.get("bpa_registries", {}).items()}
+    registries = variables.get("bpa_registries", {})
+    request["vars"]["bpa_registries"] = {name: with_login(registry) for name, registry in registries.items()}
     return json.dumps(request).encode()
 
 
