@@ -49,7 +49,7 @@ lint:
 	@# `cargo fmt` does not see the modules that the `operations!` macro declares.
 	rustfmt --check --edition 2024 src/ops/*.rs
 	cargo clippy --locked --all-targets $(FEATURES) -- -D warnings
-	$(NODE_CARGO) fmt --check
+	$(NODE_CARGO) fmt --all --check
 	$(NODE_CARGO) clippy --locked --all-targets -- -D warnings
 	$(TOOLS)/bin/cargo-deny --locked check licenses
 	$(TOOLS)/bin/cargo-deny --locked --manifest-path installer/node/Cargo.toml check --config deny.toml licenses

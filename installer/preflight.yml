@@ -25,14 +25,7 @@
       register: bpa_plan
       run_once: true # noqa: run-once[task]
 
-    - name: Check the host
-      ansible.builtin.fail:
-        msg: "{{ bpa_plan.refusals[inventory_hostname] }}"
-      when: inventory_hostname in bpa_plan.refusals
-
-    - name: Give each host its part
-      ansible.builtin.add_host:
-        name: "{{ item.key }}"
-        groups: "{{ item.value }}"
-      loop: "{{ bpa_plan.parts | dict2items | selectattr('value') | list }}"
-      changed_when: false
+    - name: Take the parts of the plan
+      ansible.builtin.import_tasks: tasks/take_parts.yml
+      vars:
+        plan: "{{ bpa_plan }}"

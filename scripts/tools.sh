@@ -8,7 +8,7 @@ set -euo pipefail
 readonly KUBERNETES=1.34.3 KUBERNETES_PREVIOUS=1.33.4
 readonly ETCD=3.5.21 COREDNS=1.12.1
 readonly ANSIBLE_CORE=2.20.3 ANSIBLE_LINT=26.3.0 RUFF=0.16.9 MYPY=2.3.0 SHELLCHECK=0.11.0 OPENSSH=10.5p1
-readonly HELM=4.2.0 CARGO_DENY=0.19.0 ACTIONLINT=1.7.12
+readonly HELM=4.2.0 SEAWEEDFS=4.18 CARGO_DENY=0.19.0 ACTIONLINT=1.7.12
 # It reads only some versions of rustdoc's JSON, so a new Rust may need a new pin.
 readonly CARGO_SEMVER_CHECKS=0.51.0
 readonly KUBERNETES_PROGRAMS=(kubectl kubeadm kubelet kube-apiserver kube-controller-manager kube-scheduler kube-proxy)
@@ -178,6 +178,13 @@ get_helm() {
     { once "$dir" download_archive "$dir" "$url" "$url.sha256sum" --strip-components=1 && link "$dir" helm; }
 }
 
+get_seaweedfs() {
+  local dir=$tools/seaweedfs-$SEAWEEDFS
+  on_path weed 'version .* 4\.' version || { from_conda "$dir" seaweedfs=$SEAWEEDFS && link "$dir/bin" weed; }
+}
+
+get_age() { on_path "$1" '^v?1\.' --version || { from_debian "$tools/age" bookworm age && link "$tools/age/usr/bin" "$1"; }; }
+
 get_cargo_deny() {
   local dir=$tools/cargo-deny-$CARGO_DENY
   on_path cargo-deny "$CARGO_DENY" --version ||
@@ -273,7 +280,9 @@ group_lab() {
     kubernetes_release "$version" || missing+=("kubernetes-$version")
   done
   need kubernetes kubectl
-  need etcd etcd etcdctl
+  need etcd etcd etcdctl etcdutl
+  need seaweedfs weed
+  need age age age-keygen
   need newest_etcd etcd-newest
   need coredns coredns
   need lab_server docker-registry busybox

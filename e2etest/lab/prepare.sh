@@ -90,7 +90,11 @@ publish() {
       quietly buildah copy "$container" "$(realpath "$file")" "/opt/$program"
       quietly buildah copy "$container" "$LAB/images/$program.sh" "/usr/local/bin/$program"
       ;;&
-    etcd) quietly buildah copy "$container" "$(realpath "$BPA_TOOLS/bin/etcdctl")" /usr/local/bin/ ;;
+    etcd)
+      quietly buildah copy "$container" "$(realpath "$BPA_TOOLS/bin/etcdctl")" /usr/local/bin/
+      # Kubernetes' images of etcd 3.5 lack it.
+      [[ $1 == etcd:3.5.* ]] || quietly buildah copy "$container" "$(realpath "$BPA_TOOLS/bin/etcdutl")" /usr/local/bin/
+      ;;
     coredns) buildah config --entrypoint '["coredns"]' "$container" ;;
     pause)
       quietly buildah copy "$container" "$LAB/images/pause.sh" /pause

@@ -115,7 +115,8 @@ class ActionModule(ActionBase):  # type: ignore[misc]
             self.copy_cni_plugins()
 
         asked, request = int(time.time()), request_for(task, variables)
-        reply: Values = json.loads(self.ask_here(request) if "plan" in task else self.ask_host(request))
+        is_for_job = "plan" in task or "plan_restore" in task
+        reply: Values = json.loads(self.ask_here(request) if is_for_job else self.ask_host(request))
         if reply.pop("untouched", False) and may_change and len(variables["ansible_play_batch"]) == 1:
             may_change = False
             take_back_mark()

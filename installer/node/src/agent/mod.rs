@@ -3,8 +3,9 @@
 //! Following the Nodes, keeping the network and serving the proxy each have a thread, so that trouble in the first two
 //! never costs the kubelet its API server.
 
+mod fence;
 mod overlay;
-mod peers;
+pub mod peers;
 mod proxy;
 pub mod tunnel;
 
@@ -20,11 +21,12 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use tokio::sync::watch;
 
-use self::{overlay::Overlay, peers::Peer};
+use self::overlay::Overlay;
 use crate::{
     decide::firewall,
     model::{
         agent_config::{AgentConfig, NetworkChoice, PodNetwork},
+        objects::Peer,
         paths,
         settings::API_PORT,
     },
@@ -52,6 +54,15 @@ pub fn run(config: &Path) -> Result<()> {
             })
         })
     });
+    if config.control_planes.contains(&config.address) {
+        let known = known.clone();
+        thread::spawn(move || {
+            forever("cannot stand down", || {
+                let known = known.borrow().clone();
+                fence::check(config.address, &known)
+            })
+        });
+    }
     if let NetworkChoice::Ours(network) = config.network {
         let known = known.clone();
         thread::spawn(move || {

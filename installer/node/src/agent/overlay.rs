@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
-use super::peers::Peer;
+use crate::model::objects::Peer;
 use crate::model::{agent_config::PodNetwork, paths};
 
 pub const TUNNEL: &str = "bpa-vxlan";

@@ -10,11 +10,11 @@ use std::{
 };
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde::{Deserialize, de::IgnoredAny};
 
 use crate::{
     model::{
-        objects::{List, Node},
+        objects::{List, Node, Peer},
         paths,
     },
     system::{files, http},
@@ -22,15 +22,6 @@ use crate::{
 
 const WATCH_SECONDS: u64 = 60;
 const PAUSE: Duration = Duration::from_millis(100);
-
-/// What we need of a Node. A kubelet reports its own address, so that stays text until it is used.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Peer {
-    pub name: String,
-    pub address: String,
-    pub pod_subnet: String,
-    pub control_plane: bool,
-}
 
 /// Shrinks each Node as it is read, so that a long list is never in memory.
 #[derive(Deserialize)]
@@ -42,11 +33,7 @@ struct Seen {
 
 impl From<Node> for Seen {
     fn from(node: Node) -> Self {
-        let control_plane = node.is_control_plane();
-        let internal = node.status.addresses.into_iter().find(|entry| entry.kind == "InternalIP");
-        let address = internal.map(|entry| entry.address).unwrap_or_default();
-        let peer = Peer { name: node.metadata.name, address, pod_subnet: node.spec.pod_cidr, control_plane };
-        Self { peer, version: node.metadata.resource_version }
+        Self { version: node.metadata.resource_version.clone(), peer: node.into() }
     }
 }
 

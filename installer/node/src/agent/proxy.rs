@@ -17,9 +17,8 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::peers::Peer;
 use crate::{
-    model::paths,
+    model::{objects::Peer, paths},
     system::{each_at_once, http},
 };
 
@@ -43,8 +42,12 @@ impl Servers {
     }
 
     fn follow(&mut self, known: &[Peer]) {
-        let addresses =
+        let mut addresses =
             Vec::from_iter(known.iter().filter(|peer| peer.control_plane).flat_map(|peer| peer.address.parse()));
+        // After a restore, the Nodes have their former addresses until this master's kubelet has got through.
+        if !addresses.is_empty() && !addresses.contains(&self.own) && self.addresses.contains(&self.own) {
+            addresses.push(self.own);
+        }
         if !addresses.is_empty() && addresses != self.addresses {
             eprintln!("API servers: {addresses:?}");
             self.addresses = addresses;

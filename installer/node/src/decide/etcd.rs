@@ -1,5 +1,9 @@
 //! Whether etcd can spare a member, and the way from one of its versions to the next.
 
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
 use crate::model::version::Version;
 
 /// For each minor version, the patch that every member must have run before any goes to the next minor. Older patches
@@ -20,6 +24,20 @@ impl Member {
     pub fn label(&self) -> &str {
         if self.name.is_empty() { &self.address } else { &self.name }
     }
+}
+
+/// What a member says of itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Standing {
+    pub cluster: String,
+    pub revision: u64,
+    pub has_leader: bool,
+    pub is_learner: bool,
+}
+
+/// `restored` has the members' addresses from each other master whose etcd has a quorum and comes from a restore.
+pub fn is_left_behind(own: IpAddr, restored: impl IntoIterator<Item = Vec<String>>) -> bool {
+    restored.into_iter().any(|members| !members.is_empty() && members.iter().all(|it| it.parse() != Ok(own)))
 }
 
 /// The member to remove for this node, if it has one. `same_address_only` keeps a new node from evicting a namesake.
@@ -102,6 +120,14 @@ mod tests {
         let members = cluster("hhh");
         assert_eq!(removal(&members, "m9", "192.0.2.0", false), Ok(None));
         assert!(removal(&members, "m0", "192.0.2.9", true).unwrap_err().contains("already has a member named m0"));
+    }
+
+    #[test]
+    fn a_master_is_left_behind_only_by_a_restored_cluster_that_lacks_it() {
+        let own = "fd00::1".parse().unwrap();
+        let list = |addresses: &[&str]| Vec::from_iter(addresses.iter().map(ToString::to_string));
+        assert!(is_left_behind(own, [list(&["fd00::1"]), list(&["fd00::2"])]));
+        assert!(!is_left_behind(own, [list(&["fd00::2", "fd00:0::1"]), list(&[])]) && !is_left_behind(own, []));
     }
 
     #[test]

@@ -1,4 +1,6 @@
-//! Whether what kubeadm would write now differs in anything that matters from what a node runs with.
+//! Reads what a node runs with: whether what kubeadm would write now differs in anything that matters, and what it needs.
+
+use std::path::PathBuf;
 
 use serde_json::Value;
 
@@ -34,9 +36,24 @@ pub fn is_same_kubelet(present: &[String; 2], wanted: &[String; 2]) -> bool {
     present == wanted
 }
 
+/// The owner's files that an API server's flags name. Without that of encryption, a backup's Secrets could not be read.
+pub fn configuration_files(command: &[String]) -> Vec<PathBuf> {
+    let is_owners =
+        |flag: &str| ["-config", "-config-file", "-policy-file", "-auth-file"].iter().any(|end| flag.ends_with(end));
+    let flags = command.iter().filter_map(|word| word.split_once('='));
+    flags.filter(|(flag, path)| is_owners(flag) && path.starts_with('/')).map(|(_, path)| path.into()).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_backup_takes_the_owners_files_and_not_the_nodes_own_keys() {
+        let flags =
+            ["--encryption-provider-config=/e.yaml", "--tls-private-key-file=/k", "--runtime-config=api/all=true"];
+        assert_eq!(configuration_files(&flags.map(String::from)), [PathBuf::from("/e.yaml")]);
+    }
 
     #[test]
     fn a_member_that_joined_is_restarted_only_for_a_flag_that_it_would_read() {

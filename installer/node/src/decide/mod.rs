@@ -10,3 +10,4 @@ pub mod nodes;
 pub mod ownership;
 pub mod packages;
 pub mod preflight;
+pub mod restore;

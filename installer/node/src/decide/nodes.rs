@@ -83,9 +83,9 @@ pub fn placement_patch(node: &Node, wanted: &Placement) -> Option<Value> {
 }
 
 /// Why the node does not count as working yet. Without our pod network, it may lack a network.
-pub fn complaint(node: &Node, version: Version, has_pod_network: bool) -> Option<String> {
+pub fn complaint(node: &Node, version: Option<Version>, has_pod_network: bool) -> Option<String> {
     let (name, running, why) = (&node.metadata.name, &node.status.node_info.kubelet_version, node.readiness_message());
-    if Version::find(running) != Some(version) {
+    if version.is_some() && Version::find(running) != version {
         return Some(format!("{name} still runs {running}"));
     }
     (!node.is_ready() && (has_pod_network || !why.contains("NetworkReady=false")))
@@ -141,13 +141,36 @@ mod tests {
     }
 
     #[test]
+    fn only_the_labels_and_taints_that_the_spec_gave_are_taken_away() {
+        let (ours, theirs) =
+            (json!({"key": "gpu", "effect": "NoSchedule"}), json!({"key": "own", "effect": "NoExecute"}));
+        let wanted = Placement { labels: [("rack".into(), "a".into())].into(), taints: vec![ours.clone()] };
+        let plain = node(json!({"metadata": {"labels": {"own": "1"}}, "spec": {"taints": [theirs]}}));
+        assert_eq!(placement_patch(&plain, &Placement::default()), None);
+        let given = placement_patch(&plain, &wanted).unwrap();
+        assert_eq!(
+            (&given["metadata"]["labels"], &given["spec"]["taints"]),
+            (&json!({"rack": "a"}), &json!([theirs, ours]))
+        );
+
+        let placed = node(given);
+        assert_eq!(placement_patch(&placed, &wanted), None);
+        let taken = placement_patch(&placed, &Placement::default()).unwrap();
+        assert_eq!(
+            (&taken["metadata"]["labels"], &taken["spec"]["taints"]),
+            (&json!({"rack": null}), &json!([theirs]))
+        );
+        assert_eq!(taken["metadata"]["annotations"], json!({PLACED: null}));
+    }
+
+    #[test]
     fn a_node_may_lack_only_a_network_that_is_not_ours() {
         let waiting = node(json!({"status": {
             "nodeInfo": {"kubeletVersion": "v1.34.3-dirty"},
             "conditions": [{"type": "Ready", "status": "False", "message": "NetworkReady=false"}],
         }}));
-        assert_eq!(complaint(&waiting, Version(1, 34, 3), false), None);
-        assert!(complaint(&waiting, Version(1, 34, 3), true).unwrap().contains("not Ready"));
-        assert!(complaint(&waiting, Version(1, 34, 4), false).unwrap().contains("still runs"));
+        assert_eq!(complaint(&waiting, Some(Version(1, 34, 3)), false), None);
+        assert!(complaint(&waiting, Some(Version(1, 34, 3)), true).unwrap().contains("not Ready"));
+        assert!(complaint(&waiting, Some(Version(1, 34, 4)), false).unwrap().contains("still runs"));
     }
 }

@@ -73,15 +73,15 @@ pub enum Part {
     Lapsed,
 }
 
-type Setting = (&'static str, fn(&Record) -> String);
+pub type Setting = (&'static str, fn(&Record) -> String);
 
-const CLUSTER_SETTINGS: &[Setting] = &[
+pub const CLUSTER_SETTINGS: &[Setting] = &[
     ("pod subnet", |record| record.pod_subnet.clone()),
     ("service subnet", |record| record.service_subnet.clone()),
     ("API endpoint", |record| record.endpoint.clone()),
     ("cloud provider", |record| record.cloud_provider.clone()),
 ];
-const NODE_SETTINGS: &[Setting] = &[
+pub const NODE_SETTINGS: &[Setting] = &[
     ("node name", |record| record.name.clone()),
     ("address", |record| record.address.clone()),
     ("control plane role", |record| record.control_plane.to_string()),
@@ -93,7 +93,7 @@ impl Host {
         &self.facts.wanted.name
     }
 
-    fn differences(&self, settings: &[&[Setting]]) -> Vec<String> {
+    pub fn differences(&self, settings: &[&[Setting]]) -> Vec<String> {
         let Some(record) = &self.facts.membership.record else { return Vec::new() };
         let values = settings.concat().into_iter().map(|(label, of)| (label, of(record), of(&self.facts.wanted)));
         let different = values.filter(|(_, has, wanted)| has != wanted);
@@ -102,7 +102,7 @@ impl Host {
         }))
     }
 
-    fn clock_obstacle(&self) -> Option<String> {
+    pub fn clock_obstacle(&self) -> Option<String> {
         let (clock, (asked, answered)) = (self.facts.clock, self.during);
         let distance = asked.saturating_sub(clock).max(clock.saturating_sub(answered));
         (distance > CLOCK_SECONDS)

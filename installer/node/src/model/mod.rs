@@ -1,6 +1,7 @@
 //! What requests, replies, a host's files and the cluster's objects hold.
 
 pub mod agent_config;
+pub mod backup;
 pub mod certificate;
 pub mod facts;
 #[cfg(test)]

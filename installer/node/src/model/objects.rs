@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
@@ -87,6 +87,24 @@ impl Node {
 
     pub fn is_control_plane(&self) -> bool {
         self.metadata.labels.contains_key(CONTROL_PLANE)
+    }
+}
+
+/// What agents and backups keep of a Node. A kubelet reports its own address, so that stays text until it is used.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Peer {
+    pub name: String,
+    pub address: String,
+    pub pod_subnet: String,
+    pub control_plane: bool,
+}
+
+impl From<Node> for Peer {
+    fn from(node: Node) -> Self {
+        let control_plane = node.is_control_plane();
+        let internal = node.status.addresses.into_iter().find(|entry| entry.kind == "InternalIP");
+        let address = internal.map(|entry| entry.address).unwrap_or_default();
+        Self { name: node.metadata.name, address, pod_subnet: node.spec.pod_cidr, control_plane }
     }
 }
 

@@ -25,6 +25,9 @@ pub const LINK_FOLDERS: [&str; 2] = ["/usr/local/bin", "/opt/bin"];
 
 /// What each service last started with, and what a wipe has to undo.
 pub const STATE: &str = "/var/lib/bpa";
+/// Only root can enter it, and it is there only during a backup or a restore.
+pub const BACKUP_WORK: &str = "/var/lib/bpa/backup";
+pub const ARCHIVE: &str = "/var/lib/bpa/backup/archive.tar.gz";
 pub const AGENT_STATE: &str = "/var/lib/bpa-agent";
 pub const POD_ADDRESSES: &str = "/run/bpa-ipam";
 pub const LOCK: &str = "/run/bpa-installer.lock";
@@ -46,6 +49,8 @@ pub const CA: &str = "/etc/kubernetes/pki/ca.crt";
 pub const ADMIN_CONF: &str = "/etc/kubernetes/admin.conf";
 pub const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
+/// The manifests of a control plane that a restore has stopped.
+pub const HELD_MANIFESTS: &str = "/etc/kubernetes/bpa-held";
 pub const POD_LOGS: &str = "/var/log/pods";
 pub const ETCD_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
 pub const ETCD_DATA: &str = "/var/lib/etcd/member";

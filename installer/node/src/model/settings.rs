@@ -1,6 +1,6 @@
 //! What a request says of the host that it is sent to.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{collections::BTreeMap, net::IpAddr, path::PathBuf};
 
 use ipnet::IpNet;
 use serde::Deserialize;
@@ -161,6 +161,11 @@ impl Default for Vars {
 impl Vars {
     pub fn has_pod_network(&self) -> bool {
         self.kube_network_plugin != "none"
+    }
+
+    pub fn etcd_folder(&self) -> PathBuf {
+        let own = self.kubeadm_cluster_config.get("etcd").and_then(|etcd| etcd["local"]["dataDir"].as_str());
+        own.unwrap_or("/var/lib/etcd").into()
     }
 
     pub fn placement_of(&self, node: &str) -> Placement {

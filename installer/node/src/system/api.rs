@@ -19,7 +19,7 @@ use super::{
 };
 use crate::decide::messages;
 use crate::model::{
-    objects::{List, Node, Pod},
+    objects::{List, Node, Peer, Pod},
     paths,
     record::Record,
     settings::API_PORT,
@@ -47,16 +47,23 @@ pub fn kubeconfig(path: &Path) -> Result<Value> {
         .with_context(|| format!("{} is damaged", path.display()))
 }
 
+/// The certificate and the key of a kubeconfig's user, as one PEM text.
+pub fn login_of(kubeconfig: &Value) -> Result<String> {
+    let user = &kubeconfig["users"][0]["user"];
+    Ok(String::from_utf8([pem(&user["client-certificate-data"])?, pem(&user["client-key-data"])?].concat())?)
+}
+
+fn pem(field: &Value) -> Result<Vec<u8>> {
+    Ok(STANDARD.decode(field.as_str().unwrap_or_default())?)
+}
+
 impl Api {
     pub fn local() -> Result<Self> {
         let record: Record = files::read_json(paths::RECORD)?.context("this host is in no cluster")?;
         let config = admin_kubeconfig()?;
-        let (cluster, user) = (&config["clusters"][0]["cluster"], &config["users"][0]["user"]);
-        let pem = |value: &Value| STANDARD.decode(value.as_str().unwrap_or_default());
-        let login = [pem(&user["client-certificate-data"])?, pem(&user["client-key-data"])?].join(&b'\n');
-        let client = http::cluster_client(&pem(&cluster["certificate-authority-data"])?, 20)?;
+        let client = http::cluster_client(&pem(&config["clusters"][0]["cluster"]["certificate-authority-data"])?, 20)?;
         Ok(Self {
-            client: client.identity(http::identity(&login)?).build()?,
+            client: client.identity(http::identity(login_of(&config)?.as_bytes())?).build()?,
             server: format!("https://{}", SocketAddr::new(record.address.parse()?, API_PORT)),
             version: record.version,
         })
@@ -76,6 +83,10 @@ impl Api {
 
     pub fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>> {
         self.get::<List<T>>(path).map(|list| list.items)
+    }
+
+    pub fn peers(&self) -> Result<Vec<Peer>> {
+        Ok(self.list::<Node>("/api/v1/nodes")?.into_iter().map(Peer::from).collect())
     }
 
     /// Those of these Nodes that exist.

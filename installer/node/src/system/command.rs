@@ -46,6 +46,11 @@ pub fn program<'a>(path: &'a (impl AsRef<OsStr> + ?Sized), arguments: &[&str]) -
         .with(arguments)
 }
 
+/// containerd's client, in the namespace of Kubernetes' images and containers.
+pub fn ctr<'a>(arguments: &[&str]) -> Program<'a> {
+    program("ctr", &["--namespace=k8s.io"]).with(arguments)
+}
+
 impl<'a> Program<'a> {
     pub fn with(mut self, arguments: impl IntoIterator<Item = impl ToString>) -> Self {
         self.arguments.extend(arguments.into_iter().map(|argument| argument.to_string()));

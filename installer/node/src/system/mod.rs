@@ -3,6 +3,8 @@
 pub mod api;
 pub mod cni;
 pub mod command;
+pub mod etcd;
+pub mod etcd_image;
 pub mod files;
 pub mod http;
 pub mod lock;

@@ -10,10 +10,14 @@ use anyhow::{Context, Result};
 use reqwest::blocking::Client;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{api::Api, files, http, patiently};
+use super::{api::Api, each_at_once, files, http, patiently, systemd};
 use crate::{
     decide::messages,
-    model::{objects::Pod, paths},
+    model::{
+        objects::{Container, Pod},
+        paths,
+    },
+    render::services::KUBELET,
 };
 
 pub const ETCD: &str = "etcd";
@@ -31,9 +35,20 @@ pub fn parse(name: &str, manifest: &str) -> Result<Pod> {
     serde_saphyr::from_str(manifest).with_context(|| format!("the manifest of {name} is damaged"))
 }
 
-fn command(name: &str) -> Result<Vec<String>> {
-    let pod = parse(name, &files::read(manifest(name))?)?;
-    Ok(pod.spec.containers.into_iter().next().with_context(|| format!("{name} has no manifest"))?.command)
+fn held_manifest(name: &str) -> PathBuf {
+    Path::new(paths::HELD_MANIFESTS).join(format!("{name}.yaml"))
+}
+
+/// `None` if it has no manifest, neither in use nor held.
+pub fn container(name: &str) -> Result<Option<Container>> {
+    let Some(path) = [manifest(name), held_manifest(name)].into_iter().find(|path| path.exists()) else {
+        return Ok(None);
+    };
+    Ok(parse(name, &files::read(path)?)?.spec.containers.into_iter().next())
+}
+
+pub fn command(name: &str) -> Result<Vec<String>> {
+    Ok(container(name)?.map(|container| container.command).unwrap_or_default())
 }
 
 /// A workload may run the same program, but not on our network and with our files.
@@ -70,6 +85,26 @@ pub fn stop(name: &str) -> Result<()> {
     hasten_end(name, pid)
 }
 
+/// Stops the kubelet and the whole control plane. A kubelet that starts again runs no pod that has not been released.
+pub fn hold() -> Result<()> {
+    fs::create_dir_all(paths::HELD_MANIFESTS)?;
+    for name in COMPONENTS.into_iter().chain([ETCD]).filter(|name| manifest(name).exists()) {
+        fs::rename(manifest(name), held_manifest(name))?;
+    }
+    rustix::fs::syncfs(fs::File::open(paths::KUBERNETES)?)?;
+    systemd::systemctl(&["stop", KUBELET])?;
+    each_at_once(&COMPONENTS, |name| stop(name)).into_iter().collect::<Result<()>>()?;
+    stop(ETCD)
+}
+
+pub fn release(name: &str) -> Result<()> {
+    if held_manifest(name).exists() {
+        fs::rename(held_manifest(name), manifest(name))?;
+        fs::File::open(paths::MANIFESTS)?.sync_all()?;
+    }
+    Ok(())
+}
+
 /// Gives it a new manifest, and waits until the new pod is healthy or has died three times.
 pub fn replace(name: &str, text: &str, address: IpAddr, seconds: u32) -> Result<()> {
     let (former_process, former_log) = (process(name)?, newest_log(name));
@@ -89,7 +124,7 @@ pub fn await_healthy(name: &str, address: IpAddr, seconds: u32) -> Result<()> {
     patiently(seconds, || check(name, address)).map_err(|error| unhealthy(name, &error))
 }
 
-fn unhealthy(name: &str, error: &anyhow::Error) -> anyhow::Error {
+pub fn unhealthy(name: &str, error: &anyhow::Error) -> anyhow::Error {
     anyhow::anyhow!("{name} is not healthy: {}", last_words(name).unwrap_or_else(|| format!("{error:#}")))
 }
 

@@ -1,6 +1,12 @@
 //! Gives out the ways into the cluster: a token for nodes that join, and the admin kubeconfig.
 
-use std::{collections::BTreeMap, fs, net::SocketAddr, path::Path, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fs,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
@@ -9,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::nodes::API_SECONDS;
 use crate::{
+    decide::manifests,
     model::{
         paths,
         settings::{API_PORT, Node},
@@ -16,12 +23,13 @@ use crate::{
     render::cluster_objects::{self, AGENT_ROLE, TOKEN_LABEL},
     system::{
         api::{self, Api, SYSTEM},
-        patiently,
+        files, patiently,
+        static_pods::{self, API_SERVER},
     },
 };
 
 const TOKEN_LIFE: Duration = Duration::from_hours(1);
-const SHARED_BY_CONTROL_PLANES: [&str; 8] =
+pub const SHARED_BY_CONTROL_PLANES: [&str; 8] =
     ["ca.crt", "ca.key", "sa.key", "sa.pub", "front-proxy-ca.crt", "front-proxy-ca.key", "etcd/ca.crt", "etcd/ca.key"];
 
 #[derive(Serialize, Deserialize)]
@@ -29,6 +37,8 @@ pub struct Credentials {
     pub token: String,
     /// Files, by their paths in the PKI folder.
     pub pki: BTreeMap<String, String>,
+    /// The owner's files that the API server reads, for a master that lacks them.
+    pub configuration: BTreeMap<PathBuf, String>,
 }
 
 /// Returns the credentials for workers, and those for control planes.
@@ -51,9 +61,16 @@ pub fn open(api: &Api, has_agents: bool) -> Result<(Credentials, Credentials)> {
             .iter()
             .map(|name| read(name).with_context(|| format!("cannot read {name}")))
             .collect::<Result<_>>()?;
-        Ok(Credentials { token: format!("{id}.{secret}"), pki })
+        Ok(Credentials { token: format!("{id}.{secret}"), pki, configuration: BTreeMap::new() })
     };
-    Ok((with(&["ca.crt"])?, with(&SHARED_BY_CONTROL_PLANES)?))
+    let configuration = configuration_files()?.into_iter().map(|path| Ok((path.clone(), files::read(path)?)));
+    let configuration = configuration.collect::<Result<_>>()?;
+    Ok((with(&["ca.crt"])?, Credentials { configuration, ..with(&SHARED_BY_CONTROL_PLANES)? }))
+}
+
+pub fn configuration_files() -> Result<Vec<PathBuf>> {
+    let named = manifests::configuration_files(&static_pods::command(API_SERVER)?);
+    Ok(named.into_iter().filter(|path| path.is_file()).collect())
 }
 
 pub fn close(api: &Api) -> Result<()> {

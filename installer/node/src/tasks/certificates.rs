@@ -3,11 +3,9 @@
 use std::{fs, net::SocketAddr, os::unix::fs::symlink, path::Path};
 
 use anyhow::{Context, Result, ensure};
-use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use reqwest::tls::TlsInfo;
 use serde::Serialize;
-use serde_json::Value;
 
 use super::{kubeadm::Kubeadm, reconfigure, setup};
 use crate::{
@@ -18,8 +16,8 @@ use crate::{
     },
     render::services::KUBELET,
     system::{
-        api::{self, Api},
-        each_at_once, files, http,
+        api::{self, Api, login_of},
+        each_at_once, etcd, files, http,
         lock::Lock,
         patiently,
         static_pods::{self, API_SERVER, COMPONENTS},
@@ -40,7 +38,6 @@ const ISSUED: [&str; 7] = [
 const KUBECONFIGS: [&str; 3] = ["admin.conf", "controller-manager.conf", "scheduler.conf"];
 /// The kubelet waits up to five minutes before it starts a container that has often died.
 const START_SECONDS: u32 = 360;
-const ETCD_CLIENT_PORT: u16 = 2379;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -57,12 +54,6 @@ fn read(path: &Path) -> Result<Certificate> {
 
 pub fn in_pki(name: &str) -> Result<Certificate> {
     read(&Path::new(paths::PKI).join(format!("{name}.crt")))
-}
-
-/// The certificate and the key of a kubeconfig's user, as one PEM text.
-fn login_of(kubeconfig: &Value) -> Result<String> {
-    let pem = |field: &str| STANDARD.decode(kubeconfig["users"][0]["user"][field].as_str().unwrap_or_default());
-    Ok(String::from_utf8([pem("client-certificate-data")?, pem("client-key-data")?].concat())?)
 }
 
 pub fn report(is_control_plane: bool) -> Result<Report> {
@@ -139,20 +130,14 @@ pub fn renew(settings: &Settings, lock: &Lock) -> Result<()> {
     COMPONENTS.into_iter().try_for_each(|name| static_pods::await_healthy(name, address, START_SECONDS))?;
     await_served(API_SERVER, SocketAddr::new(address, API_PORT), "apiserver")?;
     match files::exists(paths::ETCD_MANIFEST) {
-        true => await_served("etcd", SocketAddr::new(address, ETCD_CLIENT_PORT), "etcd/server"),
+        true => await_served("etcd", SocketAddr::new(address, etcd::CLIENT_PORT), "etcd/server"),
         false => Ok(()),
     }
 }
 
 /// Waits until a server presents the certificate that is on the disk.
 pub fn await_served(server: &str, address: SocketAddr, name: &str) -> Result<()> {
-    let file = |name: &str| fs::read(Path::new(paths::PKI).join(name));
-    let mut client = http::cluster_client(&file(if server == API_SERVER { "ca.crt" } else { "etcd/ca.crt" })?, 5)?;
-    if server != API_SERVER {
-        client = client.identity(http::identity(
-            &[file("etcd/healthcheck-client.crt")?, file("etcd/healthcheck-client.key")?].concat(),
-        )?);
-    }
+    let client = if server == API_SERVER { http::cluster_client(&fs::read(paths::CA)?, 5)? } else { etcd::client(5)? };
     let client = client.tls_info(true).pool_max_idle_per_host(0).build()?;
     patiently(90, || {
         let answer = client.get(format!("https://{address}/version")).send()?;

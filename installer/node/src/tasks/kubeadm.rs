@@ -206,6 +206,18 @@ pub fn init(settings: &Settings, lock: &Lock) -> Result<()> {
     )
 }
 
+/// Starts a control plane on a restored cluster's data and authorities, which `place` puts there. Before kubeadm's
+/// preflight they would be refused, and before our note they would make the host look like another's.
+pub fn init_on_data(settings: &Settings, lock: &Lock, place: impl FnOnce() -> Result<()>) -> Result<()> {
+    let (kubeadm, documents) = (Kubeadm::new(settings, lock), config::init(settings, survey::platform()?.family));
+    kubeadm.configured(&["init", "phase", "preflight"])?;
+    note(Progress::Init)?;
+    place()?;
+    // The data has the add-ons, with whatever their owner has made of them.
+    let skip = [&settings.vars.kubeadm_skip_phases[..], &["addon".into()]].concat();
+    kubeadm.enter(Progress::Init, true, &documents, &skip, &["--skip-token-print"])
+}
+
 pub fn join(settings: &Settings, credentials: &Credentials, lock: &Lock) -> Result<()> {
     let progress = inspect::membership()?.progress;
     if progress == Some(Progress::Joined) {
@@ -216,6 +228,9 @@ pub fn join(settings: &Settings, credentials: &Credentials, lock: &Lock) -> Resu
     let discovery = kubeadm.scratch("discovery", &[config::discovery(&settings.node, &ca)])?;
     for (name, text) in credentials.pki.iter().filter(|_| settings.node.is_control_plane()) {
         files::write(Path::new(paths::PKI).join(name), text, if name.ends_with(".key") { 0o600 } else { 0o644 })?;
+    }
+    for (path, text) in credentials.configuration.iter().filter(|(path, _)| !path.exists()) {
+        files::write(path, text, 0o600)?;
     }
     let (is_resumed, mut skip) = (progress == Some(Progress::Join), Vec::new());
     if is_resumed && files::exists(paths::KUBELET_CLIENT) && files::exists(paths::KUBELET_CONF) {

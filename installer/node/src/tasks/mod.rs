@@ -1,6 +1,8 @@
 //! What the playbooks ask of a host. Every task can be run again after it failed or was killed.
 
 mod admission;
+mod archive;
+mod backup;
 mod binaries;
 mod certificates;
 mod etcd;
@@ -13,6 +15,7 @@ mod nodes;
 mod packages;
 mod reboot;
 mod reconfigure;
+mod restore;
 mod setup;
 mod ssh_keys;
 mod survey;
@@ -29,12 +32,15 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use self::admission::Credentials;
+pub use self::restore::stand_down;
 use crate::{
     decide::{
         packages::Package,
         preflight::{Plan, Run},
+        restore::{self as restoring, Findings, Restore},
     },
     model::{
+        backup::{Description, NewCluster},
         facts::{Facts, Operation},
         settings::{Mirrors, Node, Settings, Vars},
     },
@@ -137,7 +143,48 @@ enum Task {
         key: String,
     },
 
+    /// Takes a snapshot, proves it, and leaves an archive for `ReadArchive`.
+    BackUp {},
+    ReadArchive {
+        offset: u64,
+    },
+    /// Makes room for an archive that the Job is about to send.
+    ExpectArchive {
+        bytes: u64,
+    },
+    DiscardArchive {},
+    InspectForRestore {
+        backup: Option<Box<Description>>,
+        lost: Vec<IpAddr>,
+    },
+    /// Runs in the Job, on every host's findings.
+    PlanRestore(Restore),
+    /// Restores the archive's snapshot beside etcd's data, and puts nothing to use.
+    StageData {
+        sha256: String,
+        cluster: NewCluster,
+        has_checksum: bool,
+    },
+    StopControlPlane {},
+    PackSurvivor {},
+    SwapData {
+        round: String,
+    },
+    StartControlPlane {},
+    Refound {
+        sha256: String,
+        cluster: NewCluster,
+        round: String,
+    },
+    /// Makes a node that has run through a restore forget what it knew.
+    RestartNode {},
+
     // These run on a working control plane.
+    DeleteOtherNodes {
+        kept: Vec<String>,
+    },
+    /// Brings the ConfigMaps of a backup up to the cluster's present version and settings.
+    UpdateSharedSettings {},
     ReconfigureProxy {},
     UploadConfig {},
     OpenAdmission {},
@@ -172,6 +219,9 @@ enum Task {
     /// Sets roles, waits until the nodes are Ready, and lifts our cordons.
     AwaitReady {
         names: Vec<String>,
+        /// An upgrade may have been cut short.
+        #[serde(default)]
+        of_any_version: bool,
     },
     ProbeNetwork {
         names: Vec<String>,
@@ -190,6 +240,19 @@ enum Reply {
         facts: Box<Facts>,
     },
     Planned(Plan),
+    BackedUp {
+        description: Description,
+    },
+    Packed {
+        sha256: String,
+    },
+    Read {
+        piece: String,
+    },
+    Found {
+        findings: Box<Findings>,
+    },
+    PlannedRestore(restoring::Plan),
     Admitted {
         worker: Credentials,
         control_plane: Credentials,
@@ -267,6 +330,18 @@ fn carry_out(Request { task, node, vars, mirrors }: Request) -> Result<Reply> {
                 login: certificates::issue_for_kubelet(&as_installed()?, &name, &Lock::take()?)?,
             });
         }
+        Task::BackUp {} => return Ok(Reply::BackedUp { description: backup::take(&as_installed()?, &Lock::take()?)? }),
+        Task::ReadArchive { offset } => return Ok(Reply::Read { piece: archive::piece(offset)? }),
+        Task::InspectForRestore { backup, lost } => {
+            return Ok(Reply::Found { findings: restore::inspect(&settings()?, backup.as_deref(), &lost)?.into() });
+        }
+        Task::PlanRestore(restore) => {
+            let (now, token) = (jiff::Timestamp::now().as_second(), format!("bpa-{:x}", fastrand::u64(..)));
+            return Ok(Reply::PlannedRestore(restore.plan(now.unsigned_abs(), token)));
+        }
+        Task::PackSurvivor {} => {
+            return Ok(Reply::Packed { sha256: restore::pack_survivor(&settings()?, &Lock::take()?)? });
+        }
         Task::IsRebooted { round } => return Ok(Reply::Progress { is_done: reboot::is_done(&round)? }),
 
         Task::Found { founder } if founder == node()?.name => kubeadm::init(&settings()?, &Lock::take()?),
@@ -295,7 +370,25 @@ fn carry_out(Request { task, node, vars, mirrors }: Request) -> Result<Reply> {
         Task::FinishReboot { round } => reboot::finish(&round, &Lock::take()?),
         Task::AuthorizeKey { former, new } => ssh_keys::authorize(&former, &new),
         Task::RevokeKey { key } => ssh_keys::revoke(&key),
+        Task::ExpectArchive { bytes } => archive::expect(bytes, &Lock::take()?),
+        Task::DiscardArchive {} => archive::discard(&Lock::take()?),
+        Task::StageData { sha256, cluster, has_checksum } => {
+            restore::stage(&as_installed()?, &sha256, &cluster, has_checksum, &Lock::take()?)
+        }
+        Task::StopControlPlane {} => restore::stop(&Lock::take()?),
+        Task::SwapData { round } => restore::swap(&settings()?, &round, &Lock::take()?),
+        Task::StartControlPlane {} => restore::start(&node()?, &Lock::take()?),
+        Task::Refound { sha256, cluster, round } => {
+            restore::refound(&settings()?, &sha256, &cluster, &round, &Lock::take()?)
+        }
+        Task::RestartNode {} => restore::restart_node(&node()?, &Lock::take()?),
 
+        Task::DeleteOtherNodes { kept } => restore::delete_other_nodes(&Api::local()?, &kept),
+        Task::UpdateSharedSettings {} => {
+            let (settings, lock) = (as_installed()?, Lock::take()?);
+            reconfigure::upload(&settings, &lock)
+                .and_then(|()| kube_proxy::reconfigure(&Api::local()?, &settings, &lock))
+        }
         Task::ReconfigureProxy {} => kube_proxy::reconfigure(&Api::local()?, &settings()?, &Lock::take()?),
         Task::UploadConfig {} => reconfigure::upload(&settings()?, &Lock::take()?),
         Task::CloseAdmission {} => admission::close(&Api::local()?),
@@ -306,7 +399,9 @@ fn carry_out(Request { task, node, vars, mirrors }: Request) -> Result<Reply> {
         Task::SetRoles { names } => nodes::set_roles(&Api::local()?, &node()?, &names, nodes::API_SECONDS),
         Task::Drain { name } => nodes::drain(&Api::local()?, name, vars()?.cluster_drain_timeout),
         Task::DeleteNode { name } => nodes::delete(&Api::local()?, &name),
-        Task::AwaitReady { names } => nodes::await_ready(&Api::local()?, &settings()?, &names),
+        Task::AwaitReady { names, of_any_version } => {
+            nodes::await_ready(&Api::local()?, &settings()?, &names, of_any_version)
+        }
         Task::ProbeNetwork { names } => network_probe::run(&Api::local()?, &settings()?, &names),
     }
     .map(|()| Reply::Done {})

@@ -36,12 +36,18 @@ pub fn set_roles(api: &Api, own: &Node, names: &[String], seconds: u32) -> Resul
     })
 }
 
-pub fn await_ready(api: &Api, Settings { node: own, vars, .. }: &Settings, names: &[String]) -> Result<()> {
+pub fn await_ready(
+    api: &Api,
+    Settings { node: own, vars, .. }: &Settings,
+    names: &[String],
+    of_any_version: bool,
+) -> Result<()> {
+    let version = (!of_any_version).then_some(own.version);
     set_roles(api, own, names, vars.cluster_ready_timeout)?;
     patiently(vars.cluster_ready_timeout, || {
         let current = api.nodes(names)?;
         for name in names {
-            if let Some(complaint) = nodes::complaint(named(&current, name)?, own.version, vars.has_pod_network()) {
+            if let Some(complaint) = nodes::complaint(named(&current, name)?, version, vars.has_pod_network()) {
                 bail!(complaint);
             }
         }

@@ -125,6 +125,10 @@ fn listening_ports() -> Result<Vec<u16>> {
 }
 
 /// The file system that holds the folder, or would.
+pub fn free_mb(folder: &Path) -> Option<u64> {
+    rustix::fs::statvfs(folder).ok().map(|found| found.f_bavail.saturating_mul(found.f_frsize) >> 20)
+}
+
 fn disk(folder: &'static str) -> Option<Disk> {
     let (found, status) = Path::new(folder)
         .ancestors()

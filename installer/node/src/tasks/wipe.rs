@@ -17,7 +17,7 @@ use crate::{
     },
     render::services::{AGENT, CONTAINERD, DROP_IN, KERNEL, KUBELET, KUBELET_DROP_IN, REBOOTERS},
     system::{
-        command::{Program, program},
+        command::{ctr, program},
         files,
         lock::Lock,
         netlink, patiently, systemd,
@@ -25,7 +25,7 @@ use crate::{
 };
 
 const SERVICES: [&str; 3] = [KUBELET, AGENT, KERNEL];
-const LEFTOVERS: [&str; 15] = [
+const LEFTOVERS: [&str; 16] = [
     paths::SYSCTL,
     paths::CNI_CONFIG,
     paths::AGENT_CONFIG,
@@ -35,6 +35,7 @@ const LEFTOVERS: [&str; 15] = [
     paths::POD_ADDRESSES,
     paths::AGENT_STATE,
     paths::ETCD_DATA,
+    paths::HELD_MANIFESTS,
     paths::JOINED_CA,
     paths::STATE,
     paths::HOME,
@@ -77,10 +78,6 @@ pub fn wipe(node: &Node, lock: &Lock) -> Result<()> {
     files::remove(paths::RECORD)?;
     let _ = fs::remove_dir("/etc/bpa");
     Ok(())
-}
-
-fn ctr<'a>(arguments: &[&str]) -> Program<'a> {
-    program("ctr", &["--namespace=k8s.io"]).with(arguments)
 }
 
 /// kubeadm unmounts the pods' volumes before it deletes anything. Nothing else may touch their folder.

@@ -1,0 +1,8 @@
+---
+- name: Looking for backups
+  hosts: localhost
+  vars:
+    bpa_read_only: true
+  tasks:
+    - name: Open the store
+      bpa_backup: {list: {}}
