@@ -2,7 +2,7 @@
 //!
 //! These reads are live. A cache that lagged behind our own last write could show an installed cluster as new.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
 use k8s_openapi::{
@@ -20,10 +20,10 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     client::{ApiResult, Objects, kind, typed},
-    crd::{Provisioning, is_kind},
+    crd::{ClusterBackup, Provisioning, is_kind, keys},
     domain::{
-        ClusterSpec, Key, address_map_name, cloud_provider_name, inventory_name, is_dns_name, kubeconfig_name,
-        record_name,
+        Key, address_map_name, cloud_provider_name, cluster_name, inventory_name, is_dns_name, kubeconfig_name,
+        record_name, short_hash,
     },
     planner::{
         Credentials, Lookups, Snapshot,
@@ -83,15 +83,40 @@ impl Reader<'_> {
         })
     }
 
-    async fn secret_keys(self, provisioning: &DynamicObject) -> ApiResult<Option<BTreeMap<String, Vec<String>>>> {
+    async fn named_secrets(self, provisioning: &Key, names: &BTreeSet<String>) -> ApiResult<Option<Vec<Secret>>> {
         let Self::Cluster(_) = self else { return Ok(None) };
-        let names = Lookups::secrets(provisioning, ClusterSpec::parse(provisioning).ok().as_ref());
         let secrets =
-            try_join_all(names.iter().map(|name| self.get::<Secret>(Some(Key::of(provisioning).sibling(name)))))
-                .await?;
-        let keys =
-            |secret: Secret| (secret.name_any(), secret.data.into_iter().flatten().map(|(key, _)| key).collect());
-        Ok(Some(secrets.into_iter().flatten().map(keys).collect()))
+            try_join_all(names.iter().map(|name| self.get::<Secret>(Some(provisioning.sibling(name))))).await?;
+        Ok(Some(secrets.into_iter().flatten().collect()))
+    }
+
+    /// The ClusterBackups or ClusterRestores that name this Provisioning. The selector only saves reading the others.
+    pub async fn list(self, resource: &ApiResource, provisioning: &Key, labels: &str) -> ApiResult<Vec<DynamicObject>> {
+        let mut all = match self {
+            Self::Cluster(client) => Objects::new(client, resource, &provisioning.namespace).list(labels).await?,
+            Self::Files(objects) => objects.iter().filter(|object| is_kind(object, resource)).cloned().collect(),
+        };
+        all.retain(|object| {
+            object.data["spec"]["provisioning"]
+                .as_str()
+                .is_some_and(|name| Key::of(object).sibling(name) == *provisioning)
+        });
+        Ok(all)
+    }
+
+    /// A fleet has too many ClusterBackups to keep in memory, so they are listed on the rare plans that need them.
+    pub async fn add_stored_backups(self, snapshot: &mut Snapshot) -> ApiResult<()> {
+        let record = snapshot.record.decoded();
+        let result = record.and_then(|record| snapshot.result_of(&record.maintenance.as_ref()?.run.job));
+        let cluster =
+            record.map_or_else(|| cluster_name(&snapshot.provisioning), |record| record.cluster_name().into());
+        if (!snapshot.backups.restores.is_empty() || result.is_some_and(|it| it.catalog.is_some()))
+            && is_dns_name(&cluster)
+        {
+            let (key, labels) = (Key::of(&snapshot.provisioning), format!("{}={cluster}", keys::CLUSTER));
+            snapshot.backups.stored = self.list(&kind::<ClusterBackup>(), &key, &labels).await?;
+        }
+        Ok(())
     }
 
     async fn is_uninstalling(self, provisioning: &DynamicObject) -> ApiResult<bool> {
@@ -110,7 +135,7 @@ impl Reader<'_> {
 
     pub async fn snapshot(self, provisioning: DynamicObject, record: StoredRecord) -> ApiResult<Snapshot> {
         let key = Key::of(&provisioning);
-        let Lookups { cluster, ssh_secret, jobs } = Lookups::of(&provisioning, record.decoded());
+        let Lookups { cluster, ssh_secret, secrets, jobs } = Lookups::of(&provisioning, record.decoded());
         let named = |name: fn(&str) -> String| cluster.as_deref().map(|cluster| key.sibling(name(cluster)));
         let jobs_and_kubeconfig = async {
             let jobs = try_join_all(jobs.into_iter().map(|job| self.job(job)));
@@ -122,9 +147,9 @@ impl Reader<'_> {
                 None => tokio::try_join!(jobs, kubeconfig),
             }
         };
-        let ((jobs, kubeconfig), secret_keys, inventory, address_map, ssh_secret, cloud_provider, is_uninstalling) = tokio::try_join!(
+        let ((jobs, kubeconfig), secrets, inventory, address_map, ssh_secret, cloud_provider, is_uninstalling) = tokio::try_join!(
             jobs_and_kubeconfig,
-            self.secret_keys(&provisioning),
+            self.named_secrets(&key, &secrets),
             self.get::<ConfigMap>(named(inventory_name)),
             self.get::<ConfigMap>(named(address_map_name)),
             self.get::<Secret>(ssh_secret.map(|name| key.sibling(name))),
@@ -136,6 +161,7 @@ impl Reader<'_> {
             Self::Files(_) => Credentials::Usable,
         };
         let jobs = jobs.into_iter().flatten().collect();
+        let keys_of = |it: Secret| (it.name_any(), it.data.into_iter().flatten().map(|(key, _)| key).collect());
         Ok(Snapshot {
             record,
             inventory,
@@ -143,7 +169,8 @@ impl Reader<'_> {
             kubeconfig,
             credentials,
             credentials_stamp: ssh_secret.as_ref().map(Credentials::stamp).unwrap_or_default(),
-            secret_keys,
+            secrets_stamp: short_hash(&Vec::from_iter(secrets.iter().flatten().map(|it| (it.uid(), &it.data)))),
+            secret_keys: secrets.map(|secrets| secrets.into_iter().map(keys_of).collect()),
             jobs,
             cloud_provider,
             is_uninstalling,

@@ -43,6 +43,7 @@ tests:
       - {series: 'bpa_cluster_nodes_cordoned{provisioning="sites/edge"}', values: 1x200}
       - {series: 'bpa_cluster_certificates_expiring{provisioning="sites/edge"}', values: 1x200}
       - {series: 'bpa_cluster_settings_unapplied{provisioning="sites/edge"}', values: 1x200}
+      - {series: 'bpa_cluster_backup_stale{provisioning="sites/edge"}', values: 1x200}
       - {series: 'bpa_cluster_runs_failed{provisioning="sites/edge"}', values: 1x200}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing", provisioning="sites/edge"})
@@ -53,6 +54,7 @@ tests:
           - {labels: '{alertname="BpaNodesCordoned"}', value: 1}
           - {labels: '{alertname="BpaCertificatesExpiring"}', value: 1}
           - {labels: '{alertname="BpaSettingsNotApplied"}', value: 1}
+          - {labels: '{alertname="BpaBackupStale"}', value: 1}
           - {labels: '{alertname="BpaRunFailed"}', value: 1}
     alert_rule_test:
       - alertname: BpaClusterUnreachable

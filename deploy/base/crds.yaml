@@ -69,6 +69,36 @@ spec:
                 x-kubernetes-validations:
                 - message: not a network; write an address and a prefix length, such as 172.21.64.0/18, or auto
                   rule: self == '' || self == 'auto' || isCIDR(self)
+              backup:
+                description: Where backups go, and how often one is taken. Only for kubeadm.
+                nullable: true
+                properties:
+                  claimName:
+                    description: A PersistentVolumeClaim in this namespace, which holds the backups in place of an S3 store.
+                    maxLength: 253
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  every:
+                    description: The time between backups, such as 30m, 12h (the default) or 7d.
+                    maxLength: 20
+                    nullable: true
+                    type: string
+                  keep:
+                    description: How many backups are kept. The default is 14.
+                    format: int32
+                    maximum: 200
+                    minimum: 1
+                    nullable: true
+                    type: integer
+                  secretName:
+                    description: A Secret in this namespace with the key age-key and, unless claimName is set, with url, access-key-id and secret-access-key.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - secretName
+                type: object
               certificates:
                 description: How the cluster's certificates are looked after.
                 nullable: true
@@ -676,7 +706,7 @@ spec:
                 nullable: true
                 type: string
               conditions:
-                description: Ready, Reconciling and Stalled as in kstatus; KubeconfigAvailable, ClusterHealthy, CertificatesValid and SettingsApplied once installed; OperatorReady with the bpa plugin.
+                description: Ready, Reconciling and Stalled as in kstatus; KubeconfigAvailable, ClusterHealthy, CertificatesValid, SettingsApplied and BackupCurrent once installed; OperatorReady with the bpa plugin.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -740,6 +770,21 @@ spec:
                 description: The oldest release that a node runs, or else the one that was last installed.
                 nullable: true
                 type: string
+              lastBackup:
+                description: The newest backup that was proved and stored.
+                nullable: true
+                properties:
+                  name:
+                    description: Its ClusterBackup.
+                    nullable: true
+                    type: string
+                  takenAt:
+                    description: When its snapshot was taken.
+                    format: date-time
+                    type: string
+                required:
+                - takenAt
+                type: object
               nodes:
                 description: Each node, and where its address came from.
                 items:
@@ -1028,3 +1073,274 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: clusterbackups.bpa.akraino.org
+spec:
+  group: bpa.akraino.org
+  names:
+    kind: ClusterBackup
+    plural: clusterbackups
+    shortNames:
+    - bpabackup
+    singular: clusterbackup
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.provisioning
+      name: Provisioning
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.takenAt
+      name: Taken
+      type: date
+    - jsonPath: .status.size
+      name: Size
+      type: integer
+    - jsonPath: .status.kubernetesVersion
+      name: Version
+      type: string
+    - jsonPath: .status.proved
+      name: Proved
+      type: boolean
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: One backup of a cluster. Creating one asks for a backup now.
+        properties:
+          spec:
+            description: Whose backup it is.
+            properties:
+              provisioning:
+                description: The Provisioning, in this namespace.
+                maxLength: 253
+                minLength: 1
+                type: string
+            required:
+            - provisioning
+            type: object
+            x-kubernetes-validations:
+            - message: cannot change; create another ClusterBackup
+              rule: self == oldSelf
+          status:
+            description: Where the backup is, and what it holds.
+            nullable: true
+            properties:
+              before:
+                description: The kind of change that it was taken before, such as upgrade.
+                nullable: true
+                type: string
+              clusterID:
+                description: Tells its cluster from others of the same name.
+                type: string
+              conditions:
+                description: Ready, whose message says what it waits for.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed. If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              id:
+                description: Its name in the store.
+                type: string
+              kubernetesVersion:
+                description: The release that the cluster ran.
+                type: string
+              location:
+                description: The URL of its archive, or the archive's path in the PersistentVolumeClaim.
+                type: string
+              phase:
+                description: Pending, Running, Completed, or Gone once the store no longer has it.
+                enum:
+                - Pending
+                - Running
+                - Completed
+                - Gone
+                - null
+                nullable: true
+                type: string
+              proved:
+                description: Whether a throw-away etcd was restored from it and served its data, and the store gave it back whole.
+                type: boolean
+              requestedAs:
+                description: The ClusterBackup that asked for it, if a person did.
+                nullable: true
+                type: string
+              revision:
+                description: etcd's revision in it.
+                format: int64
+                type: integer
+              size:
+                description: Its size in the store, in bytes.
+                format: int64
+                type: integer
+              takenAt:
+                description: When its snapshot was taken.
+                format: date-time
+                type: string
+            type: object
+        required:
+        - spec
+        title: ClusterBackup
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: clusterrestores.bpa.akraino.org
+spec:
+  group: bpa.akraino.org
+  names:
+    kind: ClusterRestore
+    plural: clusterrestores
+    shortNames:
+    - bparestore
+    singular: clusterrestore
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.provisioning
+      name: Provisioning
+      type: string
+    - jsonPath: .spec.backup
+      name: Backup
+      type: string
+    - jsonPath: .spec.fromSurvivor
+      name: Survivor
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A request to restore a cluster. It is carried out once, after its plan has been approved.
+        properties:
+          spec:
+            description: What to restore the cluster from.
+            properties:
+              backup:
+                description: A ClusterBackup, a backup's name in the store, or latest for the newest from before this request.
+                maxLength: 253
+                minLength: 1
+                nullable: true
+                type: string
+              fromSurvivor:
+                description: The living master whose data is to be kept, after etcd has lost its quorum.
+                maxLength: 253
+                minLength: 1
+                nullable: true
+                type: string
+              provisioning:
+                description: The Provisioning, in this namespace.
+                maxLength: 253
+                minLength: 1
+                type: string
+              withoutBackup:
+                description: Goes ahead without first backing up a cluster that still answers.
+                nullable: true
+                type: boolean
+            required:
+            - provisioning
+            type: object
+            x-kubernetes-validations:
+            - message: set either backup or fromSurvivor
+              rule: has(self.backup) != has(self.fromSurvivor)
+            - message: provisioning cannot change
+              rule: self.provisioning == oldSelf.provisioning
+          status:
+            description: How far the restore has got.
+            nullable: true
+            properties:
+              conditions:
+                description: Ready, whose message says what it waits for.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed. If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              phase:
+                description: Pending, AwaitingApproval, Running, Failed or Completed.
+                enum:
+                - Pending
+                - AwaitingApproval
+                - Running
+                - Failed
+                - Completed
+                - null
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: ClusterRestore
+        type: object
+    served: true
+    storage: true

@@ -43,6 +43,25 @@ rules:
   verbs:
   - update
 - apiGroups:
+  - bpa.akraino.org
+  resources:
+  - clusterbackups
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - delete
+- apiGroups:
+  - bpa.akraino.org
+  resources:
+  - clusterrestores
+  verbs:
+  - list
+  - watch
+  - update
+- apiGroups:
   - batch
   resources:
   - jobs
@@ -232,6 +251,8 @@ rules:
   resourceNames:
   - provisionings.bpa.akraino.org
   - softwares.bpa.akraino.org
+  - clusterbackups.bpa.akraino.org
+  - clusterrestores.bpa.akraino.org
   - baremetalhosts.metal3.io
   - hardwaredata.metal3.io
   - virtualmachineinstances.kubevirt.io

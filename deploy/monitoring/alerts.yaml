@@ -64,6 +64,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: '{{ or $labels.provisioning "A cluster" }} has nodes that lack settings of its spec. Run `bpa status -A`.'
+      - alert: BpaBackupStale
+        expr: max by (provisioning) (bpa_cluster_backup_stale) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ or $labels.provisioning "A cluster" }} has no current backup. Run `bpa status -A`.'
       - alert: BpaRunFailed
         expr: max by (provisioning) (bpa_cluster_runs_failed) > 0
         for: 15m

@@ -1,6 +1,7 @@
 //! The `bpa` command: one file for each verb. Data goes to standard output, and everything else to standard error.
 
 mod approve;
+mod backups;
 mod check;
 mod completions;
 mod connection;
@@ -79,6 +80,8 @@ enum Verb {
     Retry(retry::Args),
     #[command(flatten)]
     Request(request::Verb),
+    #[command(flatten)]
+    Backups(backups::Verb),
     Move(handover::Args),
     Check(check::Args),
     Manifests(manifests::Args),
@@ -142,6 +145,7 @@ async fn run(verb: Verb, connection: &Connection) -> anyhow::Result<Answer> {
         Verb::Approve(args) => approve::run(args, connection).await,
         Verb::Retry(args) => retry::run(args, connection).await,
         Verb::Request(verb) => request::run(verb, connection).await,
+        Verb::Backups(verb) => backups::run(verb, connection).await,
         Verb::Tree(args) => tree::run(args, connection).await,
         Verb::Move(args) => handover::run(args, connection).await,
         Verb::Check(args) => check::run(args, connection).await,

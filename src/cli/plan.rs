@@ -15,11 +15,12 @@ use super::{Answer, Connection, print, say, table, world::World};
 use crate::{
     client::{Objects, kind, typed},
     controller::parent,
-    crd::{NodeStatus, Provisioning, is_kind, keys},
+    crd::{ClusterBackup, ClusterRestore, NodeStatus, Provisioning, is_kind, keys},
     domain::Key,
     installers::{InstallerSettings, installer, job::Request},
     manifests,
-    planner::{self, Action, Input, Plan, PodFacts, Snapshot},
+    planner::{self, Action, Input, Plan, PodFacts, Snapshot, backup_objects::Found},
+    reader::Reader,
     sources::SourceSettings,
     store::{ActiveRun, Basis, Claims, Record, owner},
     templates::Templates,
@@ -132,7 +133,9 @@ fn provisionings(objects: &[DynamicObject]) -> anyhow::Result<Vec<DynamicObject>
 async fn observe(world: &World, written: DynamicObject) -> anyhow::Result<Snapshot> {
     let key = Key::of(&written);
     let record = world.reader().record(&key).await?;
-    let Some(client) = &world.client else { return Ok(world.reader().snapshot(written, record).await?) };
+    let Some(client) = &world.client else {
+        return with_requests(world, world.reader().snapshot(written, record).await?).await;
+    };
     let provisioning = match Objects::of::<Provisioning>(client, &key.namespace).get(&key.name).await? {
         Some(live) => as_applied(live, written),
         // The API server would give it a UID, which tells it from an earlier resource that has left its record behind.
@@ -143,6 +146,28 @@ async fn observe(world: &World, written: DynamicObject) -> anyhow::Result<Snapsh
         Objects::of::<Pod>(client, &key.namespace).list(&format!("{}={}", keys::MANAGED_BY, keys::OPERATOR)).await?;
     let own = pods.into_iter().filter(|pod| owner(&pod.metadata).as_ref() == Some(&key));
     snapshot.pods = own.filter_map(typed).filter_map(|pod| PodFacts::of(&pod)).collect();
+    with_requests(world, snapshot).await
+}
+
+/// Adds the ClusterBackups and ClusterRestores of the cluster and of the files. A file's copy of one that exists adds nothing.
+async fn with_requests(world: &World, mut snapshot: Snapshot) -> anyhow::Result<Snapshot> {
+    let key = Key::of(&snapshot.provisioning);
+    let found = &mut snapshot.backups;
+    for (resource, requests) in
+        [(kind::<ClusterBackup>(), &mut found.requests), (kind::<ClusterRestore>(), &mut found.restores)]
+    {
+        *requests = match world.reader().list(&resource, &key, "").await {
+            // Someone who may plan need not be allowed to read these.
+            Err(error) if error.code() == Some(403) => Vec::new(),
+            listed => listed?,
+        };
+        let written = Reader::Files(&world.objects).list(&resource, &key, "").await?;
+        let new =
+            Vec::from_iter(written.into_iter().filter(|new| requests.iter().all(|it| Key::of(it) != Key::of(new))));
+        requests.extend(new);
+        requests.retain(|request| Found::addressee(request).is_some());
+    }
+    world.reader().add_stored_backups(&mut snapshot).await?;
     Ok(snapshot)
 }
 

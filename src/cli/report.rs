@@ -40,6 +40,8 @@ const LAST_REPORT_DEADLINE: Duration = Duration::from_secs(25);
 const MAX_FILE_BYTES: u64 = 200 * 1024;
 /// Enough for a message from each of 1,000 hosts, and keeps the result within what a Secret may hold.
 const MAX_HOSTS_BYTES: u64 = 500 * 1024;
+/// Enough for 400 backups with the longest names. Their Jobs have few hosts.
+const MAX_CATALOG_BYTES: u64 = 500 * 1024;
 
 /// Publish an installer's progress and kubeconfig, as the sidecar of its Job
 #[derive(clap::Args)]
@@ -138,7 +140,8 @@ impl Reporter {
             .and_then(|hosts| serde_json::from_str(&hosts).ok())
             .unwrap_or_default();
         let reports = text("reports").and_then(|reports| serde_json::from_str(&reports).ok()).unwrap_or_default();
-        let result = json!(RunResult { report, cause, hosts, reports }).to_string();
+        let catalog = text_up_to("catalog", MAX_CATALOG_BYTES).and_then(|text| serde_json::from_str(&text).ok());
+        let result = json!(RunResult { report, cause, hosts, reports, catalog }).to_string();
         let mut data = json!({RESULT_KEY: STANDARD.encode(result)});
         if let Some(Ok(kubeconfig)) = kubeconfig {
             let cluster = secret.strip_suffix("-kubeconfig").unwrap_or(secret);

@@ -8,7 +8,7 @@ use super::{Answer, Connection, connection::find, print};
 use crate::{
     client::{Objects, typed},
     crd::{self, InstallerKind, Provisioning, Status, keys},
-    domain::{ClusterSpec, Key, request_annotation, requests_of},
+    domain::{ClusterSpec, Key, request_annotation, requests_of, unhandled},
     ops::rotate_key,
     ssh_keys::new_key,
 };
@@ -130,8 +130,8 @@ async fn obstacle_to_rotation(
     new: Option<&String>,
     secrets: &Objects,
 ) -> anyhow::Result<Option<String>> {
-    let asked = requests_of(provisioning).remove(rotate_key::NAME);
-    if let Some(former) = asked.filter(|asked| status.added.handled_requests.get(rotate_key::NAME) != Some(asked)) {
+    if let Some(former) = unhandled(&requests_of(provisioning), &status.added.handled_requests).remove(rotate_key::NAME)
+    {
         return Ok(Some(format!(
             "some hosts may still take only the key of Secret {former}; let that rotation finish first"
         )));
@@ -142,7 +142,7 @@ async fn obstacle_to_rotation(
     for name in [current].into_iter().chain(new.map(String::as_str)) {
         let data =
             secrets.get(name).await?.and_then(typed::<Secret>).and_then(|secret| secret.data).unwrap_or_default();
-        if !data.contains_key("id_rsa") && !data.contains_key("ssh-privatekey") {
+        if !rotate_key::PRIVATE_KEYS.iter().any(|key| data.contains_key(*key)) {
             return Ok(Some(format!("there is no Secret {name} with a private key under id_rsa or ssh-privatekey")));
         }
         // The login's password is also the one for sudo.

@@ -1,6 +1,9 @@
 //! Carries out a plan's writes, in the order that makes a crash between any two of them harmless.
 
-use futures::{TryFutureExt, future::try_join_all};
+use futures::{
+    TryFutureExt,
+    future::{join_all, try_join_all},
+};
 use k8s_openapi::{
     api::{batch::v1::Job, core::v1::ConfigMap},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
@@ -17,7 +20,8 @@ use crate::{
     client::{ApiResult, Objects},
     crd::{Provisioning, keys},
     domain::{Key, Run, record_name},
-    planner::{Deletion, Effects, RecordWrite, Snapshot, is_legacy_job, objects::Object},
+    error::describe,
+    planner::{Deletion, Effects, RecordWrite, Snapshot, backup_objects::Writes, is_legacy_job, objects::Object},
     raw_object::RawObject,
     store::{RECORD_KEY, Record, StoredRecord, owner},
 };
@@ -54,6 +58,7 @@ pub async fn apply(
         try_join_all(effects.delete_jobs.iter().map(|run| writer.delete_job(run, DeleteParams::background()))),
         try_join_all(effects.delete_objects.iter().map(|deletion| writer.delete(deletion))),
     )?;
+    writer.follow_catalog(&effects.backups).await?;
     let mut stored = writer.write_record(&effects.record).await?;
     if let Some(run) = &effects.stop_job {
         // Foreground deletion keeps the Job until its pod is gone, so the next Job cannot overlap with it.
@@ -77,6 +82,7 @@ pub async fn apply(
     tokio::try_join!(objects, writer.create_if_missing(account))?;
     writer.create_if_missing(binding).await?;
     let Some(mut record) = effects.outcome.clone() else {
+        writer.tell_requests(&effects.backups).await;
         if effects.remove_finalizer {
             writer.remove_finalizer(provisioning).await?;
         }
@@ -99,6 +105,7 @@ pub async fn apply(
     if record.pool_machines != planned {
         writer.amend_record(&mut stored, &record).await?;
     }
+    writer.tell_requests(&effects.backups).await;
     for object in &effects.cloud_provider {
         writer.put(object).await?;
     }
@@ -158,6 +165,28 @@ impl Writer<'_> {
             }
             Some(_) => Err(Error::NotOurs(format!("{} {name}", object.resource.kind))),
             None => Err(conflict.into()),
+        }
+    }
+
+    /// The store is the truth, and the next backup's catalog makes up for a write that is refused here.
+    async fn follow_catalog(&self, Writes { catalog, pruned, .. }: &Writes) -> Result<(), Error> {
+        let written = join_all(catalog.iter().map(|object| self.put(object).map_ok(drop))).await;
+        let deleted = join_all(pruned.iter().map(|deletion| self.delete(deletion))).await;
+        for error in written.into_iter().chain(deleted).filter_map(Result::err) {
+            match error.code() {
+                Some(400..429) if !error.is_conflict() => tracing::warn!("{}", describe(&error)),
+                _ => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    /// A request that has changed or gone since it was read has an event on its way, and so another plan.
+    async fn tell_requests(&self, writes: &Writes) {
+        for error in join_all(writes.statuses.iter().map(|it| self.put(it))).await.into_iter().filter_map(Result::err) {
+            if !matches!(error.code(), Some(404 | 409)) {
+                tracing::warn!("{}", describe(&error));
+            }
         }
     }
 

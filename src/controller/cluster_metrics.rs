@@ -12,12 +12,13 @@ use crate::{
 pub type Labels = Vec<(&'static str, String)>;
 
 /// Each trouble's name and help. Summed over clusters, each still means something.
-const TROUBLES: [(&str, &str); 6] = [
+const TROUBLES: [(&str, &str); 7] = [
     ("cluster_unreachable", "Clusters whose API does not answer"),
     ("cluster_nodes_not_ready", "Nodes that are not Ready"),
     ("cluster_nodes_cordoned", "Nodes that are cordoned while no change runs"),
     ("cluster_certificates_expiring", "Clusters whose certificates or authorities have expired, or soon will"),
     ("cluster_settings_unapplied", "Clusters whose nodes lack settings of the spec"),
+    ("cluster_backup_stale", "Clusters that are to be backed up, and have no current backup"),
     ("cluster_runs_failed", "Runs that have failed, and whose work is still to be done"),
 ];
 const EXPIRY: (&str, &str) = ("cluster_certificates_expiry_timestamp_seconds", "When the first certificate expires");
@@ -39,6 +40,7 @@ impl Vitals {
             added.cordoned_nodes.len(),
             is_false("CertificatesValid").into(),
             is_false("SettingsApplied").into(),
+            is_false("BackupCurrent").into(),
             usize::from(released.reason() == Some(Reason::InstallFailed)) + added.failing_maintenance.len(),
         ];
         let expiry = added.certificates_expire_at.into_iter().chain(added.authorities_expire_at).min();

@@ -20,7 +20,7 @@ use crate::{
 /// The API server refuses an Event with a longer note.
 const MAX_NOTE_BYTES: usize = 1024;
 
-const FOLLOWED: [&str; 3] = ["ClusterHealthy", "CertificatesValid", "SettingsApplied"];
+const FOLLOWED: [&str; 4] = ["ClusterHealthy", "CertificatesValid", "SettingsApplied", "BackupCurrent"];
 
 pub struct Note {
     reason: String,

@@ -13,11 +13,14 @@ use super::{
     expectations::{ReconcileResult, SelfEvent},
 };
 use crate::{
-    client::{Objects, or_none},
-    crd::{self, Provisioning, ProvisioningStatus, Reason, Software, SoftwareStatus, Status, StatusAdditions, keys},
+    client::{Objects, kind, or_none},
+    crd::{
+        self, ClusterRestore, Provisioning, ProvisioningStatus, Reason, Software, SoftwareStatus, Status,
+        StatusAdditions, keys,
+    },
     domain::Key,
     error::describe,
-    planner::{self, Decision, Input, Plan, Snapshot},
+    planner::{self, Decision, Input, Plan, Snapshot, backup_objects::Found},
     reader::Reader,
     store::{Basis, Claims, Record, StoredRecord},
 };
@@ -51,6 +54,12 @@ pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
     }
     let mut snapshot = reader.snapshot(provisioning, record).await?;
     context.state.complete(&mut snapshot);
+    // A restore that was applied a moment before its Provisioning must not be overtaken by an install.
+    if snapshot.record.decoded().is_none() && snapshot.provisioning.data["spec"]["backup"].is_object() {
+        snapshot.backups.restores = reader.list(&kind::<ClusterRestore>(), &key, "").await?;
+        snapshot.backups.restores.retain(|restore| Found::addressee(restore).is_some());
+    }
+    reader.add_stored_backups(&mut snapshot).await?;
     if let Some((health, cordoned)) = context.monitors.health(&key) {
         (snapshot.health, snapshot.cordoned) = (Some(health), cordoned);
     }

@@ -37,6 +37,9 @@ pub struct State {
     pub pod_refusals: Mutex<Owned<String>>,
     /// The Software resources, by the namespace and name of the cluster that they are for.
     pub software_resources: Mutex<Owned<DynamicObject>>,
+    /// The ClusterBackups and the ClusterRestores that have yet to be carried out, by their Provisioning.
+    pub backup_requests: Mutex<Owned<DynamicObject>>,
+    pub restore_requests: Mutex<Owned<DynamicObject>>,
     /// The networks of the cluster that the operator runs in: by the object that they were read from, and merged.
     parent: Mutex<(HashMap<Key, Networks>, Arc<Networks>)>,
     /// The required watches that have not finished their first list, each with the reason. No reconcile starts until
@@ -57,6 +60,8 @@ impl State {
             pods: Mutex::default(),
             pod_refusals: Mutex::default(),
             software_resources: Mutex::default(),
+            backup_requests: Mutex::default(),
+            restore_requests: Mutex::default(),
             parent: Mutex::default(),
             unsynced: Mutex::default(),
         }
@@ -164,6 +169,8 @@ impl State {
         let key = Key::of(&snapshot.provisioning);
         snapshot.parent = self.parent.lock().1.clone();
         snapshot.pods = self.pods.lock().of(&key).cloned().collect();
+        snapshot.backups.requests = self.backup_requests.lock().of(&key).cloned().collect();
+        snapshot.backups.restores = self.restore_requests.lock().of(&key).cloned().collect();
         let Some(record) = snapshot.record.decoded() else { return };
         let job = record.live_run().and_then(|active| snapshot.job(&active.run.job));
         let refusal = job.and_then(|job| self.pod_refusals.lock().of(&key.sibling(job.uid()?)).next().cloned());

@@ -10,18 +10,22 @@ use k8s_openapi::{
     },
     jiff::Timestamp,
 };
-use kube::{Resource, ResourceExt};
+use kube::{Resource, ResourceExt, api::DynamicObject};
+use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
 use super::{
-    Context, admission_queue, cluster_metrics::Vitals, expectations::SelfEvent, provisioning_index::IndexKey,
-    state::State,
+    Context, admission_queue,
+    cluster_metrics::Vitals,
+    expectations::SelfEvent,
+    provisioning_index::IndexKey,
+    state::{Owned, State},
 };
 use crate::{
     client::{kind, typed},
-    crd::{Provisioning, Software, items, keys},
+    crd::{ClusterBackup, ClusterRestore, Provisioning, Software, items, keys},
     domain::{Key, SourceState},
-    planner::{LEGACY_JOB_NAMESPACE, PodFacts, cloud_provider},
+    planner::{LEGACY_JOB_NAMESPACE, PodFacts, backup_objects::Found, cloud_provider},
     raw_object::RawObject,
     sources::{Notice, SharedIndex},
     store::{last_known_macs, owner},
@@ -53,6 +57,8 @@ pub fn start(context: &Arc<Context>, tasks: &mut JoinSet<()>) {
         let watch = |resource| Watch::new(resource, namespace);
         spawner.spawn(watch(kind::<Provisioning>()).pages_of(SMALL_PAGE), on_provisioning);
         spawner.spawn(watch(kind::<Software>()), on_software);
+        spawner.spawn(watch(kind::<ClusterBackup>()), on_request(|state| &state.backup_requests));
+        spawner.spawn(watch(kind::<ClusterRestore>()), on_request(|state| &state.restore_requests));
         spawner.spawn(watch(kind::<Pod>()).labels(&ours).pages_of(SMALL_PAGE), on_pod);
         spawner.spawn(watch(kind::<Event>()).fields("reason=FailedCreate,involvedObject.kind=Job"), on_pod_refusal);
         spawner.spawn(watch(kind::<Job>()).labels(keys::CLUSTER).pages_of(SMALL_PAGE), on_cluster_object(job_event));
@@ -169,6 +175,15 @@ fn on_software(state: &State, key: Key, software: Option<RawObject>) {
         state.software.unregister(&key);
     }
     clusters.into_iter().for_each(|cluster| state.enqueue_referring_to(&IndexKey::Cluster(cluster.name)));
+}
+
+fn on_request(requests: fn(&State) -> &Mutex<Owned<DynamicObject>>) -> impl FnMut(&State, Key, Option<RawObject>) {
+    move |state, key, object| {
+        let entry =
+            object.map(RawObject::parse).and_then(|object| Some((key.sibling(Found::addressee(&object)?), object)));
+        let owners = requests(state).lock().set(key, entry);
+        owners.iter().for_each(|owner| state.clusters.enqueue(owner));
+    }
 }
 
 fn on_pod(state: &State, key: Key, pod: Option<RawObject>) {

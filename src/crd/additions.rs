@@ -12,7 +12,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{FirstBoot, ProvisioningStatus};
+use super::{BackupSpec, FirstBoot, LastBackup, ProvisioningStatus};
 
 /// Beside `ProvisioningSpec`.
 #[derive(CustomResource, JsonSchema, Serialize, Deserialize, Clone, Debug, Default)]
@@ -36,6 +36,8 @@ pub struct SpecAdditions {
     pub registries: Option<BTreeMap<String, Registry>>,
     /// How the cluster's certificates are looked after.
     pub certificates: Option<CertificatesSpec>,
+    /// Where backups go, and how often one is taken. Only for kubeadm.
+    pub backup: Option<BackupSpec>,
 }
 
 /// Beside `NodeSpec`.
@@ -132,6 +134,9 @@ pub struct StatusAdditions {
     /// When the first of the cluster's certificate authorities expires.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub authorities_expire_at: Option<Time>,
+    /// The newest backup that was proved and stored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_backup: Option<LastBackup>,
     /// The kind of the run that is under way, or else of the change that has failed, such as upgrade.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operation: Option<String>,

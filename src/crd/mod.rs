@@ -1,6 +1,7 @@
 //! Our custom resources as users write them, and helpers for untyped objects. Pure: no client, file or clock.
 
 mod additions;
+mod backup;
 mod graft;
 pub mod keys;
 mod pool;
@@ -10,6 +11,10 @@ mod status;
 
 pub use additions::{
     HealthSummary, NodeAdditions, PoolAdditions, Registry, Renewal, SpecAdditions, Status, StatusAdditions, Taint,
+};
+pub use backup::{
+    BackupPhase, BackupSpec, ClusterBackup, ClusterBackupSpec, ClusterBackupStatus, ClusterRestore, ClusterRestoreSpec,
+    ClusterRestoreStatus, LastBackup, RestorePhase, StoredBackup,
 };
 pub use graft::{provisioning_crd, read_provisioning};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};

@@ -34,8 +34,8 @@ pub struct ProvisioningStatus {
     /// What the running Job is doing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<String>,
-    /// Ready, Reconciling and Stalled as in kstatus; KubeconfigAvailable, ClusterHealthy, CertificatesValid and
-    /// SettingsApplied once installed; OperatorReady with the bpa plugin.
+    /// Ready, Reconciling and Stalled as in kstatus; KubeconfigAvailable, ClusterHealthy, CertificatesValid,
+    /// SettingsApplied and BackupCurrent once installed; OperatorReady with the bpa plugin.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

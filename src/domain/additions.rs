@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{FieldSettings, MachineTemplate, Pool, settings::Placement};
+use super::{BackupPolicy, FieldSettings, MachineTemplate, Pool, settings::Placement};
 use crate::crd::{FirstBoot, NodeAdditions, PoolAdditions, SpecAdditions};
 
 /// It is hashed into the spec's fingerprint. So a field is skipped while it has its default, or a new release would take
@@ -14,12 +14,15 @@ pub struct Additions {
     /// By pool, for the bare-metal pools whose image does not read cloud-init data.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub first_boot: BTreeMap<String, FirstBoot>,
+    #[serde(skip)]
+    pub backup: Option<BackupPolicy>,
 }
 
 impl Additions {
     /// `pools` are those of the same spec, in its order.
     pub fn parse(written: &SpecAdditions, pools: &[Pool]) -> Result<Self, String> {
-        let mut additions = Self::default();
+        let mut additions =
+            Self { backup: written.backup.as_ref().map(BackupPolicy::parse).transpose()?, ..Self::default() };
         for (position, (pool, written)) in pools.iter().zip(written.pools.iter().flatten()).enumerate() {
             let format = first_boot(pool, written).map_err(|cause| format!("spec.pools[{position}]: {cause}"))?;
             if format != FirstBoot::default() {

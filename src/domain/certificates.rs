@@ -55,6 +55,19 @@ pub struct NodeCertificates {
     pub kubelet: Option<i64>,
 }
 
+/// The dates of a kubeconfig's own certificate and of its authority.
+#[derive(Clone, Copy, Default)]
+pub struct KubeconfigDates {
+    admin: Option<Validity>,
+    root: Option<Validity>,
+}
+
+impl KubeconfigDates {
+    pub fn of(kubeconfig: &Kubeconfig) -> Self {
+        Self { admin: kubeconfig.validity_of_client(), root: kubeconfig.validity_of_authority() }
+    }
+}
+
 /// All that is known of a cluster's certificates. The kubeconfig speaks for the nodes that no run has reported on.
 pub struct Certificates<'a> {
     reported: &'a BTreeMap<NodeName, NodeCertificates>,
@@ -65,14 +78,9 @@ pub struct Certificates<'a> {
 }
 
 impl<'a> Certificates<'a> {
-    pub fn new(cluster: &'a ClusterState, kubeconfig: Option<&Kubeconfig>) -> Self {
+    pub fn new(cluster: &'a ClusterState, KubeconfigDates { admin, root }: KubeconfigDates) -> Self {
         let masters = cluster.topology.masters().filter(|master| master.has_joined());
-        Self {
-            reported: &cluster.certificates,
-            masters: masters.map(|master| &master.name).collect(),
-            admin: kubeconfig.and_then(|kubeconfig| kubeconfig.validity_of_client()),
-            root: kubeconfig.and_then(|kubeconfig| kubeconfig.validity_of_authority()),
-        }
+        Self { reported: &cluster.certificates, masters: masters.map(|master| &master.name).collect(), admin, root }
     }
 
     pub fn of_masters(&self) -> impl Iterator<Item = (&'a NodeName, Validity)> {

@@ -1,6 +1,7 @@
 //! The validated vocabulary that every later stage works with. Pure: no client, file or clock.
 
 mod additions;
+mod backups;
 mod certificates;
 mod evidence;
 mod health;
@@ -26,7 +27,8 @@ mod vars;
 mod version;
 
 use additions::Additions;
-pub use certificates::{Certificates, NodeCertificates, Validity};
+pub use backups::{BackupPolicy, BackupState, BackupStore, Catalog, Ticket};
+pub use certificates::{Certificates, KubeconfigDates, NodeCertificates, Validity};
 pub use evidence::{
     Capacity, Consumer, Exclusion, Facts, HostState, Labels, Observation, ObservationFlag, Origin, OriginKind,
     Revision, Source, SourceInstance, SourceState, is_usable, parse_address,
@@ -50,7 +52,7 @@ pub use report::{
     FailureCause, HostKeys, HostReports, HostResults, RESULT_KEY, Report, RunResult, parse_known_hosts,
     render_known_hosts,
 };
-pub use requests::{Requests, request_annotation, requests_of};
+pub use requests::{Requests, request_annotation, requests_of, unhandled};
 pub use resolve::{Evidence, Outcome, Resolution, Scope, Verdict, nearest, not_synced_reason, other_holder, resolve};
 pub use run::{Failure, Run, SshTarget};
 pub use settings::{FORMER_KEY, FieldSettings, changed_fixed_setting, differences, settings_hash, unappliable};

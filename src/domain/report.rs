@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Mac, NodeCertificates, NodeName};
+use super::{Catalog, Mac, NodeCertificates, NodeName};
 
 /// The key of the kubeconfig Secret that holds a [`RunResult`].
 pub const RESULT_KEY: &str = "result.json";
@@ -21,6 +21,8 @@ pub struct RunResult {
     pub hosts: HostResults,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub reports: HostReports,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub catalog: Option<Catalog>,
 }
 
 /// A host reports once the run has finished its work there.

@@ -27,6 +27,12 @@ pub fn requests_of(provisioning: &DynamicObject) -> Requests {
     all.filter(|(_, value)| !value.is_empty()).collect()
 }
 
+/// Those of the requests that have not been carried out.
+pub fn unhandled(requests: &Requests, handled: &Requests) -> Requests {
+    let open = requests.iter().filter(|&(operation, value)| handled.get(operation) != Some(value));
+    open.map(|(operation, value)| (operation.clone(), value.clone())).collect()
+}
+
 impl ClusterState {
     pub fn note_handled(&mut self, operation: &str, value: &str) {
         self.handled_requests.insert(operation.into(), value.into());

@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Additions, ClusterSettings, Endpoint, Mac, MachineTemplate, NodeName, Pool, Roles, Ssh, additions, check_vars,
-    default_cluster_name, is_dns_name, short_hash, vars::check_all_vars,
+    Additions, BackupPolicy, ClusterSettings, Endpoint, Mac, MachineTemplate, NodeName, Pool, Roles, Ssh, additions,
+    check_vars, default_cluster_name, is_dns_name, short_hash, vars::check_all_vars,
 };
 use crate::crd::{
     self, Approval, DeletionPolicy, MAX_NODES, NodeEntry, PoolRole, ProvisioningSpec, Renewal, SshSpec, keys,
@@ -62,6 +62,8 @@ pub struct Policy {
     pub approval: Approval,
     pub deletion: DeletionPolicy,
     pub renewal: Renewal,
+    /// `None` too while `spec.backup` is invalid.
+    pub backup: Option<BackupPolicy>,
     /// The nodes of `spec.ungracefulRemovals`.
     pub listed_as_dead: HashSet<NodeName>,
 }
@@ -78,6 +80,7 @@ impl Policy {
             renewal: Option::deserialize(&spec["certificates"]["renew"])
                 .unwrap_or(Some(Renewal::Manual))
                 .unwrap_or_default(),
+            backup: Deserialize::deserialize(&spec["backup"]).ok().and_then(|it| BackupPolicy::parse(&it).ok()),
             listed_as_dead: crd::items(&spec["ungracefulRemovals"]).iter().filter_map(crd::parsed).collect(),
         }
     }
@@ -163,7 +166,11 @@ impl ClusterSpec {
             pools => short_hash(&(&self.settings, &self.nodes, &self.ungraceful, pools)),
         };
         let work = if self.picks_subnet { short_hash(&(work, "auto")) } else { work };
-        if self.additions == Additions::default() { work } else { short_hash(&(work, &self.additions)) }
+        if serde_json::json!(self.additions) == serde_json::json!({}) {
+            work
+        } else {
+            short_hash(&(work, &self.additions))
+        }
     }
 
     pub fn roles_in(&self, pool: &Pool) -> Roles {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{HostKeys, Indeterminate, Member, NodeCertificates, NodeName, Requests, Topology, Version};
+use super::{BackupState, HostKeys, Indeterminate, Member, NodeCertificates, NodeName, Requests, Topology, Version};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -51,6 +51,8 @@ pub struct ClusterState {
     /// The requests that have been carried out, for as long as their annotations stay.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub handled_requests: Requests,
+    #[serde(default, skip_serializing_if = "BackupState::is_empty")]
+    pub backups: BackupState,
 }
 
 pub type SoftwareResults = BTreeMap<NodeName, SoftwareResult>;

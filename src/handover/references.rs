@@ -68,13 +68,14 @@ impl References {
     }
 }
 
-/// The names of the pools' Secrets and of the SSH Secret.
+/// The names of the Secrets that a spec refers to.
 pub(super) fn secrets_of_spec(spec: &ClusterSpec) -> Vec<String> {
     let (pools, fields) = (spec.pools.iter(), FieldSettings::read(&spec.settings.vars).unwrap_or_default());
     pools
         .flat_map(|pool| pool.recipe.secrets())
         .chain([&spec.settings.ssh.secret])
         .chain(fields.secrets())
+        .chain(spec.additions.backup.iter().map(|backup| &backup.store.secret))
         .cloned()
         .collect()
 }

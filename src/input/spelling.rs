@@ -13,15 +13,21 @@ use super::{
     objects::{Problem, keys},
 };
 use crate::{
-    crd::{Provisioning, Software, provisioning_crd},
+    crd::{ClusterBackup, ClusterRestore, Provisioning, Software, provisioning_crd},
     views::sources::SOURCES,
 };
 
 /// A name within this edit distance of a known one is taken for a typo.
 const MAX_EDITS: usize = 2;
 
-static OUR_KINDS: LazyLock<[(ApiResource, Value); 2]> =
-    LazyLock::new(|| [kind::<Provisioning>(provisioning_crd()), kind::<Software>(json!(Software::crd()))]);
+static OUR_KINDS: LazyLock<[(ApiResource, Value); 4]> = LazyLock::new(|| {
+    [
+        kind::<Provisioning>(provisioning_crd()),
+        kind::<Software>(json!(Software::crd())),
+        kind::<ClusterBackup>(json!(ClusterBackup::crd())),
+        kind::<ClusterRestore>(json!(ClusterRestore::crd())),
+    ]
+});
 
 fn kind<Kind: CustomResourceExt>(crd: Value) -> (ApiResource, Value) {
     // Status is ours to write, and another version of the operator may have written other fields.

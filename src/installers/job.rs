@@ -24,6 +24,7 @@ pub const REQUEST_KEY: &str = "request.json";
 pub const LIFELINE: &str = "lifeline";
 const CONFIG_FOLDER: &str = "/run/bpa/config";
 const SECRETS_FOLDER: &str = "/run/bpa/secrets";
+const VOLUME_FOLDER: &str = "/run/bpa/volume";
 const PRELUDE: &str = include_str!("../../templates/job/prelude.sh");
 
 /// All that one Job is asked to do.
@@ -167,7 +168,7 @@ pub fn spec(
             if spec["activeDeadlineSeconds"].is_null() {
                 spec["activeDeadlineSeconds"] = request.deadline().as_secs().into();
             }
-            mount_secrets(&mut spec["template"]["spec"], &kind.to_string(), request);
+            add_volumes(&mut spec["template"]["spec"], &kind.to_string(), request);
             Ok(spec.take())
         }
         _ => Err(format!("the template {} must give a Job with backoffLimit: 0 and pod metadata", templates::JOB)),
@@ -175,20 +176,26 @@ pub fn spec(
 }
 
 /// Done here, so that a template of the first release serves every operation.
-fn mount_secrets(pod: &mut Value, container: &str, request: Request) {
+fn add_volumes(pod: &mut Value, container: &str, request: Request) {
     let push = |list: &mut Value, item| *list = Value::from_iter(items(list).iter().cloned().chain([item]));
     let names = BTreeSet::from_iter(
         request.operation.secrets(request.topology).into_iter().map(|secret| secret.name).chain(request.former_key()),
     );
     let position = items(&pod["containers"]).iter().position(|it| it["name"] == container).unwrap_or_default();
-    for (number, name) in names.into_iter().enumerate() {
-        let volume = format!("named-secret-{number}");
+    let secrets = names.into_iter().enumerate().map(|(number, name)| {
+        let mount = json!({"mountPath": format!("{SECRETS_FOLDER}/{name}"), "readOnly": true});
+        (format!("named-secret-{number}"), mount, json!({"secret": {"secretName": name, "defaultMode": 0o440}}))
+    });
+    let claim = request.operation.claim().map(|claim| {
+        ("claim".into(), json!({"mountPath": VOLUME_FOLDER}), json!({"persistentVolumeClaim": {"claimName": claim}}))
+    });
+    for (name, mut mount, mut volume) in secrets.chain(claim) {
         let Some(container) = pod.pointer_mut(&format!("/containers/{position}")).filter(|it| it.is_object()) else {
             return;
         };
-        let mount = json!({"name": volume, "mountPath": format!("{SECRETS_FOLDER}/{name}"), "readOnly": true});
+        (mount["name"], volume["name"]) = (json!(name), json!(name));
         push(&mut container["volumeMounts"], mount);
-        push(&mut pod["volumes"], json!({"name": volume, "secret": {"secretName": name, "defaultMode": 0o440}}));
+        push(&mut pod["volumes"], volume);
     }
 }
 

@@ -27,7 +27,7 @@ pub use reference::reference;
 use serde_json::{Value, json};
 
 use crate::{
-    crd::{Provisioning, Software, keys, provisioning_crd},
+    crd::{ClusterBackup, ClusterRestore, Provisioning, Software, keys, provisioning_crd},
     views::sources::SOURCES,
 };
 
@@ -42,7 +42,11 @@ pub fn crds() -> Vec<Value> {
         tidy(&mut crd);
         crd
     };
-    vec![cleaned(provisioning_crd()), cleaned(json!(Software::crd()))]
+    let requests = [ClusterBackup::crd(), ClusterRestore::crd()].map(|mut crd| {
+        crd.spec.versions.iter_mut().for_each(|version| version.subresources = None);
+        json!(crd)
+    });
+    [provisioning_crd(), json!(Software::crd())].into_iter().chain(requests).map(cleaned).collect()
 }
 
 /// Joins the lines of doc comments, which `kubectl explain` would wrap a second time, and drops empty lists.
@@ -139,6 +143,8 @@ fn cluster_role_rules() -> Vec<PolicyRule> {
         rule("bpa.akraino.org", &["provisionings"], &["get", "list", "watch", "patch"]),
         rule("bpa.akraino.org", &["softwares"], &["get", "list", "watch"]),
         rule("bpa.akraino.org", &["provisionings/status", "softwares/status"], &["update"]),
+        rule("bpa.akraino.org", &["clusterbackups"], &["get", "list", "watch", "create", "update", "delete"]),
+        rule("bpa.akraino.org", &["clusterrestores"], &["list", "watch", "update"]),
         rule("batch", &["jobs"], &["get", "list", "watch", "create", "delete"]),
         rule("", &["configmaps"], &["get", "list", "watch", "create", "update", "patch", "delete"]),
         rule("", &["secrets"], &["get", "list", "watch", "create", "update", "patch", "delete"]),
@@ -163,7 +169,10 @@ fn cluster_role_rules() -> Vec<PolicyRule> {
     ];
     // RBAC lets the operator grant only what it holds.
     rules.extend(cloud_provider::policy_rules());
-    let mut awaited_crds = vec![Provisioning::crd_name().to_owned(), Software::crd_name().to_owned()];
+    let mut awaited_crds = Vec::from(
+        [Provisioning::crd_name(), Software::crd_name(), ClusterBackup::crd_name(), ClusterRestore::crd_name()]
+            .map(String::from),
+    );
     for resource in SOURCES.iter().map(|source| (source.resource)()) {
         rules.push(rule(&resource.group, &[&resource.plural], &["list", "watch"]));
         awaited_crds.extend((!resource.group.is_empty()).then(|| format!("{}.{}", resource.plural, resource.group)));

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::DynamicObject;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -9,8 +10,8 @@ use serde_json::{Value, json};
 use crate::{
     crd::Renewal,
     domain::{
-        Certificates, ClusterState, Failure, FieldSettings, HostReports, HostResults, Member, NodeName, Requests,
-        SshTarget, Topology, Vars,
+        BackupPolicy, BackupStore, Catalog, Certificates, ClusterState, Failure, FieldSettings, HostReports,
+        HostResults, Member, NodeName, Requests, SshTarget, Ticket, Topology, Vars,
     },
 };
 
@@ -34,6 +35,31 @@ pub trait Definition: 'static {
     /// What its Job reads beside the SSH Secret.
     fn secrets(&self, _: &Topology) -> Vec<NamedSecret> {
         Vec::new()
+    }
+
+    /// The PersistentVolumeClaim that its Job finds at `/run/bpa/volume`.
+    fn claim(&self) -> Option<&String> {
+        None
+    }
+
+    /// Whether it is the first part of a change, although it is maintenance.
+    fn is_for_a_change(&self) -> bool {
+        false
+    }
+
+    /// Whether it runs while other maintenance pauses because a host has refused the login.
+    fn ignores_refused_logins(&self) -> bool {
+        false
+    }
+
+    /// Whether it runs with the spec's variables, and not with those that the cluster has.
+    fn applies_vars(&self) -> bool {
+        false
+    }
+
+    /// The nodes that it brings into the cluster, if it is no [`Change`].
+    fn joining(&self) -> &[NodeName] {
+        &[]
     }
 
     /// Whether it is tried again unasked after any failure, and not only after one that changed nothing.
@@ -90,6 +116,11 @@ pub struct NamedSecret {
 }
 
 impl NamedSecret {
+    pub fn of_store(BackupStore { secret, claim }: &BackupStore) -> Self {
+        let keys: &[&[&str]] = &[&["age-key"], &["url"], &["access-key-id"], &["secret-access-key"]];
+        Self { name: secret.clone(), keys: if claim.is_some() { &keys[..1] } else { keys } }
+    }
+
     pub fn of_registries(topology: &Topology) -> Vec<Self> {
         let settings = FieldSettings::read(&topology.settings.vars).unwrap_or_default();
         settings.secrets().map(|name| Self { name: name.clone(), keys: &[&["username"], &["password"]] }).collect()
@@ -159,6 +190,11 @@ pub enum Need {
 }
 
 impl Need {
+    /// For a run that works on these nodes, through any live control plane.
+    pub(crate) fn on(nodes: &[NodeName], member: &Member) -> Self {
+        if nodes.contains(&member.name) { Self::Required } else { Self::any_control_plane(member) }
+    }
+
     /// For a run that talks to the cluster's API: any live control plane will do, and workers learn of it from there.
     pub(crate) fn any_control_plane(member: &Member) -> Self {
         if member.roles.is_master() && member.has_joined() { Self::Optional } else { Self::Untouched }
@@ -203,7 +239,14 @@ pub struct Situation<'a> {
     pub silent_nodes: Vec<&'a NodeName>,
     /// The spec's variables, if the installer can apply them to running nodes.
     pub wanted_vars: Option<&'a Vars>,
+    /// Those that have not been carried out.
     pub requests: Requests,
+    /// The spec's, if the cluster can be backed up now.
+    pub backup: Option<&'a BackupPolicy>,
+    /// The oldest ClusterBackup that waits to be taken.
+    pub backup_ticket: Option<Ticket>,
+    /// The backups that restores are waiting to use.
+    pub awaited_backups: Vec<String>,
     /// When recent maintenance succeeded, by the operation's name.
     pub successes: Vec<(&'a str, i64)>,
     /// The failed Jobs that may run again now, because their back-off is over or a person has asked.
@@ -215,8 +258,7 @@ pub struct Situation<'a> {
 impl Situation<'_> {
     /// The request for this operation, unless it has been carried out.
     pub fn request(&self, operation: &str) -> Option<String> {
-        let handled = self.cluster.handled_requests.get(operation);
-        self.requests.get(operation).filter(|&value| Some(value) != handled).cloned()
+        self.requests.get(operation).cloned()
     }
 
     /// When to run for something that fell due at `due`. If a run has succeeded since then, it did not help.
@@ -229,12 +271,14 @@ impl Situation<'_> {
 /// A run whose Job is over.
 pub struct Ending<'a> {
     pub job: &'a str,
+    pub started: &'a Time,
     /// The cluster as the run's inventory had it: with the nodes that join, and with the one that leaves.
     pub topology: &'a Topology,
     pub targets: &'a [SshTarget],
     pub failure: Option<&'a Failure>,
     pub hosts: &'a HostResults,
     pub reports: &'a HostReports,
+    pub catalog: Option<&'a Catalog>,
 }
 
 impl Ending<'_> {

@@ -57,11 +57,14 @@ operations! {
     roles::Roles,
     upgrade::Upgrade,
     reset::Reset,
+    restore::Restore,
     reconfigure::Reconfigure,
     reboot::Reboot,
     renew::Renew,
     rotate_key::RotateKey,
     refresh::Refresh,
+    backup::Backup,
+    find_backups::FindBackups,
     software::Software,
 }
 

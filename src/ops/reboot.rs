@@ -47,7 +47,7 @@ impl Definition for Reboot {
     }
 
     fn need(&self, member: &Member) -> Need {
-        if self.nodes.contains(&member.name) { Need::Required } else { Need::any_control_plane(member) }
+        Need::on(&self.nodes, member)
     }
 
     fn variables(&self) -> Value {

@@ -9,7 +9,7 @@ use crate::{
     text::list,
 };
 
-const NAME: &str = "reconfigure";
+pub const NAME: &str = "reconfigure";
 
 /// The run's topology has the new variables.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,7 +52,7 @@ impl Definition for Reconfigure {
     }
 
     fn need(&self, member: &Member) -> Need {
-        if self.nodes.contains(&member.name) { Need::Required } else { Need::any_control_plane(member) }
+        Need::on(&self.nodes, member)
     }
 
     fn variables(&self) -> Value {
@@ -61,6 +61,10 @@ impl Definition for Reconfigure {
 
     fn secrets(&self, topology: &Topology) -> Vec<NamedSecret> {
         NamedSecret::of_registries(topology)
+    }
+
+    fn applies_vars(&self) -> bool {
+        true
     }
 
     fn request(&self) -> Option<&String> {

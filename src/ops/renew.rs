@@ -12,7 +12,7 @@ use crate::{
     text::list,
 };
 
-pub const NAME: &str = "renew";
+const NAME: &str = "renew";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Renew {
@@ -71,8 +71,14 @@ impl Definition for Renew {
         if self.nodes.contains(&member.name) { Need::Optional } else { Need::any_control_plane(member) }
     }
 
+    /// Nor must one that is no longer the machine it was.
     fn variables(&self) -> Value {
-        json!({"bpa_nodes": self.nodes})
+        json!({"bpa_nodes": self.nodes, "bpa_skips_strangers": true})
+    }
+
+    /// Certificates cannot wait for one host.
+    fn ignores_refused_logins(&self) -> bool {
+        true
     }
 
     /// Nobody may be there to ask again.

@@ -6,6 +6,8 @@ use super::{Capability, Deadline, Definition, Ending, Lane, NamedSecret, Need, R
 use crate::domain::{ClusterState, Member, Topology};
 
 pub const NAME: &str = "rotate-key";
+/// Where an SSH Secret may have its key.
+pub const PRIVATE_KEYS: &[&str] = &["id_rsa", "ssh-privatekey"];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RotateKey {
@@ -14,7 +16,7 @@ pub struct RotateKey {
 }
 
 pub fn former_secret(name: String) -> NamedSecret {
-    NamedSecret { name, keys: &[&["id_rsa", "ssh-privatekey"]] }
+    NamedSecret { name, keys: &[PRIVATE_KEYS] }
 }
 
 impl Definition for RotateKey {
@@ -47,6 +49,11 @@ impl Definition for RotateKey {
 
     /// Each host takes one of the two keys at every moment.
     fn is_repeatable(&self) -> bool {
+        true
+    }
+
+    /// It may be what ends the refusals.
+    fn ignores_refused_logins(&self) -> bool {
         true
     }
 

@@ -73,6 +73,7 @@ pub fn review(cx: &Context, record: &Record, request: Request) -> Review {
         let way_out = match cx.is_deleting() {
             true if record.made_machines().next().is_some() => WayOut::Orphan,
             true => WayOut::Release,
+            false if cx.restore.is_some() => WayOut::DeleteRestore,
             false if !former_clusters.is_empty() => WayOut::OtherMachines,
             false if is_inherited => WayOut::MatchRecord,
             false if record.is_blank() => WayOut::Delete,

@@ -5,16 +5,19 @@ use std::{borrow::Cow, collections::HashMap, sync::LazyLock};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::ResourceExt;
 
-use super::{Input, Snapshot, hold::Hold};
+use super::{Input, Snapshot, hold::Hold, restore};
 use crate::{
     crd::keys,
     domain::{
-        ClusterSpec, HostIndex, Key, Kubeconfig, Mac, Policy, Resolution, Scope, cluster_name, resolve, short_hash,
+        ClusterSpec, HostIndex, Key, Kubeconfig, KubeconfigDates, Mac, Policy, Requests, Resolution, Scope,
+        cluster_name, requests_of, resolve, short_hash, unhandled,
     },
     installers::InstallerSettings,
     store::{ActiveRun, ClaimIndex, Record},
     templates::Templates,
 };
+
+static BLANK: LazyLock<Record> = LazyLock::new(Record::default);
 
 pub struct Context<'a> {
     pub snapshot: &'a Snapshot,
@@ -29,7 +32,14 @@ pub struct Context<'a> {
     pub policy: Policy,
     /// The published kubeconfig, or why it is refused.
     pub kubeconfig: Option<Result<Kubeconfig, String>>,
-    /// Empty while the spec is invalid.
+    pub kubeconfig_dates: KubeconfigDates,
+    /// What the annotations ask for, whether or not it has been done.
+    pub requests: Requests,
+    /// The ClusterRestore whose turn it is.
+    pub restore: Option<restore::Request>,
+    /// The backups that it and those behind it name.
+    pub awaited_backups: Vec<String>,
+    /// Of the spec and the restore. Empty while the spec is invalid.
     pub fingerprint: String,
     /// For each MAC that the spec or the stored record names.
     pub resolutions: HashMap<Mac, Resolution>,
@@ -48,11 +58,23 @@ impl<'a> Context<'a> {
         for mac in named.chain(members).chain(pooled) {
             resolutions.entry(mac).or_insert_with(|| resolve(index, mac, &scope));
         }
+        let restores = restore::Request::all(snapshot, stored.unwrap_or(&BLANK));
+        let awaited_backups = restores.iter().filter_map(|it| Some(it.backup.as_ref()?.id.clone())).collect();
+        let restore = restores.into_iter().next();
+        let fingerprint = spec.as_ref().map(|spec| match &restore {
+            Some(restore) => short_hash(&(spec.fingerprint(), restore.fingerprint())),
+            None => spec.fingerprint(),
+        });
+        let kubeconfig = snapshot.parsed_kubeconfig();
         Self {
             key: Key::of(&snapshot.provisioning),
             policy: Policy::read(&snapshot.provisioning),
-            kubeconfig: snapshot.parsed_kubeconfig(),
-            fingerprint: spec.as_ref().map(ClusterSpec::fingerprint).unwrap_or_default(),
+            kubeconfig_dates: kubeconfig.iter().flatten().next().map(KubeconfigDates::of).unwrap_or_default(),
+            kubeconfig,
+            requests: requests_of(&snapshot.provisioning),
+            fingerprint: fingerprint.unwrap_or_default(),
+            restore,
+            awaited_backups,
             snapshot,
             index,
             claims,
@@ -66,12 +88,16 @@ impl<'a> Context<'a> {
 
     /// The record as it was read, or a blank one.
     pub fn stored(&self) -> &'a Record {
-        static BLANK: LazyLock<Record> = LazyLock::new(Record::default);
         self.snapshot.record.decoded().unwrap_or(&BLANK)
     }
 
     pub fn resolution(&self, mac: Mac) -> Cow<'_, Resolution> {
         self.resolutions.get(&mac).map_or_else(|| Cow::Owned(resolve(self.index, mac, &self.scope)), Cow::Borrowed)
+    }
+
+    /// The value of the annotation that asks for this operation, unless that has been carried out.
+    pub fn request(&self, record: &Record, operation: &str) -> Option<String> {
+        unhandled(&self.requests, &record.cluster.handled_requests).remove(operation)
     }
 
     pub fn is_deleting(&self) -> bool {

@@ -25,11 +25,12 @@ pub struct Work {
     pub end: Topology,
 }
 
-/// `check_network` judges each topology that gains members.
+/// `answers` is whether the cluster's API does. `check_network` judges each topology that gains members.
 pub fn derive(
     cluster: &ClusterState,
     goal: &Topology,
     listed_as_dead: &HashSet<NodeName>,
+    answers: bool,
     check_network: impl Fn(&Topology) -> Result<(), Hold>,
 ) -> Result<Work, Hold> {
     let kind = goal.settings.installer;
@@ -42,6 +43,7 @@ pub fn derive(
         goal,
         listed_as_dead,
         is_mid_upgrade: cluster.upgrading_to.is_some(),
+        asks_etcd: answers && can(kind, Capability::OwnPlaybooks),
     };
 
     let is_abandoned =
@@ -92,6 +94,8 @@ struct Differ<'a> {
     wanted_macs: HashSet<Mac>,
     listed_as_dead: &'a HashSet<NodeName>,
     is_mid_upgrade: bool,
+    /// Whether the Job goes by the real list of members, which a restore by hand may have changed.
+    asks_etcd: bool,
 }
 
 /// The order in which living nodes leave. Fields are compared from the top, and `false` goes first.
@@ -112,7 +116,7 @@ impl Differ<'_> {
         let leaving: Vec<&Member> = current.members.iter().filter(|member| !self.stays(member)).collect();
         let dead: Vec<&Member> = leaving.iter().copied().filter(|member| self.is_dead(member)).collect();
         if let Some(member) = dead.iter().max_by_key(|member| member.roles.is_master()) {
-            check_quorum(current, &dead)?;
+            check_quorum(current, &dead).or_else(|refusal| if self.asks_etcd { Ok(()) } else { Err(refusal) })?;
             return Ok(Some(ops::Remove { node: member.name.clone(), ungraceful: true }.into()));
         }
         let newer = self.goal.settings.version.filter(|&to| Some(to) != current.settings.version);
@@ -185,7 +189,7 @@ impl Differ<'_> {
 }
 
 /// New members go last, and no etcd name in use is given twice.
-fn append(topology: &mut Topology, member: &Member) {
+pub fn append(topology: &mut Topology, member: &Member) {
     let number = |member: &Member| member.etcd_name.as_ref()?.strip_prefix("etcd")?.parse::<u32>().ok();
     let next = || topology.members.iter().filter_map(number).max().unwrap_or(0).saturating_add(1);
     let etcd_name = member.roles.is_master().then(|| format!("etcd{}", next()));

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use kube::api::ApiResource;
 
 use super::{
-    JobState, adopt, cloud_provider,
+    JobState, adopt, backup_objects, cloud_provider,
     context::Context,
     hold::Hold,
     hosts,
@@ -36,6 +36,7 @@ pub struct Effects {
     pub releases: Vec<Release>,
     pub delete_jobs: Vec<Run>,
     pub delete_objects: Vec<Deletion>,
+    pub backups: backup_objects::Writes,
     pub record: RecordWrite,
     /// An unfinished Job to delete. The record already says why.
     pub stop_job: Option<Run>,

@@ -8,7 +8,7 @@ use super::{
     hold::{Hold, Invalid, Refusal},
     hosts,
     proposal::Step,
-    retry, rules, situation, targets,
+    retry, rules, targets,
 };
 use crate::{
     crd::keys,
@@ -53,7 +53,7 @@ pub fn prepare(cx: &Context, record: &Record, Step { operation, mut topology }: 
         member.host = hosts::host_of(cx, member);
     }
     // Until a rotation is done, some hosts may take only the former key. Removing a dead one may be what it waits for.
-    let former = situation::of(cx, record).request(rotate_key::NAME).map(rotate_key::former_secret);
+    let former = cx.request(record, rotate_key::NAME).map(rotate_key::former_secret);
     let takes_it = record.cluster.installed && can(topology.settings.installer, Capability::OwnPlaybooks);
     if let Some(former) =
         former.filter(|secret| takes_it && require_secret(cx, secret).is_ok() && is_dns_name(&secret.name))

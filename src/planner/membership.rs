@@ -8,6 +8,7 @@ use serde_json::json;
 use super::{
     adopt,
     approval::{self, Request, Review},
+    backups,
     context::Context,
     deletion,
     diff::{self, Work},
@@ -17,13 +18,13 @@ use super::{
     lanes::{self, Cleared},
     pools::{self, Assignment},
     proposal::{Conclusion, Next, Proposal},
-    rules, runs, schedule, settings, subnets,
+    restore, rules, runs, schedule, settings, subnets,
     warnings::Warning,
 };
 use crate::{
     crd::Approval,
     domain::{ClusterSpec, Health, Member},
-    ops::{Change, Lane, Risk, located},
+    ops::{Change, Lane, Operation, Risk, located},
     store::Record,
 };
 
@@ -53,6 +54,9 @@ fn for_idle_lane(cx: &Context, record: &Record, spec: &ClusterSpec) -> Result<Pr
     {
         return Ok(propose(cx, runs::absorb(cx, adopted).record));
     }
+    if let Some(next) = restore::prepare(cx, record, spec)? {
+        return Ok(Proposal { next, ..Proposal::new(record.clone(), Hold::Recording) });
+    }
 
     let pools = pools::assign(cx, record, spec);
     let mut goal = goal::build(cx, record, spec, &pools.nodes, &pools.unready)?;
@@ -61,8 +65,16 @@ fn for_idle_lane(cx: &Context, record: &Record, spec: &ClusterSpec) -> Result<Pr
     goal.warnings.extend(subnets::check_nested(cx, record, spec, &goal)?);
     let is_subnet_known = !spec.picks_subnet || record.cluster.installed || picked_subnet.is_some();
     let check_network = |topology: &_| if is_subnet_known { subnets::check(topology) } else { Ok(()) };
-    let mut work = diff::derive(&record.cluster, &goal.topology, &cx.policy.listed_as_dead, check_network)?;
-    add_other_changes(cx, record, &mut work)?;
+    let work = match &cx.restore {
+        Some(request) => restore::work(cx, record, request, &goal.topology)?,
+        None => {
+            let answers = matches!(cx.snapshot.health, Some(Health::Nodes(_)));
+            let mut work =
+                diff::derive(&record.cluster, &goal.topology, &cx.policy.listed_as_dead, answers, check_network)?;
+            add_other_changes(cx, record, &mut work)?;
+            work
+        }
+    };
     require_dead(cx, record, &work)?;
 
     let mut record = record.clone();
@@ -106,7 +118,14 @@ fn require_dead(cx: &Context, record: &Record, work: &Work) -> Result<(), Hold> 
         Some(Change::Remove { node, ungraceful: true }) => Some(node),
         Some(_) | None => None,
     });
-    for node in removed.chain(work.abandoned.iter().map(|member| &member.name)) {
+    let lost =
+        work.operations.iter().flat_map(|(it, _)| if let Operation::Restore(it) = it { &it.lost[..] } else { &[] });
+    // Without a quorum, a Node's status is as old as the loss. A restore asks the masters themselves.
+    let is_worker = |name: &&_| record.cluster.topology.member(name).is_some_and(|member| !member.roles.is_master());
+    for node in removed
+        .chain(lost.map(|lost| &lost.name).filter(is_worker))
+        .chain(work.abandoned.iter().map(|member| &member.name))
+    {
         if record.pool_machines.iter().any(|machine| {
             machine.node == *node && machine.place.host().is_none_or(|host| hosts::foreign_claim(cx, host).is_none())
         }) && nodes.get(node.as_str()).is_some_and(|health| health.ready)
@@ -149,7 +168,7 @@ fn carry_out(cx: &Context, record: Record, spec: &ClusterSpec, pools: &Assignmen
     let unready = pools.wait().or(Hold::worst_of(goal.unresolved)).filter(|_| !removes_dead);
     let next = match (unready.or(unapproved), work.first) {
         (Some(hold), _) => Next::Conclude(hold.into()),
-        (None, Some(step)) if work.abandoned.is_empty() => Next::Run(Box::new(step)),
+        (None, Some(step)) if work.abandoned.is_empty() => backups::first(cx, &record, step),
         (None, _) => Next::Conclude(abandon(cx, &mut record, &work.abandoned).into()),
     };
     Proposal { record, next, machines, notes: Default::default() }.with_plan(plan)
@@ -177,7 +196,9 @@ fn request<'a>(
     let made = to_make.map(|machine| format!("make {} from {}", machine.node, machine.place));
     let abandoned =
         (!work.abandoned.is_empty()).then(|| format!("give up {} without contacting it", located(&work.abandoned)));
-    let titles = work.operations.iter().map(|(_, title)| title.clone());
+    let titles = work.operations.iter().flat_map(|(operation, title)| {
+        backups::precedes(cx, record, operation).then(|| "take a backup".into()).into_iter().chain([title.clone()])
+    });
     let operations = Vec::from_iter(work.operations.iter().map(|(operation, _)| operation));
     let risks = operations.iter().map(|operation| operation.traits().risk);
 
@@ -213,6 +234,7 @@ fn abandon(cx: &Context, record: &mut Record, members: &[Member]) -> Hold {
 fn rest(cx: &Context, mut record: Record) -> Proposal {
     settings::record_harmless_edits(cx, &mut record);
     record.approved = None;
+    record.cluster.backups.taken_before = None;
     record.approved_overwrites.clear();
     // A spec that describes the inherited cluster exactly means that cluster.
     record.heir = cx.resource_id().filter(|_| cx.has_inherited(&record)).or(record.heir);

@@ -5,6 +5,8 @@
 
 mod adopt;
 mod approval;
+pub mod backup_objects;
+mod backups;
 pub mod child;
 mod choice;
 pub mod cloud_provider;
@@ -26,6 +28,7 @@ pub mod objects;
 mod pools;
 mod proposal;
 mod recheck;
+mod restore;
 mod retry;
 mod rules;
 mod runs;
@@ -163,12 +166,15 @@ enum Control {
 }
 
 /// Puts the outcome into words and a status. Nothing before this makes any.
-fn report(cx: &Context, outcome: &Outcome, effects: Effects, control: Control) -> Plan {
+fn report(cx: &Context, outcome: &Outcome, mut effects: Effects, control: Control) -> Plan {
     let record = &outcome.record;
     let conclusion = outcome.conclusion.clone();
     let conclusion = cloud_provider::gate(cx, record, conclusion);
     let conclusion = child::gate(cx, record, conclusion);
     let decision = conclusion.decision(cx, record);
+    if control == Control::Ours {
+        effects.backups = backup_objects::writes(cx, record, &decision);
+    }
     let shown = outcome.notes.goal.as_ref().or(record.change.as_ref().map(|active| &active.topology));
     let settings = shown.map(|topology| &topology.settings).or(cx.spec.as_ref().ok().map(|spec| &spec.settings));
     let status = status::render(cx, outcome, &decision);
@@ -187,8 +193,8 @@ fn report(cx: &Context, outcome: &Outcome, effects: Effects, control: Control) -
 }
 
 fn action(cx: &Context, outcome: &Outcome, conclusion: &Conclusion) -> Action {
-    let starts_change =
-        outcome.launch.is_some() && outcome.record.live_run().is_some_and(|run| run.lane() == Lane::Change);
+    let starts_change = outcome.launch.is_some()
+        && outcome.record.live_run().is_some_and(|run| run.lane() == Lane::Change || run.operation.is_for_a_change());
     match conclusion.reason() {
         _ if conclusion.is_refusal() => Action::Refuse,
         _ if cx.is_deleting() => Action::Wait,
@@ -208,6 +214,7 @@ impl Plan {
         let has_stages = |record: &Record| {
             !record.pool_machines.is_empty()
                 || record.cluster.topology.settings.cloud_provider.is_some()
+                || record.cluster.backups.is_owed
                 || record.active_runs().any(|active| active.failure.is_some())
         };
         matches!(self.decision.reason, Reason::Installing | Reason::Installed)

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 
 use super::{Deletion, context::Context};
 use crate::{
-    crd::{Provisioning, keys},
+    crd::{ClusterBackup, ClusterBackupSpec, Provisioning, keys},
     domain::{
         KUBECONFIG_KEY, Kubeconfig, Topology, address_map_name, inventory_name, kubeconfig_name, record_name,
         reporter_name,
@@ -144,6 +144,15 @@ impl<'a> ObjectBuilder<'a> {
         let mut object = self.unowned(&kubeconfig_name(&self.cluster), existing, secret);
         object.body.labels_mut().insert(KUBECONFIG_LABEL.into(), self.cluster.clone());
         object
+    }
+
+    /// It outlives the Provisioning.
+    pub fn backup(&self, name: &str) -> Object {
+        self.unowned(
+            name,
+            None,
+            ClusterBackup::new(name, ClusterBackupSpec { provisioning: self.provisioning.name_any() }),
+        )
     }
 
     /// An account that can patch the kubeconfig Secret, and do nothing else.

@@ -16,7 +16,7 @@ use crate::{
         settings_hash,
     },
     installers::{can, installer},
-    ops::{Capability, Change, Operation},
+    ops::{Capability, Change, Operation, reconfigure},
     store::Record,
 };
 
@@ -28,7 +28,7 @@ pub fn check(cx: &Context, record: &Record, spec: &ClusterSpec) -> Result<(), Ho
         // An edit that the first release let pass is drift, and must not stop a cluster that it left Ready.
         let is_edited = |vars: &&_| record.cluster.inherited_settings != Some(settings_hash(vars));
         let edited = situation::wanted_vars(cx, record)
-            .filter(|vars| is_edited(vars) || situation::of(cx, record).request("reconfigure").is_some());
+            .filter(|vars| is_edited(vars) || cx.request(record, reconfigure::NAME).is_some());
         if let Some((field, old, new)) =
             edited.and_then(|vars| changed_fixed_setting(&record.cluster.topology.settings.vars, vars))
         {
@@ -49,6 +49,9 @@ pub fn check(cx: &Context, record: &Record, spec: &ClusterSpec) -> Result<(), Ho
     }
     if FieldSettings::occur_in(&spec.settings.vars) && !can(kind, Capability::OwnPlaybooks) {
         return Err(Refusal::FieldSettings(kind).into());
+    }
+    if spec.additions.backup.is_some() && !can(kind, Capability::OwnPlaybooks) {
+        return Err(Refusal::Backups(kind).into());
     }
     installer(kind).check(spec).map_err(Refusal::Installer)?;
     check_named_pool_machines(record, spec)?;

@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::{JobState, LEGACY_JOB_NAMESPACE, PodFacts, context::Context, is_legacy_job, retry, settings, status};
 use crate::{
     crd::{InstallerKind, items, keys, parsed},
-    domain::{Failure, FailureCause, HostReports, HostResults, Mac, Run, RunResult, Topology, job_name, requests_of},
+    domain::{Failure, FailureCause, HostResults, Mac, Run, RunResult, Topology, job_name},
     installers::{EXIT_NOTHING_CHANGED, can, installer},
     ops::{Capability, Change, Ending, Lane, Risk},
     store::{ActiveRun, Record},
@@ -45,7 +45,7 @@ pub fn absorb(cx: &Context, mut record: Record) -> Absorbed {
             active.failure = None;
             pin_host_keys(&mut record, &active, &result);
             note_certificates(&mut record, &active, &result);
-            wiped.extend(succeed(cx, &mut record, active, at));
+            wiped.extend(succeed(cx, &mut record, active, &result, at));
             continue;
         }
         if active.failure.is_none() && is_over {
@@ -65,7 +65,7 @@ pub fn absorb(cx: &Context, mut record: Record) -> Absorbed {
         }
     }
     forget_deleted_software(cx, &mut record);
-    record.cluster.follow_requests(requests_of(&cx.snapshot.provisioning));
+    record.cluster.follow_requests(cx.requests.clone());
     settings::note_inherited(cx, &mut record);
     record.cluster.kubeconfig_published |= has_lost_kubeconfig(cx, &record);
     Absorbed { record, wiped }
@@ -167,25 +167,26 @@ fn note_settings(record: &mut Record, active: &ActiveRun) {
     }
 }
 
-fn ending<'a>(active: &'a ActiveRun, hosts: &'a HostResults, reports: &'a HostReports) -> Ending<'a> {
+fn ending<'a>(active: &'a ActiveRun, RunResult { hosts, reports, catalog, .. }: &'a RunResult) -> Ending<'a> {
     let ActiveRun { run, topology, targets, failure, .. } = active;
-    Ending { job: &run.job.name, topology, targets, failure: failure.as_ref(), hosts, reports }
+    let (failure, catalog) = (failure.as_ref(), catalog.as_ref());
+    Ending { job: &run.job.name, started: &run.started, topology, targets, failure, hosts, reports, catalog }
 }
 
 /// Returns the machines that the run has reset.
-fn succeed(cx: &Context, record: &mut Record, active: ActiveRun, at: Option<Time>) -> Vec<Mac> {
+fn succeed(cx: &Context, record: &mut Record, active: ActiveRun, result: &RunResult, at: Option<Time>) -> Vec<Mac> {
     let before = record.cluster.topology.clone();
     note_settings(record, &active);
-    if !record.cluster.installed {
+    if !record.cluster.installed && active.lane() == Lane::Change {
         // What a new cluster's resource asks for was meant for an earlier one.
-        requests_of(&cx.snapshot.provisioning)
-            .iter()
-            .for_each(|(name, value)| record.cluster.note_handled(name, value));
+        cx.requests.iter().for_each(|(name, value)| record.cluster.note_handled(name, value));
     }
     if let Some(value) = active.operation.request() {
         record.cluster.note_handled(active.operation.traits().name, value);
     }
-    active.operation.on_success(&mut record.cluster, &ending(&active, &HostResults::new(), &HostReports::new()));
+    active
+        .operation
+        .on_success(&mut record.cluster, &ending(&active, &RunResult { hosts: HostResults::new(), ..result.clone() }));
     let settings = &mut record.cluster.topology.settings;
     if active.operation.change().is_some_and(|change| !installer(settings.installer).applies_vars(change)) {
         settings.vars = before.settings.vars;
@@ -205,9 +206,9 @@ fn succeed(cx: &Context, record: &mut Record, active: ActiveRun, at: Option<Time
 
 /// Moves a failed run to the history, and notes in the record whatever it may have left half-done.
 pub fn retire(cx: &Context, record: &mut Record, active: ActiveRun) {
-    let hosts = host_results(cx, record, &active.run);
-    let reports = cx.snapshot.result_of(&active.run.job).unwrap_or_default().reports;
-    let ending = ending(&active, &hosts, &reports);
+    let result = cx.snapshot.result_of(&active.run.job).unwrap_or_default();
+    let result = RunResult { hosts: host_results(cx, record, &active.run), ..result };
+    let ending = ending(&active, &result);
     if ending.may_have_changed_hosts() {
         note_settings(record, &active);
     }

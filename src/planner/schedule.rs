@@ -11,12 +11,12 @@ use super::{
 };
 use crate::{
     domain::Topology,
-    ops::{self, Lane, Operation, renew, rotate_key},
+    ops::{self, Lane, Operation},
     store::Record,
 };
 
 pub fn pick(cx: &Context, Proposal { record, next, machines, notes }: Proposal) -> Outcome {
-    let record = give_way(cx, record, matches!(next, Next::Run(_)));
+    let record = give_way(cx, record, matches!(&next, Next::Run(step) if step.operation.traits().lane == Lane::Change));
     let waiting = |record, conclusion| Outcome { record, conclusion, launch: None, machines, notes };
     let outcome = match (next, &record.maintenance) {
         (Next::Conclude(conclusion), _) => waiting(record, conclusion),
@@ -30,7 +30,7 @@ pub fn pick(cx: &Context, Proposal { record, next, machines, notes }: Proposal) 
         (Next::Run(step), None) => match launch::prepare(cx, &record, *step) {
             Ok(launched) => {
                 let conclusion = lanes::running(&launched.run, false);
-                return start(waiting(record, conclusion), launched);
+                return start(cx, waiting(record, conclusion), launched);
             }
             Err(hold) => waiting(record, hold.into()),
         },
@@ -38,10 +38,13 @@ pub fn pick(cx: &Context, Proposal { record, next, machines, notes }: Proposal) 
     maintain(cx, outcome)
 }
 
-fn start(mut outcome: Outcome, Launched { run, job_spec, claims, forgotten_keys }: Launched) -> Outcome {
+fn start(cx: &Context, mut outcome: Outcome, Launched { run, job_spec, claims, forgotten_keys }: Launched) -> Outcome {
     let record = &mut outcome.record;
     if !record.cluster.installed {
         record.cluster.topology.settings = run.topology.settings.clone();
+        // A restored cluster has its backup's id, which does not make the record another resource's.
+        record.heir =
+            cx.resource_id().filter(|_| matches!(run.operation, Operation::Restore(_))).or(record.heir.take());
     }
     record.cluster.host_keys.retain(|mac, _| !forgotten_keys.contains(mac));
     record.reserved.retain(|reserved| run.topology.member(&reserved.name).is_none());
@@ -80,9 +83,7 @@ fn maintain(cx: &Context, mut outcome: Outcome) -> Outcome {
     }
     let mut due = due(cx, record, Lane::Maintenance);
     if let Some(run) = retry::refused_login(cx, record) {
-        // Certificates cannot wait for one host, and a rotation may be what ends the refusals. Each has its own back-off.
-        let mut paused =
-            due.extract_if(.., |operation| ![renew::NAME, rotate_key::NAME].contains(&operation.traits().name));
+        let mut paused = due.extract_if(.., |operation| !operation.ignores_refused_logins());
         let warning =
             |first: Operation| Warning::LoginPaused { operation: first.traits().name, job: run.job.name.clone() };
         outcome.notes.warnings.extend(paused.next().map(warning));
@@ -93,7 +94,7 @@ fn maintain(cx: &Context, mut outcome: Outcome) -> Outcome {
         let step =
             rules::require_capability(&operation, &record.cluster.topology).map(|()| as_it_is(cx, record, operation));
         match step.map_err(Hold::from).and_then(|step| launch::prepare(cx, record, step)) {
-            Ok(launched) => return start(outcome, launched),
+            Ok(launched) => return start(cx, outcome, launched),
             Err(hold) => {
                 outcome.notes.warnings.push(Warning::MaintenanceWaits { operation: name, hold: Box::new(hold) })
             }
@@ -113,7 +114,7 @@ pub fn as_it_is(cx: &Context, record: &Record, operation: Operation) -> Step {
     let mut topology: Topology = record.cluster.topology.clone();
     if let Ok(spec) = &cx.spec {
         topology.settings.ssh = spec.settings.ssh.clone();
-        if matches!(operation, Operation::Reconfigure(_)) {
+        if operation.applies_vars() {
             topology.settings.vars.clone_from(&spec.settings.vars);
         }
     }

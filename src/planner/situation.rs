@@ -1,19 +1,21 @@
 //! What operations are shown, so that each can say whether it is due.
 
-use super::{context::Context, retry};
+use super::{backups, context::Context, retry};
 use crate::{
-    domain::{Certificates, Health, Vars, requests_of},
+    domain::{Certificates, Health, Ticket, Vars, unhandled},
     installers::can,
     ops::{self, Capability, Lane, Situation},
     store::{PastRun, Record},
 };
 
+pub fn may_retry(cx: &Context, past: &PastRun) -> bool {
+    retry::is_requested(cx, &past.run) || past.retry.as_ref().is_some_and(|retry| retry::is_due(cx, retry))
+}
+
 pub fn of<'a>(cx: &'a Context, record: &'a Record) -> Situation<'a> {
-    let may_retry = |past: &&PastRun| {
-        retry::is_requested(cx, &past.run) || past.retry.as_ref().is_some_and(|retry| retry::is_due(cx, retry))
-    };
     let history = || record.history_of(Lane::Maintenance);
-    let (retriable, waiting): (Vec<_>, Vec<_>) = history().filter(|past| past.error.is_some()).partition(may_retry);
+    let (retriable, waiting): (Vec<_>, Vec<_>) =
+        history().filter(|past| past.error.is_some()).partition(|past| may_retry(cx, past));
     let waiting = waiting.into_iter().filter(|past| is_last_of_its_kind(record, past));
     let successes = history().filter(|past| past.error.is_none());
     let is_silent = |name: &str| match &cx.snapshot.health {
@@ -32,7 +34,10 @@ pub fn of<'a>(cx: &'a Context, record: &'a Record) -> Situation<'a> {
         renewal: cx.policy.renewal,
         silent_nodes: members.map(|member| &member.name).filter(|name| is_ours && is_silent(name.as_str())).collect(),
         wanted_vars: wanted_vars(cx, record),
-        requests: requests_of(&cx.snapshot.provisioning),
+        requests: unhandled(&cx.requests, &record.cluster.handled_requests),
+        backup: backups::policy(cx, record),
+        backup_ticket: backups::unserved(&cx.snapshot.backups.requests, record).first().map(|it| Ticket::of(it)),
+        awaited_backups: cx.awaited_backups.clone(),
         successes: successes
             .filter_map(|past| Some((past.operation.as_deref()?, past.finished.0.as_second())))
             .collect(),
@@ -42,7 +47,7 @@ pub fn of<'a>(cx: &'a Context, record: &'a Record) -> Situation<'a> {
 }
 
 pub fn certificates<'a>(cx: &Context, record: &'a Record) -> Certificates<'a> {
-    Certificates::new(&record.cluster, cx.kubeconfig.as_ref().and_then(|parsed| parsed.as_ref().ok()))
+    Certificates::new(&record.cluster, cx.kubeconfig_dates)
 }
 
 /// The spec's variables, if the cluster's installer can apply them to running nodes.

@@ -14,11 +14,11 @@ use k8s_openapi::{
 };
 use kube::{ResourceExt, api::DynamicObject};
 
-use super::{LEGACY_JOB_NAMESPACE, PodFacts, cloud_provider};
+use super::{LEGACY_JOB_NAMESPACE, PodFacts, backup_objects, cloud_provider};
 use crate::{
     crd::{InstallerKind, keys},
     domain::{
-        ChildState, ClusterSpec, FieldSettings, Health, KUBECONFIG_KEY, Key, Kubeconfig, Networks, RESULT_KEY,
+        ChildState, ClusterSpec, FieldSettings, Health, KUBECONFIG_KEY, Key, Kubeconfig, Networks, Policy, RESULT_KEY,
         RunResult, is_dns_name, job_name, requests_of, short_hash,
     },
     ops::rotate_key,
@@ -41,6 +41,9 @@ pub struct Snapshot {
     pub credentials_stamp: String,
     /// The keys of those of [`Lookups::secrets`] that exist. `None` takes them on trust.
     pub secret_keys: Option<BTreeMap<String, Vec<String>>>,
+    /// Changes with their content, and is salted as the other stamp is.
+    pub secrets_stamp: String,
+    pub backups: backup_objects::Found,
     /// Those of [`Lookups::jobs`] that exist.
     pub jobs: Vec<Job>,
     /// The pods of this Provisioning's Jobs.
@@ -76,6 +79,8 @@ impl Snapshot {
             credentials: Credentials::Usable,
             credentials_stamp: String::new(),
             secret_keys: None,
+            secrets_stamp: String::new(),
+            backups: backup_objects::Found::default(),
             jobs: Vec::new(),
             pods: Vec::new(),
             pod_refusal: None,
@@ -171,6 +176,7 @@ pub struct Lookups {
     /// `None` when the spec gives no usable name.
     pub cluster: Option<String>,
     pub ssh_secret: Option<String>,
+    pub secrets: BTreeSet<String>,
     pub jobs: Vec<Key>,
 }
 
@@ -179,12 +185,14 @@ impl Lookups {
     pub(crate) fn secrets(provisioning: &DynamicObject, spec: Option<&ClusterSpec>) -> BTreeSet<String> {
         let settings = spec.and_then(|spec| FieldSettings::read(&spec.settings.vars).ok()).unwrap_or_default();
         let former_key = requests_of(provisioning).remove(rotate_key::NAME);
-        settings.secrets().cloned().chain(former_key).filter(|name| is_dns_name(name)).collect()
+        let store = Policy::read(provisioning).backup.map(|backup| backup.store.secret);
+        settings.secrets().cloned().chain(former_key).chain(store).filter(|name| is_dns_name(name)).collect()
     }
 
     pub(crate) fn of(provisioning: &DynamicObject, record: Option<&Record>) -> Self {
         let key = Key::of(provisioning);
-        let wanted = ClusterSpec::parse(provisioning).ok().map(|spec| spec.settings);
+        let spec = ClusterSpec::parse(provisioning).ok();
+        let (secrets, wanted) = (Self::secrets(provisioning, spec.as_ref()), spec.map(|spec| spec.settings));
         let recorded = record.map(|record| &record.cluster.topology.settings);
         // An edited record may name anything, and a name goes into a URL.
         let active = record.into_iter().flat_map(Record::active_runs).map(|active| active.run.job.clone());
@@ -204,6 +212,7 @@ impl Lookups {
         Self {
             cluster: recorded.or(wanted.as_ref()).and_then(|settings| usable(&settings.name)),
             ssh_secret: wanted.as_ref().or(recorded).and_then(|settings| usable(&settings.ssh.secret)),
+            secrets,
             jobs,
         }
     }

@@ -7,6 +7,7 @@ use kube::api::DynamicObject;
 
 use super::{
     Decision,
+    backups::{self, BACKUP_CURRENT},
     child::{self, OPERATOR_READY},
     conditions::{Conditions, MAX_MESSAGE_BYTES},
     context::Context,
@@ -42,6 +43,7 @@ pub fn render(cx: &Context, outcome: &Outcome, decision: &Decision) -> Provision
         cluster_conditions(cx, record, &mut conditions);
         vitals::report_certificates(cx, record, &mut conditions);
         settings::report(cx, record, &mut conditions);
+        backups::report(cx, record, &mut conditions);
     }
     let operator_public_key = child::report(cx, record, &mut conditions);
 
@@ -237,7 +239,7 @@ pub fn status_after_failure(provisioning: &DynamicObject, decision: &Decision, n
     let previous: ProvisioningStatus = crd::read_status(provisioning);
     let generation = provisioning.metadata.generation;
     let mut conditions = Conditions::new(&previous.conditions, generation, now).with_decision(decision);
-    [KUBECONFIG_AVAILABLE, CLUSTER_HEALTHY, CERTIFICATES_VALID, SETTINGS_APPLIED, OPERATOR_READY]
+    [KUBECONFIG_AVAILABLE, CLUSTER_HEALTHY, CERTIFICATES_VALID, SETTINGS_APPLIED, BACKUP_CURRENT, OPERATOR_READY]
         .into_iter()
         .for_each(|kind| conditions.keep(kind));
     ProvisioningStatus {

@@ -28,8 +28,9 @@ pub fn of(cx: &Context, record: &Record, operation: &Operation, topology: &Topol
         };
         match address_of(cx, member) {
             Ok(address) => {
-                let booting =
-                    is_joining && record.has_made(member.mac) && !record.cluster.host_keys.contains_key(&member.mac);
+                let booting = (is_joining || operation.joining().contains(&member.name))
+                    && record.has_made(member.mac)
+                    && !record.cluster.host_keys.contains_key(&member.mac);
                 targets.push(SshTarget { name: member.name.clone(), address, mac: member.mac, required, booting });
             }
             // A source that is still loading holds up the run. An optional node that is known to be out of reach does not.

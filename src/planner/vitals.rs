@@ -2,7 +2,7 @@
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
-use super::{conditions::Conditions, context::Context, situation};
+use super::{backups, conditions::Conditions, context::Context, situation};
 use crate::{
     crd::{self, HealthSummary, ProvisioningStatus, Renewal, StatusAdditions},
     domain::{Certificates, Health, NodeName, Validity, Version},
@@ -46,6 +46,7 @@ pub fn additions(cx: &Context, record: &Record, status: &ProvisioningStatus) -> 
         cordoned_nodes: left_cordoned(cx, record).iter().map(ToString::to_string).collect(),
         certificates_expire_at: certificates.first().and_then(|validity| time(validity.until)),
         authorities_expire_at: certificates.first_authority().and_then(|validity| time(validity.until)),
+        last_backup: backups::last(cx, record).cloned(),
         operation,
         failing_maintenance: failures.collect(),
         handled_requests: record.cluster.handled_requests.clone(),

@@ -121,8 +121,7 @@ fn about_upkeep(cx: &Context, record: &Record) -> Vec<Warning> {
         Some(Warning::MaintenanceFailed { operation, job: past.run.job.name.clone(), message: past.error.clone()? })
     });
     let cordoned = Some(list(vitals::left_cordoned(cx, record), ", ")).filter(|names| !names.is_empty());
-    let situation = situation::of(cx, record);
-    let is_void = situation.request("reboot").is_some() && Reboot::propose(&situation).is_none();
+    let is_void = cx.request(record, "reboot").is_some() && Reboot::propose(&situation::of(cx, record)).is_none();
     failed.chain(cordoned.map(Warning::Cordoned)).chain(is_void.then_some(Warning::NothingToReboot)).collect()
 }
 

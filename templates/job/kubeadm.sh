@@ -3,7 +3,7 @@
 [ -f "$1.yml" ] || fail "the installer image has no $1.yml in its working directory, $PWD; use the image of the operator's release"
 
 # The callback plugin writes the step, each host's result, the failures in words, and a mark before the first change.
-export BPA_OUT BPA_OUTCOME="$work/outcome" BPA_LEFT_OUT="$work/left-out" BPA_TOUCHED="$work/touched"
+export BPA_OUT BPA_SCRATCH="$work" BPA_OUTCOME="$work/outcome" BPA_LEFT_OUT="$work/left-out" BPA_TOUCHED="$work/touched"
 export ANSIBLE_CONFIG="$PWD/ansible.cfg" ANSIBLE_LOCAL_TEMP="$work/ansible"
 if [ "$1" = rotate-key ]; then
     [ -s "$work/key.public" ] || fail "the SSH Secret has no private key, so there is no new key to give the hosts"

@@ -64,6 +64,11 @@ requested() {
     sed -n "/^  \"$1\": \\[\$/,/^  ]/p" "$request" | sed -n 's/^    "\(.*\)",\{0,1\}$/\1/p' | sed 's/\\\(.\)/\1/g'
 }
 
+# asks FLAG: whether the request sets it.
+asks() {
+    grep -q "^  \"$1\": true" "$request"
+}
+
 # supervise COMMAND...: a shell runs its traps only while it waits for a background job.
 supervise() {
     "$@" &
@@ -206,8 +211,7 @@ check_hosts() {
             cat "$at.block" >>"$work/ssh_config"
             cat "$at.keys" >>"$work/known_hosts"
             echo "$name" >>"$work/reached"
-        elif [ "$need" = optional ] && { [ -e "$at.absent" ] || grep -q '^  "bpa_operation": "renew"' "$request"; }; then
-            # A renewal also goes on without a host that is not the machine it was, or the others' would expire.
+        elif [ "$need" = optional ] && { [ -e "$at.absent" ] || asks bpa_skips_strangers; }; then
             printf '%s %s\n' "$name" "$why" | tee -a "$work/left-out"
         else
             printf 'host %s, task "Check hosts": %s\n' "$name" "${why:-the check did not finish}" >>"$work/problems"
@@ -217,6 +221,7 @@ check_hosts() {
     publish known_hosts <"$work/known_hosts"
 
     [ ! -s "$work/problems" ] || fail "$(cat "$work/problems")"
+    ! asks bpa_needs_no_host || echo localhost >"$work/reached"
     [ -s "$work/reached" ] || fail "no host answered: $(sed 's/ /: /' "$work/left-out")"
 }
 

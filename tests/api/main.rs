@@ -6,6 +6,7 @@ mod support;
 
 mod admission;
 mod approvals;
+mod backups;
 mod changes;
 mod check;
 mod claims;

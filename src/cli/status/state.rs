@@ -5,7 +5,7 @@ use kube::{ResourceExt, api::DynamicObject};
 use crate::{
     cli::Connection,
     crd::{self, HealthSummary, ProvisioningStatus, Reason, Status, StatusAdditions, keys},
-    domain::requests_of,
+    domain::{requests_of, unhandled},
 };
 
 #[derive(Clone, Default)]
@@ -24,9 +24,9 @@ pub struct State {
 impl State {
     pub fn of(provisioning: &DynamicObject) -> Self {
         let Status { released: status, added } = crd::read_status(provisioning);
-        let mut requests = requests_of(provisioning);
+        let mut requests = unhandled(&requests_of(provisioning), &added.handled_requests);
         let takes_requests = added.health.is_some() && provisioning.data["spec"]["installer"] == "kubeadm";
-        requests.retain(|operation, value| takes_requests && added.handled_requests.get(operation) != Some(value));
+        requests.retain(|_, _| takes_requests);
         let has_failed = status.reason() == Some(Reason::InstallFailed)
             || requests.keys().any(|name| added.failing_maintenance.contains(name));
         let is_asked =
@@ -61,7 +61,11 @@ impl State {
     /// What is wrong with the cluster itself, whatever became of its last change.
     pub fn ailments(&self) -> Vec<&str> {
         let is_vital = |kind: &str| ["ClusterHealthy", "CertificatesValid"].contains(&kind);
-        let bad = self.status.conditions.iter().filter(|it| is_vital(&it.type_) && it.status != "True");
+        let bad = self
+            .status
+            .conditions
+            .iter()
+            .filter(|it| is_vital(&it.type_) && it.status != "True" || it.reason == "Stale");
         bad.map(|condition| condition.message.as_str()).collect()
     }
 

@@ -4,10 +4,12 @@
 
 mod machines;
 mod refusal;
+mod restore;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 pub use machines::{Flaw, FormerCluster, Holder, MachineWait, NodeCause, NodeHold, Shortage, SourceTrouble};
 pub use refusal::{AdoptionDoubt, CloudProviderRefusal, Invalid, Refusal};
+pub use restore::RestoreTrouble;
 use thiserror::Error;
 
 use super::CREDENTIAL_KEYS;
@@ -122,6 +124,18 @@ pub enum Hold {
     JobStuck { name: String, job: String, cause: String },
     #[error(transparent)]
     RunFailed(Box<FailedRun>),
+    #[error(
+        "Job {job} failed to {title}: {message}. It is tried again, at once after `bpa retry {name}`; to go on without it, \
+         {way_out}"
+    )]
+    PrerequisiteFailed { name: String, job: String, title: String, message: String, way_out: &'static str },
+    #[error("ClusterRestore {request} cannot go ahead: {trouble}. Other changes wait until it is done or deleted")]
+    Restore { request: String, trouble: RestoreTrouble },
+    #[error(
+        "a restore was begun and not finished, so the masters may be stopped or hold different data; run `bpa restore` \
+         again, with --from-survivor if the cluster is as you want it"
+    )]
+    HalfRestored,
 
     #[error("recording the change")]
     Recording,
@@ -179,6 +193,8 @@ pub enum WayOut {
     OtherMachines,
     #[error("make the spec match status.nodes")]
     MatchRecord,
+    #[error("delete the ClusterRestore")]
+    DeleteRestore,
 }
 
 fn cautions(former: &[FormerCluster], is_inherited: bool) -> String {
@@ -203,7 +219,7 @@ impl Hold {
     pub fn reason(&self) -> Reason {
         match self {
             Self::Invalid(_) => Reason::InvalidSpec,
-            Self::Refused(_) => Reason::Unsupported,
+            Self::Refused(_) | Self::Restore { .. } => Reason::Unsupported,
             Self::Adoption(_) => Reason::AdoptionBlocked,
             Self::Moving { .. } => Reason::Moving,
             Self::Uninstalling | Self::Destroying(_) => Reason::Deleting,
@@ -227,7 +243,7 @@ impl Hold {
             | Self::JobStopping { .. }
             | Self::PodRunning { .. } => Reason::WaitingForJob,
             Self::JobStuck { .. } => Reason::InstallStuck,
-            Self::RunFailed(_) => Reason::InstallFailed,
+            Self::RunFailed(_) | Self::PrerequisiteFailed { .. } | Self::HalfRestored => Reason::InstallFailed,
             Self::CloudProviderLacksKubeconfig { .. } | Self::CloudProviderUnavailable { .. } => {
                 Reason::WaitingForCloudProvider
             }

@@ -88,7 +88,7 @@ pub enum Refusal {
     LastControlPlane(NodeName),
     #[error(
         "without {}, etcd has {} of its {voters} members and no quorum, so it cannot remove one; bring a master back and \
-         take it out of spec.ungracefulRemovals, or restore etcd from a snapshot",
+         take it out of spec.ungracefulRemovals, or rebuild etcd from a living master with `bpa restore --from-survivor`",
         list(.dead, ", "), .voters - .dead.len()
     )]
     NoQuorum { dead: Vec<NodeName>, voters: usize },
@@ -99,6 +99,8 @@ pub enum Refusal {
     NamesPoolMachine { node: NodeName, pool_node: NodeName },
     #[error("{0} cannot set registries, labels or taints; remove them and use its own vars, or use installer: kubeadm")]
     FieldSettings(InstallerKind),
+    #[error("{0} cannot take backups; remove spec.backup and back etcd up yourself, or use installer: kubeadm")]
+    Backups(InstallerKind),
     #[error("spec.cloudProvider: {0}, or remove the field")]
     CloudProvider(#[from] CloudProviderRefusal),
     #[error("the plan was stopped, because it would {0}")]

@@ -1,6 +1,8 @@
 //! The planner, driven through whole lives of a cluster with no API server.
 
 mod approvals;
+mod backup_store;
+mod backups;
 mod certificates;
 mod day2;
 mod first_boot;
@@ -12,6 +14,7 @@ mod machines;
 mod ownership;
 mod pools;
 mod random_lives;
+mod restores;
 mod retries;
 mod runs;
 mod settings;

@@ -7,7 +7,7 @@ use k8s_openapi::api::batch::v1::Job;
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::{Value, json};
 
-use super::machines::Machines;
+use super::{backup_store::Shelf, machines::Machines};
 use crate::{
     client::typed,
     crd::{Reason, keys},
@@ -72,8 +72,11 @@ impl Effects {
             self.create.len(),
             self.destroy.len(),
             self.cloud_provider.len(),
+            self.backups.catalog.len(),
+            self.backups.pruned.len(),
+            self.backups.statuses.len(),
         ];
-        lists == [0; 11]
+        lists == [0; 14]
             && matches!(self.record, RecordWrite::Keep)
             && self.stop_job.is_none()
             && self.launch.is_none()
@@ -110,6 +113,7 @@ pub struct Site {
     /// What the records claim: this cluster's own, and those of any neighbours.
     pub claims: ClaimIndex,
     pub machines: Machines,
+    pub shelf: Shelf,
     /// Every Job that was ever made, in order.
     pub launched: Vec<ActiveRun>,
     pub is_gone: bool,
@@ -128,6 +132,7 @@ impl Site {
             index: HostIndex::default(),
             claims: ClaimIndex::default(),
             machines: Machines::default(),
+            shelf: Shelf::default(),
             templates: &TEMPLATES,
             launched: Vec::new(),
             is_gone: false,
@@ -255,6 +260,7 @@ impl Site {
         let mut snapshot = self.snapshot.clone();
         let looked_up = Lookups::of(&snapshot.provisioning, snapshot.record.decoded()).jobs;
         snapshot.jobs.retain(|job| looked_up.contains(&Key::of(job)));
+        snapshot.backups = self.shelf.found();
         plan(self.input(&snapshot))
     }
 
@@ -293,6 +299,8 @@ impl Site {
             }
         }
         effects.releases.iter().for_each(|release| self.release(release));
+        effects.backups.catalog.iter().for_each(|object| self.shelf.put(object.body.clone()));
+        effects.backups.pruned.iter().for_each(|deletion| self.shelf.delete(&deletion.name));
         if crash <= Crash::BeforeRecord {
             return plan;
         }
@@ -323,6 +331,7 @@ impl Site {
             effects.destroy.iter().for_each(|machine| self.destroy(machine));
         }
         if crash > Crash::BeforeStatus {
+            effects.backups.statuses.iter().for_each(|object| self.shelf.put(object.body.clone()));
             self.snapshot.provisioning.data["status"] = json!(plan.status);
             self.is_gone = effects.remove_finalizer;
         }
@@ -401,7 +410,7 @@ impl Site {
         for _ in 0..100 {
             let plan = self.reconcile();
             match self.live_job() {
-                Some(_) => self.finish_job(0),
+                Some(_) => self.succeed(),
                 None if !plan.effects.is_empty() && !self.is_gone => {}
                 None => return,
             }

@@ -9,9 +9,11 @@ use kube::api::{ListParams, ObjectMeta, Patch};
 use super::*;
 
 /// The kinds whose changes enqueue a reconcile, each with the labels by which the operator watches it.
-const WATCHED: [(&str, &str); 7] = [
+const WATCHED: [(&str, &str); 9] = [
     ("Provisioning", ""),
     ("Software", ""),
+    ("ClusterBackup", ""),
+    ("ClusterRestore", ""),
     ("BareMetalHost", ""),
     ("Secret", ""),
     ("ConfigMap", "cluster"),

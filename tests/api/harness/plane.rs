@@ -111,7 +111,7 @@ impl Namespace {
 
     pub(super) fn api(&self, kind: &str) -> Api<DynamicObject> {
         let (group, version) = match kind {
-            "Provisioning" | "Software" => ("bpa.akraino.org", "v1alpha1"),
+            "Provisioning" | "Software" | "ClusterBackup" | "ClusterRestore" => ("bpa.akraino.org", "v1alpha1"),
             "BareMetalHost" | "HardwareData" => ("metal3.io", "v1alpha1"),
             VM | VMI => ("kubevirt.io", "v1"),
             "NetworkAttachmentDefinition" => ("k8s.cni.cncf.io", "v1"),

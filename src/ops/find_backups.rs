@@ -1,0 +1,56 @@
+//! Reads what the store holds, for a restore that names a backup which no ClusterBackup describes. It needs no host.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Capability, Deadline, Definition, Ending, Lane, NamedSecret, Need, Risk, Situation, Traits};
+use crate::domain::{BackupStore, ClusterState, Member, Topology};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FindBackups {
+    pub store: BackupStore,
+    /// Stands for the request, so that the store is searched once for it.
+    pub search: String,
+}
+
+impl Definition for FindBackups {
+    fn traits(&self) -> Traits {
+        Traits {
+            name: "find-backups",
+            needs: Capability::OwnPlaybooks,
+            risk: Risk::ReadOnly,
+            lane: Lane::Maintenance,
+            deadline: Deadline { hours: 1, minutes_per_host: 0 },
+        }
+    }
+
+    fn title(&self, _: &Topology) -> String {
+        "look for backups in the store".into()
+    }
+
+    fn need(&self, _: &Member) -> Need {
+        Need::Untouched
+    }
+
+    fn variables(&self) -> Value {
+        json!({"bpa_needs_no_host": true, "bpa_store": self.store})
+    }
+
+    fn secrets(&self, _: &Topology) -> Vec<NamedSecret> {
+        vec![NamedSecret::of_store(&self.store)]
+    }
+
+    fn claim(&self) -> Option<&String> {
+        self.store.claim.as_ref()
+    }
+
+    fn is_still_wanted(&self, situation: &Situation) -> bool {
+        situation.backup.is_some_and(|policy| policy.store == self.store)
+    }
+
+    fn on_success(&self, cluster: &mut ClusterState, _: &Ending) {
+        cluster.backups.searched_for = Some(self.search.clone());
+    }
+
+    fn on_failure(&self, _: &mut ClusterState, _: &Ending) {}
+}

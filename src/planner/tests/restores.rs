@@ -1,0 +1,202 @@
+//! Restores in place, from a survivor and onto new machines.
+
+use serde_json::{Value, json};
+
+use super::{backup_store::*, site::*};
+use crate::{crd::Reason, domain::*, installers::EXIT_NOTHING_CHANGED};
+
+fn ask(site: &mut Site, spec: Value) {
+    site.ask_for("ClusterRestore", "undo", spec);
+    site.converge();
+}
+
+fn approve_and_finish(site: &mut Site) {
+    site.approve();
+    site.converge();
+    assert_eq!(site.reason(), Reason::Installed);
+    assert!(site.shelf.phases().contains("undo=Completed"), "{}", site.shelf.phases());
+}
+
+fn machines(site: &Site) -> Vec<Mac> {
+    site.record().cluster.topology.members.iter().map(|member| member.mac).collect()
+}
+
+/// The same store, with nothing left of the management cluster.
+fn another_manager(old: &Site, spec: Value) -> Site {
+    let mut site = Site::new(with_backup(spec));
+    site.snapshot.provisioning.metadata.uid = Some("second".into());
+    (site.shelf.stored, site.now) = (old.shelf.stored.clone(), old.now);
+    site
+}
+
+#[test]
+fn it_waits_for_approval_under_any_policy_and_is_carried_out_once_between_two_backups() {
+    let mut site = backed_up();
+    site.edit(json!({"requireApproval": "Never"}));
+    ask(&mut site, json!({"backup": "b1"}));
+    site.assert_says(Reason::AwaitingApproval, "take a backup, then restore the backup b1, losing every change");
+    approve_and_finish(&mut site);
+    assert_eq!(site.operations()[2..], ["backup", "restore", "backup"]);
+
+    ask(&mut site, json!({"backup": "b2"}));
+    assert_eq!((site.reason(), site.launched.len()), (Reason::AwaitingApproval, 5));
+}
+
+#[test]
+fn while_it_waits_its_backup_is_neither_pruned_nor_overtaken_and_no_other_change_runs() {
+    let mut site = backed_up();
+    ask(&mut site, json!({"backup": "latest"}));
+    let plan = site.plan().status.plan;
+    for _ in 0..3 {
+        site.now += 12 * 3600;
+        site.converge();
+    }
+    assert_eq!(site.shelf.phases(), "b1=Completed b3=Completed b4=Completed undo=AwaitingApproval");
+    assert_eq!(site.plan().status.plan, plan);
+    site.edit(json!({"kubernetesVersion": "1.34.1"}));
+    assert!(site.plan().effects.launch.is_none());
+}
+
+#[test]
+fn an_approval_does_not_release_an_edited_request() {
+    let mut site = backed_up();
+    ask(&mut site, json!({"backup": "b1"}));
+    site.approve();
+    site.shelf.objects.last_mut().unwrap().data["spec"] = json!({"provisioning": "edge", "fromSurvivor": "m1"});
+    site.converge();
+    assert_eq!((site.reason(), site.launched.len()), (Reason::AwaitingApproval, 2));
+}
+
+#[test]
+fn a_cluster_that_does_not_answer_is_not_backed_up_first() {
+    let mut site = backed_up();
+    site.snapshot.health = Some(Health::Unreachable("off".into()));
+    ask(&mut site, json!({"backup": "b1"}));
+    approve_and_finish(&mut site);
+    assert_eq!(site.operations()[2], "restore");
+}
+
+#[test]
+fn a_lost_quorum_is_mended_from_a_survivor_as_its_refusal_advises() {
+    let mut site = backed_up();
+    site.snapshot.health = Some(Health::Unreachable("no quorum".into()));
+    site.set_nodes("m1:1 m2:5 m4:6", "w1:4");
+    site.edit(json!({"ungracefulRemovals": ["m2", "m3"]}));
+    site.assert_says(Reason::Unsupported, "bpa restore --from-survivor");
+    for stranger in ["m2", "m3", "w1"] {
+        ask(&mut site, json!({"fromSurvivor": stranger}));
+        site.assert_says(Reason::Unsupported, "is no master that is in the cluster");
+    }
+    ask(&mut site, json!({"fromSurvivor": "m1"}));
+    site.assert_says(Reason::AwaitingApproval, "giving up m2 (192.0.2.2), m3 (192.0.2.3), setting up m2");
+    approve_and_finish(&mut site);
+    assert_eq!((site.operations()[2], machines(&site)), ("restore", [1, 4, 5, 6].map(mac).into()));
+    assert!(site.launched[2].targets.iter().all(|target| ![mac(2), mac(3)].contains(&target.mac)));
+}
+
+#[test]
+fn after_a_restore_by_hand_the_dead_are_removed_since_the_api_answers() {
+    let mut site = backed_up();
+    let ready = NodeHealth { ready: true, version: None, provider_id: None };
+    site.snapshot.health = Some(Health::Nodes([("m1".into(), ready)].into()));
+    site.set_nodes("m1:1", "w1:4");
+    site.edit(json!({"ungracefulRemovals": ["m2", "m3"]}));
+    site.approve();
+    site.converge();
+    assert_eq!((site.reason(), machines(&site)), (Reason::Installed, [1, 4].map(mac).into()));
+}
+
+#[test]
+fn a_member_is_given_up_only_if_it_is_declared_dead() {
+    let mut site = backed_up();
+    site.set_nodes("m1:1 m2:2 m3:3", "w2:5");
+    ask(&mut site, json!({"backup": "b1"}));
+    site.assert_says(Reason::Unsupported, "w1 is a member that the spec no longer has");
+    assert_eq!(site.shelf.phases(), "b1=Completed undo=Failed");
+}
+
+#[test]
+fn a_new_manager_finds_the_backups_and_restores_in_place_of_an_install() {
+    let old = backed_up();
+    let mut site = another_manager(&old, kubeadm("m1:5 m2:6 m3:7", "w1:8"));
+    ask(&mut site, json!({"backup": "latest"}));
+    assert_eq!(site.shelf.phases(), "b1=Completed undo=AwaitingApproval");
+    approve_and_finish(&mut site);
+    assert_eq!(site.operations(), ["find-backups", "restore", "backup"]);
+    assert_eq!(site.record().cluster.topology.settings.id, old.record().cluster.topology.settings.id);
+
+    site.set_nodes("m1:5 m2:6 m3:7", "w1:8 w2:9");
+    site.converge();
+    assert_eq!((site.reason(), site.operations()[3]), (Reason::Installed, "add"));
+}
+
+#[test]
+fn the_store_is_searched_once_for_a_backup_that_it_lacks_and_again_when_its_secret_changes() {
+    let mut site = another_manager(&backed_up(), kubeadm("m1:5", ""));
+    ask(&mut site, json!({"backup": "b9"}));
+    site.assert_says(Reason::Unsupported, "the store has no backup \"b9\"");
+    site.snapshot.secrets_stamp = "another key".into();
+    site.converge();
+    assert_eq!(site.operations(), ["find-backups"; 2]);
+}
+
+#[test]
+fn a_backup_of_another_cluster_or_of_a_version_that_does_not_fit_is_refused() {
+    let old = backed_up();
+    let mut site = another_manager(&old, kubeadm("m1:5", ""));
+    site.shelf.stored[0].id = "theirs".into();
+    site.converge();
+    ask(&mut site, json!({"backup": "theirs"}));
+    site.assert_says(Reason::Unsupported, "theirs is a backup of another cluster");
+
+    let mut site = another_manager(&old, kubeadm("m1:5", ""));
+    site.shelf.stored[0].kubernetes_version = "1.34.3".into();
+    ask(&mut site, json!({"backup": "b1"}));
+    site.assert_says(Reason::Unsupported, "kubernetesVersion: 1.34.3");
+}
+
+#[test]
+fn a_half_restored_cluster_is_neither_ready_nor_backed_up_until_a_restore_succeeds() {
+    for (code, reason) in [(EXIT_NOTHING_CHANGED, Reason::Installed), (2, Reason::InstallFailed)] {
+        let mut site = backed_up();
+        ask(&mut site, json!({"backup": "b1", "withoutBackup": true}));
+        site.approve();
+        site.fail_next_job(code);
+        site.shelf.delete("undo");
+        site.now += 12 * 3600;
+        site.converge();
+        assert_eq!((site.reason(), site.launched.len()), (reason, if code == 2 { 3 } else { 4 }));
+        ask(&mut site, json!({"backup": "b1"}));
+        approve_and_finish(&mut site);
+    }
+}
+
+#[test]
+fn a_site_that_was_half_restored_is_not_installed_over() {
+    let mut site = another_manager(&backed_up(), kubeadm("m1:5", "w1:6"));
+    ask(&mut site, json!({"backup": "latest"}));
+    site.approve();
+    site.fail_next_job(2);
+    site.shelf.delete("undo");
+    site.converge();
+    site.assert_says(Reason::InstallFailed, "a restore was begun and not finished");
+    assert_eq!(site.operations(), ["find-backups", "restore"]);
+}
+
+#[test]
+fn it_runs_once_wherever_the_operator_dies() {
+    for crash in [Crash::BeforeRecord, Crash::BeforeJob, Crash::BeforeLaunchIsRecorded, Crash::BeforeStatus] {
+        let mut site = another_manager(&backed_up(), kubeadm("m1:5", "w1:6"));
+        site.ask_for("ClusterRestore", "undo", json!({"backup": "latest"}));
+        for _ in 0..10 {
+            site.reconcile_until(crash);
+            site.reconcile();
+            if site.live_job().is_some() {
+                site.succeed();
+            } else if site.reason() == Reason::AwaitingApproval {
+                site.approve();
+            }
+        }
+        assert_eq!(site.operations(), ["find-backups", "restore", "backup"], "{crash:?}");
+    }
+}
