@@ -84,7 +84,7 @@ fn a_request_that_cannot_be_served_says_why() {
 #[test]
 fn one_comes_before_an_upgrade_and_each_removal_of_a_master_and_prunes_nothing() {
     let mut site = backed_up();
-    site.edit(json!({"kubernetesVersion": "1.34.1"}));
+    site.edit(json!({"kubernetesVersion": "1.34.3"}));
     assert_eq!(site.steps()[0], "take a backup");
     site.converge();
     site.set_nodes("m1:1", "w2:5");
@@ -97,7 +97,7 @@ fn one_comes_before_an_upgrade_and_each_removal_of_a_master_and_prunes_nothing()
 #[test]
 fn an_upgrade_waits_for_its_backup_and_takes_no_second_when_it_is_tried_again() {
     let mut site = backed_up();
-    site.edit(json!({"kubernetesVersion": "1.34.1"}));
+    site.edit(json!({"kubernetesVersion": "1.34.3"}));
     site.fail_next_job(EXIT_NOTHING_CHANGED);
     site.assert_says(Reason::InstallFailed, "to go on without it, remove spec.backup");
     site.now += 60;

@@ -53,7 +53,7 @@ fn while_it_waits_its_backup_is_neither_pruned_nor_overtaken_and_no_other_change
     }
     assert_eq!(site.shelf.phases(), "b1=Completed b3=Completed b4=Completed undo=AwaitingApproval");
     assert_eq!(site.plan().status.plan, plan);
-    site.edit(json!({"kubernetesVersion": "1.34.1"}));
+    site.edit(json!({"kubernetesVersion": "1.34.3"}));
     assert!(site.plan().effects.launch.is_none());
 }
 
