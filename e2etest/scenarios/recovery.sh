@@ -73,8 +73,7 @@ say "Taking backups"
 expect "a wrong login is named" matches 'cannot list the store.*SignatureDoesNotMatch' field "$NAME" '{.status.warnings}'
 expect "status does not call the cluster backed up" equals False condition "$NAME" BackupCurrent status
 store_secret "$SCRATCH/age-key"
-bpa retry "$NAME"
-expect "the first is taken unasked" equals Current condition "$NAME" BackupCurrent reason
+await 400 "the first backup, unasked" equals Current condition "$NAME" BackupCurrent reason
 first=$(field "$NAME" '{.status.lastBackup.name}')
 bpa backup "$NAME" --as killed
 kill_run_when "the trial restore" on_host 60 test -e /var/lib/bpa/backup/trial
