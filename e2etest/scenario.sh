@@ -65,15 +65,19 @@ agent_pid() { on_host "$1" systemctl show --value --property=MainPID bpa-agent; 
 
 last_job() { field "$NAME" '{.status.runs[-1:].job}'; }
 
-# kill_run_when WHAT COMMAND...: kills the running Job's pod as soon as COMMAND succeeds, and asks for the run again.
-kill_run_when() {
-  local job
+# kill_run WHAT COMMAND...: kills the running Job's pod as soon as COMMAND succeeds.
+kill_run() {
   AWAIT_INTERVAL=0.3 await "$VERIFY_TIMEOUT" "$@"
-  job=$(last_job)
-  quietly kubectl delete pods -l "job-name=$job" --now
-  expect "the run is killed at $1" matches 'Failed$' field "$NAME" '{.status.runs[*].result}'
+  killed_job=$(last_job)
+  quietly kubectl delete pods -l "job-name=$killed_job" --now
+  expect "the run is killed at $1" equals Failed field "$NAME" "{.status.runs[?(@.job=='$killed_job')].result}"
+}
+
+# kill_run_when WHAT COMMAND...: the same, and asks for the run again.
+kill_run_when() {
+  kill_run "$@"
   bpa retry "$NAME"
-  await 120 "the next run" not equals "$job" last_job
+  await 120 "the next run" not equals "$killed_job" last_job
 }
 
 # expect_failure WHAT REGEX: the run of the current spec fails with such a message.

@@ -46,6 +46,7 @@
       ansible.builtin.import_tasks: tasks/stage_data.yml
       vars:
         sha256: "{{ bpa_fetched.description.sha256 }}"
+        cluster: "{{ bpa_restore.cluster }}"
       when: bpa_backup_id is defined
 
 - name: Wiping nodes that have to join afresh
@@ -63,19 +64,14 @@
     - name: Stop the control plane
       bpa_node: {stop_control_plane: {}}
 
-    - name: Pack the survivor's data
-      bpa_node: {pack_survivor: {}}
-      register: bpa_packed
-      when: inventory_hostname == bpa_survivor | default('')
+    - name: Give the node its address
+      bpa_node: {readdress: {}}
 
-    - name: Fetch it for the other masters
-      bpa_backup: {pull: {}}
-      when: inventory_hostname == bpa_survivor | default('') and ansible_play_hosts | length > 1
-
-    - name: Stage the survivor's data
-      ansible.builtin.import_tasks: tasks/stage_data.yml
+    - name: Copy the survivor's data to every master
+      ansible.builtin.import_tasks: tasks/copy_survivor.yml
       vars:
-        sha256: "{{ hostvars[bpa_survivor].bpa_packed.sha256 }}"
+        survivor: "{{ bpa_survivor }}"
+        cluster: "{{ bpa_restore.cluster }}"
       when: bpa_survivor is defined
 
     - name: Put the restored data in place
@@ -83,8 +79,11 @@
         swap_data:
           round: "{{ bpa_round }}"
 
+    - name: Start etcd
+      bpa_node: {start_restored_etcd: {}}
+
     - name: Start the control plane
-      bpa_node: {start_control_plane: {}}
+      bpa_node: {finish_move: {}}
 
 - name: Starting the cluster on a new master
   hosts: bpa_refounder
@@ -125,8 +124,11 @@
   hosts: bpa_staying
   any_errors_fatal: true
   tasks:
-    - name: Restart the node
-      bpa_node: {restart_node: {}}
+    - name: Give the node its address, and those of the masters
+      bpa_node: {readdress: {}}
+
+    - name: Restart the kubelet
+      bpa_node: {restart_kubelet: {}}
 
 - name: Waiting for the nodes that stay
   hosts: bpa_first
@@ -134,6 +136,10 @@
   vars:
     names: "{{ bpa_restore.kept | intersect(bpa_restore.parts) }}"
   tasks:
+    - name: Wait for the Nodes to show their addresses
+      bpa_node:
+        await_addresses: "{{ bpa_moves | dict2items | selectattr('key', 'in', names) | items2dict }}"
+
     - name: Wait for the nodes to be Ready
       bpa_node:
         await_ready:

@@ -12,6 +12,8 @@ export BPA_TOOLS BPA_LAB_CACHE BPA_LAB_STATE
 PATH=$BPA_TOOLS/bin:$PATH:/usr/sbin:/sbin
 
 LAB_ADDRESS=10.77.0.1
+# A second network, behind the lab as its router, for a site that is plugged in elsewhere.
+ANNEX_ADDRESS=10.78.0.1
 LAB_ADDRESS6=fd00:77::1
 # Each host's /etc/hosts gives this name the address that the host can reach.
 LAB_NAME=mirror.lab.test

@@ -81,13 +81,14 @@ create_host() {
 }
 
 boot_host() {
-  local dir=$BPA_LAB_STATE/hosts/$1
+  local dir=$BPA_LAB_STATE/hosts/$1 bridge=lab
+  [[ ! -e $dir/is-in-annex ]] || bridge=annex
   runc create --bundle "$dir" --pid-file "$dir/pid" "host$1" </dev/null &>"$dir/console" || die "host $1: $(<"$dir/console")"
   if [[ $(host_kind "$1") == guest ]]; then
     ip tuntap add "host$1" mode tap
-    ip link set "host$1" up master lab
+    ip link set "host$1" up master $bridge
   else
-    ip link add "host$1" up master lab type veth peer name eth0 address "$(host_mac "$1")" netns "$(<"$dir/pid")"
+    ip link add "host$1" up master $bridge type veth peer name eth0 address "$(host_mac "$1")" netns "$(<"$dir/pid")"
   fi
   runc start "host$1"
 }
@@ -138,6 +139,20 @@ stop_hosts() {
     ip link delete "host$n" 2>/dev/null || true
     await 60 "host $n to stop" runc delete --force "host$n"
   done
+}
+
+# reserve_addresses N=ADDRESS...: replaces the DHCP server's reservations. A host gets its own when it next asks.
+reserve_addresses() {
+  local entry
+  for entry; do echo "$(host_mac "${entry%=*}"),${entry#*=}"; done >"$BPA_LAB_STATE/reservations"
+  kill -HUP "$(<"$BPA_LAB_STATE/dnsmasq.pid")"
+}
+
+# plug_into_annex N...: from their next boot.
+plug_into_annex() {
+  local n
+  for n; do touch "$BPA_LAB_STATE/hosts/$n/is-in-annex"; done
+  on_host 0 ip route replace "${ANNEX_ADDRESS%.*}.0/24" via "$LAB_ADDRESS"
 }
 
 remove_hosts() {

@@ -9,10 +9,17 @@ serve_network() {
   ip address add "$LAB_ADDRESS6/64" dev lab nodad
   # A bridge with no address of its own follows its ports', which would strand the hosts' neighbour caches.
   ip link set lab address 52:54:00:77:01:00 up
+  ip link add annex address 52:54:00:77:01:01 up type bridge
+  ip address add "$ANNEX_ADDRESS/24" dev annex
+  echo 1 >/proc/sys/net/ipv4/ip_forward
+  : >"$BPA_LAB_STATE/reservations"
   { cat /etc/hosts && printf '\n%s %s\n' "$LAB_ADDRESS" "$LAB_NAME"; } >"$BPA_LAB_STATE/etc-hosts"
   mount --bind "$BPA_LAB_STATE/etc-hosts" /etc/hosts
-  dnsmasq --conf-file=/dev/null --keep-in-foreground --pid-file= --user=root --log-facility=- --port=0 --no-ping \
+  dnsmasq --conf-file=/dev/null --keep-in-foreground --pid-file="$BPA_LAB_STATE/dnsmasq.pid" --user=root --log-facility=- --port=0 --no-ping \
     --interface=lab --dhcp-authoritative --dhcp-range="${LAB_ADDRESS%.*}.10,${LAB_ADDRESS%.*}.250,12h" \
+    --interface=annex --dhcp-range="set:annex,${ANNEX_ADDRESS%.*}.10,${ANNEX_ADDRESS%.*}.250,12h" \
+    --dhcp-option="tag:annex,option:classless-static-route,${LAB_ADDRESS%.*}.0/24,$ANNEX_ADDRESS" \
+    --dhcp-hostsfile="$BPA_LAB_STATE/reservations" \
     --dhcp-option=option:router --dhcp-option=option:dns-server --dhcp-leasefile="$BPA_LAB_STATE/dhcp/dnsmasq.leases" &
   busybox httpd -f -p "${BINARY_MIRROR##*:}" -h "$PREPARED/files" &
   serve_registry ":${IMAGE_MIRROR##*:}" >/dev/null &

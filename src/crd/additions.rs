@@ -38,6 +38,9 @@ pub struct SpecAdditions {
     pub certificates: Option<CertificatesSpec>,
     /// Where backups go, and how often one is taken. Only for kubeadm.
     pub backup: Option<BackupSpec>,
+    /// Whether a node is moved when its machine gets another address. With Workers (the default), a master's move waits
+    /// for approval. Always approves every move, and Never makes none. Only kubeadm can move a node.
+    pub follow_addresses: Option<FollowAddresses>,
 }
 
 /// Beside `NodeSpec`.
@@ -96,6 +99,14 @@ pub enum Renewal {
     #[default]
     Automatic,
     Manual,
+}
+
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq)]
+pub enum FollowAddresses {
+    #[default]
+    Workers,
+    Always,
+    Never,
 }
 
 /// Beside `PoolSpec`.

@@ -10,7 +10,7 @@ mod software;
 mod status;
 
 pub use additions::{
-    HealthSummary, NodeAdditions, PoolAdditions, Registry, Renewal, SpecAdditions, Status, StatusAdditions, Taint,
+    FollowAddresses, HealthSummary, NodeAdditions, PoolAdditions, Registry, Renewal, SpecAdditions, Status, StatusAdditions, Taint,
 };
 pub use backup::{
     BackupPhase, BackupSpec, ClusterBackup, ClusterBackupSpec, ClusterBackupStatus, ClusterRestore, ClusterRestoreSpec,

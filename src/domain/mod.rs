@@ -9,6 +9,7 @@ mod index;
 mod key;
 mod kubeconfig;
 mod mac;
+mod moves;
 mod multimap;
 mod names;
 mod networks;
@@ -38,6 +39,7 @@ pub use index::HostIndex;
 pub use key::Key;
 pub use kubeconfig::{KUBECONFIG_KEY, Kubeconfig};
 pub use mac::{Mac, MacError};
+pub use moves::{Debt, Finding, Move, Sighting};
 pub use multimap::MultiMap;
 pub use names::{
     NodeName, address_map_name, cloud_provider_name, default_cluster_name, first_boot_secret_name, inventory_name,

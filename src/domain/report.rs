@@ -26,7 +26,17 @@ pub struct RunResult {
 }
 
 /// A host reports once the run has finished its work there.
-pub type HostReports = BTreeMap<NodeName, NodeCertificates>;
+pub type HostReports = BTreeMap<NodeName, HostReport>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HostReport {
+    #[serde(flatten)]
+    pub certificates: NodeCertificates,
+    /// Whether a host that was looked for at a new address still has its recorded one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keeps_address: Option<bool>,
+}
 
 /// For each host that the installer has accounted for, why it failed there, or `None` if it succeeded.
 pub type HostResults = BTreeMap<NodeName, Option<String>>;

@@ -17,7 +17,7 @@ use super::{
     check_vars, default_cluster_name, is_dns_name, short_hash, vars::check_all_vars,
 };
 use crate::crd::{
-    self, Approval, DeletionPolicy, MAX_NODES, NodeEntry, PoolRole, ProvisioningSpec, Renewal, SshSpec, keys,
+    self, Approval, DeletionPolicy, FollowAddresses, MAX_NODES, NodeEntry, PoolRole, ProvisioningSpec, Renewal, SshSpec, keys,
 };
 
 /// The one plugin that is the operator's own, and never passed to an installer.
@@ -62,6 +62,7 @@ pub struct Policy {
     pub approval: Approval,
     pub deletion: DeletionPolicy,
     pub renewal: Renewal,
+    pub following: FollowAddresses,
     /// `None` too while `spec.backup` is invalid.
     pub backup: Option<BackupPolicy>,
     /// The nodes of `spec.ungracefulRemovals`.
@@ -79,6 +80,9 @@ impl Policy {
             deletion: Deserialize::deserialize(&spec["deletionPolicy"]).unwrap_or_default(),
             renewal: Option::deserialize(&spec["certificates"]["renew"])
                 .unwrap_or(Some(Renewal::Manual))
+                .unwrap_or_default(),
+            following: Option::deserialize(&spec["followAddresses"])
+                .unwrap_or(Some(FollowAddresses::Never))
                 .unwrap_or_default(),
             backup: Deserialize::deserialize(&spec["backup"]).ok().and_then(|it| BackupPolicy::parse(&it).ok()),
             listed_as_dead: crd::items(&spec["ungracefulRemovals"]).iter().filter_map(crd::parsed).collect(),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{BackupState, HostKeys, Indeterminate, Member, NodeCertificates, NodeName, Requests, Topology, Version};
+use super::{BackupState, HostKeys, Indeterminate, Member, NodeCertificates, NodeName, Requests, Sighting, Topology, Version};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -53,6 +53,8 @@ pub struct ClusterState {
     pub handled_requests: Requests,
     #[serde(default, skip_serializing_if = "BackupState::is_empty")]
     pub backups: BackupState,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sightings: BTreeMap<NodeName, Sighting>,
 }
 
 pub type SoftwareResults = BTreeMap<NodeName, SoftwareResult>;
@@ -85,6 +87,7 @@ impl ClusterState {
         }
         self.certificates.remove(node);
         self.node_settings.remove(node);
+        self.sightings.remove(node);
         self.software.values_mut().for_each(|results| drop(results.remove(node)));
     }
 }

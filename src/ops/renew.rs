@@ -73,7 +73,7 @@ impl Definition for Renew {
 
     /// Nor must one that is no longer the machine it was.
     fn variables(&self) -> Value {
-        json!({"bpa_nodes": self.nodes, "bpa_skips_strangers": true})
+        json!({"bpa_nodes": self.nodes, "bpa_skips_strangers": true, "bpa_fails_for_missed_nodes": true})
     }
 
     /// Certificates cannot wait for one host.

@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    Capability, Deadline, Definition, Ending, Lane, NamedSecret, Need, Risk, Traits, install::with_leftovers, located,
+    Capability, Deadline, Definition, Ending, Lane, NamedSecret, Need, Risk, Traits, install::with_leftovers, locate, located,
 };
 use crate::{
-    domain::{BackupStore, ClusterState, Indeterminate, Member, NodeName, Ticket, Topology},
+    domain::{BackupStore, ClusterState, Debt, Indeterminate, Member, Move, NodeName, Ticket, Topology},
     text::list,
 };
 
@@ -25,6 +25,8 @@ pub struct Restore {
     pub lost: Vec<Lost>,
     /// The nodes that are not known to be in the cluster.
     pub joining: Vec<NodeName>,
+    /// The members that get a new address on the way.
+    pub moves: Vec<Move>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,13 +70,15 @@ impl Definition for Restore {
         };
         let lost = list(self.lost.iter().map(|Lost { name, address }| format!("{name} ({address})")), ", ");
         let joining = located(self.joining.iter().filter_map(|name| topology.member(name)));
-        let clauses = [("giving up", lost), ("setting up", joining)].into_iter().filter(|(_, nodes)| !nodes.is_empty());
+        let moving = list(self.moves.iter().map(|it| format!("{} to {}", it.node, it.to)), ", ");
+        let clauses = [("giving up", lost), ("moving", moving), ("setting up", joining)].into_iter().filter(|(_, nodes)| !nodes.is_empty());
         clauses.fold(what, |title, (verb, nodes)| format!("{title}, {verb} {nodes}"))
     }
 
     /// A worker that is off starts its kubelet afresh anyway.
     fn need(&self, member: &Member) -> Need {
-        if member.roles.is_master() || self.joining.contains(&member.name) { Need::Required } else { Need::Optional }
+        let changes = self.joining.contains(&member.name) || self.moves.iter().any(|it| it.node == member.name);
+        if member.roles.is_master() || changes { Need::Required } else { Need::Optional }
     }
 
     fn variables(&self) -> Value {
@@ -83,6 +87,7 @@ impl Definition for Restore {
             Source::Survivor(node) => json!({"bpa_survivor": node}),
         };
         variables["bpa_lost"] = self.lost.iter().map(|lost| json!(lost.address)).collect();
+        variables["bpa_moves"] = locate::by_node(&self.moves);
         variables["bpa_round"] = format!("restore-{}", self.ticket.id).into();
         variables
     }
@@ -114,6 +119,7 @@ impl Definition for Restore {
         cluster.host_keys = host_keys.into_iter().filter(|(mac, _)| members.iter().any(|it| it.mac == *mac)).collect();
         cluster.certificates.extend(certificates.into_iter().filter(|(name, _)| ending.reports.contains_key(name)));
         cluster.installed = true;
+        cluster.finish_moves(&self.moves);
         cluster.backups.is_half_restored = false;
         cluster.backups.note_served(&self.ticket);
         // The newest backup may now be of a history that the cluster no longer has.
@@ -125,6 +131,7 @@ impl Definition for Restore {
             cluster.topology = with_leftovers(ending.topology, &cluster.topology.members);
             cluster.set_indeterminate(&self.joining, Indeterminate::Membership);
             cluster.backups.is_half_restored = true;
+            self.moves.iter().for_each(|it| cluster.note_debt(&it.node, Debt::HalfMoved, ending.started.0.as_second()));
         } else if cluster.topology.members.is_empty() {
             // With the backup's id, an install would take the hosts of that cluster for its own.
             cluster.topology.settings.id = None;

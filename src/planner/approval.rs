@@ -1,7 +1,7 @@
 //! Decides whether a plan waits for a person, and names it so that a person can approve exactly that plan.
 //!
 //! The id depends on what the plan does to which machines. It does not depend on the resource's UID or generation, on
-//! addresses or on maintenance runs, so the id that `bpa plan` prints for a file still holds once the file is applied.
+//! maintenance runs or, but for a move, on addresses, so the id that `bpa plan` prints for a file still holds once the file is applied.
 //! Only the id of a plan that may lose data depends on the UID.
 
 use serde_json::Value;
@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     crd::{Approval, PlanStatus, keys},
-    domain::{WantedNode, short_hash},
+    domain::{Move, WantedNode, short_hash},
     ops::{Lane, Risk},
     store::Record,
 };
@@ -26,6 +26,8 @@ pub struct Request<'a> {
     pub former_clusters: Vec<FormerCluster>,
     /// Which of a pool's nodes stay can change with no edit, so it is part of what is approved.
     pub pool_nodes: &'a [WantedNode],
+    /// No edit asks for a move, so its approval is for these alone, each with the time when it was first seen.
+    pub moved: Vec<(Move, i64)>,
 }
 
 pub struct Review {
@@ -35,7 +37,7 @@ pub struct Review {
 }
 
 pub fn review(cx: &Context, record: &Record, request: Request) -> Review {
-    let Request { steps, content, risk, former_clusters, pool_nodes } = request;
+    let Request { steps, content, risk, former_clusters, pool_nodes, moved } = request;
     let is_inherited = cx.has_inherited(record);
     // Whatever the policy, a person decides about a cluster that this resource did not make.
     let loses_data = is_inherited || !former_clusters.is_empty();
@@ -43,6 +45,7 @@ pub fn review(cx: &Context, record: &Record, request: Request) -> Review {
     // An approval holds for every step of one edit, but for no removal or overwrite that its plan did not show.
     let metadata = &cx.snapshot.provisioning.metadata;
     let any_step = short_hash(&(&metadata.uid, metadata.generation, &cx.fingerprint, pool_nodes));
+    let any_step = if moved.is_empty() { any_step } else { short_hash(&(any_step, &moved)) };
     let grant = if risk >= Risk::Destructive { any_step.clone() } else { short_hash(&(&any_step, "no removal")) };
     let overwrites = Vec::from_iter(former_clusters.iter().map(|former| former.node().clone()));
     let is_granted = record.approved.as_ref().is_some_and(|approved| [&grant, &any_step].contains(&approved))
@@ -73,6 +76,7 @@ pub fn review(cx: &Context, record: &Record, request: Request) -> Review {
         let way_out = match cx.is_deleting() {
             true if record.made_machines().next().is_some() => WayOut::Orphan,
             true => WayOut::Release,
+            false if !moved.is_empty() => WayOut::FormerAddress,
             false if cx.restore.is_some() => WayOut::DeleteRestore,
             false if !former_clusters.is_empty() => WayOut::OtherMachines,
             false if is_inherited => WayOut::MatchRecord,

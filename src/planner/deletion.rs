@@ -96,6 +96,7 @@ fn with_approval(
         risk,
         former_clusters: Vec::new(),
         pool_nodes: &[],
+        moved: Vec::new(),
     };
     let Review { plan, verdict } = approval::review(cx, &record, request);
     let proposal = match (verdict, reset) {

@@ -12,6 +12,7 @@ use super::{
     context::Context,
     deletion,
     diff::{self, Work},
+    following,
     goal::{self, Goal},
     hold::{Hold, Invalid, NodeCause, NodeHold},
     hosts,
@@ -43,6 +44,10 @@ pub fn propose(cx: &Context, record: Record) -> Proposal {
 
 /// An error leaves the record as it was given.
 fn for_idle_lane(cx: &Context, record: &Record, spec: &ClusterSpec) -> Result<Proposal, Hold> {
+    // It goes by the record, so an edit that is refused does not hold it up. A restore makes the moves itself.
+    if let Some(proposal) = cx.restore.is_none().then(|| following::propose(cx, record)).transpose()?.flatten() {
+        return Ok(proposal);
+    }
     rules::check(cx, record, spec)?;
     if !record.is_blank() && record.cluster_name() != spec.settings.name {
         // Only a cluster that was never installed gets here. Its objects bear the old name.
@@ -217,6 +222,7 @@ fn request<'a>(
         risk: risks.chain((!work.abandoned.is_empty()).then_some(Risk::Destructive)).max().unwrap_or(Risk::Disruptive),
         former_clusters: goal.former_clusters.clone(),
         pool_nodes: &pools.nodes,
+        moved: Vec::new(),
     }
 }
 

@@ -6,6 +6,7 @@ use super::{
     Snapshot, backups,
     context::Context,
     diff::{self, Work},
+    following,
     hold::{Hold, RestoreTrouble},
     proposal::{Next, Step},
     rules, subnets,
@@ -109,6 +110,9 @@ pub fn work(cx: &Context, record: &Record, request: &Request, goal: &Topology) -
     };
     let staying = cluster.installed_members().iter().filter_map(successor).cloned();
     let mut topology = Topology { settings, members: staying.collect() };
+    let mut moves = following::confirmed(cx, record);
+    moves.retain(|it| topology.member(&it.node).is_some());
+    topology.apply_moves(&moves);
     let new = Vec::from_iter(goal.members.iter().filter(|member| topology.member(&member.name).is_none()));
     let unsure = topology.members.iter().filter(|member| !member.has_joined());
     let joining = Vec::from_iter(unsure.chain(new.iter().copied()).map(|member| member.name.clone()));
@@ -120,7 +124,7 @@ pub fn work(cx: &Context, record: &Record, request: &Request, goal: &Topology) -
         topology.settings.id = Some(backup.cluster_id.clone());
     }
     let addresses = lost.iter().map(|member| Lost { name: member.name.clone(), address: member.address }).collect();
-    let operation = Operation::from(Restore { ticket: request.ticket.clone(), source, lost: addresses, joining });
+    let operation = Operation::from(Restore { ticket: request.ticket.clone(), source, lost: addresses, joining, moves });
     rules::require_capability(&operation, &topology)?;
     subnets::check(&topology)?;
     Ok(Work {

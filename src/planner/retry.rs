@@ -45,8 +45,8 @@ pub fn fail(active: &mut ActiveRun, failure: Failure, cause: FailureCause) {
 
 /// The run's retry, if one is planned.
 pub fn planned(active: &ActiveRun) -> Option<&Retry> {
-    let changed_nothing = active.failure.as_ref().is_some_and(|failure| !failure.may_have_changed_hosts);
-    active.retry.as_ref().filter(|retry| changed_nothing && retry.at.is_some())
+    let is_safe = active.failure.as_ref().is_some_and(|it| !it.may_have_changed_hosts || active.operation.is_repeatable());
+    active.retry.as_ref().filter(|retry| is_safe && retry.at.is_some())
 }
 
 /// Whether a person has asked for this run again.

@@ -9,7 +9,7 @@ use k8s_openapi::{api::batch::v1::Job, apimachinery::pkg::apis::meta::v1::Time};
 use kube::ResourceExt;
 use serde_json::Value;
 
-use super::{JobState, LEGACY_JOB_NAMESPACE, PodFacts, context::Context, is_legacy_job, retry, settings, status};
+use super::{JobState, LEGACY_JOB_NAMESPACE, PodFacts, context::Context, following, is_legacy_job, retry, settings, status};
 use crate::{
     crd::{InstallerKind, items, keys, parsed},
     domain::{Failure, FailureCause, HostResults, Mac, Run, RunResult, Topology, job_name},
@@ -67,6 +67,7 @@ pub fn absorb(cx: &Context, mut record: Record) -> Absorbed {
     forget_deleted_software(cx, &mut record);
     record.cluster.follow_requests(cx.requests.clone());
     settings::note_inherited(cx, &mut record);
+    following::observe(cx, &mut record);
     record.cluster.kubeconfig_published |= has_lost_kubeconfig(cx, &record);
     Absorbed { record, wiped }
 }
@@ -151,7 +152,7 @@ fn pin_host_keys(record: &mut Record, active: &ActiveRun, result: &RunResult) {
 
 fn note_certificates(record: &mut Record, active: &ActiveRun, result: &RunResult) {
     let reports = active.targets.iter().filter_map(|target| result.reports.get_key_value(&target.name));
-    record.cluster.certificates.extend(reports.map(|(name, report)| (name.clone(), report.clone())));
+    record.cluster.certificates.extend(reports.map(|(name, report)| (name.clone(), report.certificates.clone())));
 }
 
 /// Notes what a run may have given the nodes that it set up. Only a reconfiguration changes the recorded variables.

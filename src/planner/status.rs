@@ -11,6 +11,7 @@ use super::{
     child::{self, OPERATOR_READY},
     conditions::{Conditions, MAX_MESSAGE_BYTES},
     context::Context,
+    following,
     hosts,
     proposal::Outcome,
     recheck,
@@ -195,21 +196,25 @@ fn cluster_conditions(cx: &Context, record: &Record, conditions: &mut Conditions
     };
     conditions.set(KUBECONFIG_AVAILABLE, true, "Published", &format!("Secret {secret} has it under the key `value`"));
 
-    match &cx.snapshot.health {
+    let trouble = match &cx.snapshot.health {
         Some(Health::Nodes(nodes)) => {
             let is_ready = |member: &&Member| nodes.get(member.name.as_str()).is_some_and(|node| node.ready);
             let unready = record.cluster.topology.members.iter().filter(|member| !is_ready(member));
-            match list(unready.map(|member| &member.name), ", ").as_str() {
-                "" => conditions.set(CLUSTER_HEALTHY, true, "NodesReady", "every node is Ready"),
-                names => conditions.set(CLUSTER_HEALTHY, false, "NodesNotReady", &format!("not Ready: {names}")),
-            }
+            let names = list(unready.map(|member| &member.name), ", ");
+            (!names.is_empty()).then(|| ("NodesNotReady", format!("not Ready: {names}")))
         }
         Some(Health::Unreachable(cause)) => {
-            let message =
-                format!("cannot follow the Nodes at {}: {}", clip(kubeconfig.server(), 300), clip(cause, 300));
-            conditions.set(CLUSTER_HEALTHY, false, "Unreachable", &message);
+            let (server, cause) = (clip(kubeconfig.server(), 300), clip(cause, 300));
+            Some(("Unreachable", format!("cannot follow the Nodes at {server}: {cause}")))
         }
-        Some(Health::AnswersAt(_)) | None => conditions.keep(CLUSTER_HEALTHY),
+        Some(Health::AnswersAt(_)) | None => return conditions.keep(CLUSTER_HEALTHY),
+    };
+    match (trouble, following::complaint(cx, record)) {
+        (None, None) => conditions.set(CLUSTER_HEALTHY, true, "NodesReady", "every node is Ready"),
+        (None, Some(moves)) => conditions.set(CLUSTER_HEALTHY, false, "NodeMoved", &moves),
+        (Some((reason, message)), moves) => {
+            conditions.set(CLUSTER_HEALTHY, false, reason, &list(moves.into_iter().chain([message]), ". "));
+        }
     }
 }
 

@@ -44,7 +44,7 @@ pub fn of(cx: &Context, record: &Record, operation: &Operation, topology: &Topol
 }
 
 /// Whether a person has declared this member dead. A machine that the spec names is not, whatever the list says.
-fn is_dead(cx: &Context, member: &Member) -> bool {
+pub fn is_dead(cx: &Context, member: &Member) -> bool {
     cx.policy.listed_as_dead.contains(&member.name)
         && !cx.spec.iter().flat_map(|spec| &spec.nodes).any(|node| node.mac == member.mac)
 }

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     crd::InstallerKind,
-    domain::{Key, Minor, NodeName, Source, not_synced_reason, record_name, request_annotation, unappliable},
+    domain::{Key, Minor, NodeName, Sighting, Source, not_synced_reason, record_name, request_annotation, unappliable},
     installers::{DEFAULT_KUD_IMAGE, installer},
     ops::{Definition, Reboot},
     store::Record,
@@ -73,6 +73,11 @@ pub enum Warning {
     PoolHostLost { node: NodeName, host: Key, holder: Option<Holder> },
     #[error("node {node} was installed at {address}, but now {evidence}")]
     AddressChanged { node: NodeName, address: IpAddr, evidence: String },
+    #[error(
+        "node {node} still has {address}, so it is not moved, although {evidence}. A Job checks that every 15 minutes, \
+         until the node's `address` says which counts"
+    )]
+    KeepsAddress { node: NodeName, address: IpAddr, evidence: String },
     #[error("node {node}: {chosen}; {other}")]
     SourcesDisagree { node: NodeName, chosen: String, other: String },
     #[error("Job {job} cannot start: {cause}")]
@@ -125,15 +130,16 @@ fn about_upkeep(cx: &Context, record: &Record) -> Vec<Warning> {
     failed.chain(cordoned.map(Warning::Cordoned)).chain(is_void.then_some(Warning::NothingToReboot)).collect()
 }
 
-/// An address that changes or vanishes is reported, and never acted on.
 fn about_addresses(cx: &Context, record: &Record) -> Vec<Warning> {
     let changed = record.cluster.installed_members().iter().filter_map(|member| {
         let resolution = cx.resolution(member.mac);
         let is_silent = resolution.address().is_some() || not_synced_reason(cx.index, &resolution, &cx.scope).is_some();
-        (hosts::moved_to(cx, member).is_some() || !is_silent).then(|| Warning::AddressChanged {
-            node: member.name.clone(),
-            address: member.address,
-            evidence: resolution.explain(cx.index, &cx.scope),
+        (hosts::moved_to(cx, member).is_some() || !is_silent).then(|| {
+            let (node, address, evidence) = (member.name.clone(), member.address, resolution.explain(cx.index, &cx.scope));
+            match record.cluster.sightings.get(&node).is_some_and(Sighting::is_harmless) {
+                true => Warning::KeepsAddress { node, address, evidence },
+                false => Warning::AddressChanged { node, address, evidence },
+            }
         })
     });
     let disputed = cx.spec.iter().flat_map(|spec| &spec.nodes).filter_map(|node| {

@@ -23,8 +23,8 @@ if [ "$status" -ne 0 ]; then
 fi
 # Other operations need only some of their optional hosts. Packages are missing on each that was left out.
 [ "$1" != software ] || [ ! -s "$BPA_LEFT_OUT" ] || fail "$(sed 's/ /: /' "$BPA_LEFT_OUT")" 4
-# So are new certificates, on each that was to get them.
-if [ "$1" = renew ]; then
+# These operations do what they can for their nodes, and are tried again for the rest.
+if asks bpa_fails_for_missed_nodes; then
     missed=$(requested bpa_nodes | awk 'NR == FNR { due[$1]; next } $1 in due' - "$BPA_LEFT_OUT" | sed 's/ /: /; s/^/host /')
     [ -z "$missed" ] || fail "$missed" 4
 fi

@@ -115,7 +115,7 @@ class ActionModule(ActionBase):  # type: ignore[misc]
             self.copy_cni_plugins()
 
         asked, request = int(time.time()), request_for(task, variables)
-        is_for_job = "plan" in task or "plan_restore" in task
+        is_for_job = any(name.startswith("plan") for name in task)
         reply: Values = json.loads(self.ask_here(request) if is_for_job else self.ask_host(request))
         if reply.pop("untouched", False) and may_change and len(variables["ansible_play_batch"]) == 1:
             may_change = False

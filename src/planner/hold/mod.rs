@@ -136,6 +136,8 @@ pub enum Hold {
          again, with --from-survivor if the cluster is as you want it"
     )]
     HalfRestored,
+    #[error("the master {node} is half moved, and other changes wait for that; the condition ClusterHealthy says more")]
+    HalfMoved { node: NodeName },
 
     #[error("recording the change")]
     Recording,
@@ -195,6 +197,8 @@ pub enum WayOut {
     MatchRecord,
     #[error("delete the ClusterRestore")]
     DeleteRestore,
+    #[error("give the machine its former address back")]
+    FormerAddress,
 }
 
 fn cautions(former: &[FormerCluster], is_inherited: bool) -> String {
@@ -242,6 +246,7 @@ impl Hold {
             | Self::JobBeingDeleted(_)
             | Self::JobStopping { .. }
             | Self::PodRunning { .. } => Reason::WaitingForJob,
+            Self::HalfMoved { .. } => Reason::WaitingForHosts,
             Self::JobStuck { .. } => Reason::InstallStuck,
             Self::RunFailed(_) | Self::PrerequisiteFailed { .. } | Self::HalfRestored => Reason::InstallFailed,
             Self::CloudProviderLacksKubeconfig { .. } | Self::CloudProviderUnavailable { .. } => {

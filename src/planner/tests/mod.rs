@@ -6,6 +6,7 @@ mod backups;
 mod certificates;
 mod day2;
 mod first_boot;
+mod following;
 mod golden;
 mod invariants;
 mod kubespray;

@@ -16,7 +16,9 @@ use crate::{
 const PAUSE: Duration = Duration::from_secs(3);
 
 pub fn check(own: IpAddr, known: &[Peer]) -> Result<()> {
+    // During a move, etcd does not yet list this master at its address.
     let is_member = files::exists(paths::ETCD_MANIFEST)
+        && !files::exists(paths::UNFINISHED_MOVE)
         && Progress::from_word(files::read(paths::PROGRESS)?.trim()) == Some(Progress::Joined);
     let masters = known.iter().filter(|peer| is_member && peer.control_plane).flat_map(|peer| peer.address.parse());
     let others = Vec::from_iter(masters.filter(|address: &IpAddr| *address != own));

@@ -44,11 +44,11 @@ impl Servers {
     fn follow(&mut self, known: &[Peer]) {
         let mut addresses =
             Vec::from_iter(known.iter().filter(|peer| peer.control_plane).flat_map(|peer| peer.address.parse()));
-        // After a restore, the Nodes have their former addresses until this master's kubelet has got through.
-        if !addresses.is_empty() && !addresses.contains(&self.own) && self.addresses.contains(&self.own) {
-            addresses.push(self.own);
+        // After a restore or a move, the Nodes have their former addresses until the masters' kubelets have got through.
+        if !addresses.iter().any(|address| self.misses.get(address) == Some(&0)) {
+            addresses.extend(Vec::from_iter(self.addresses.iter().filter(|it| !addresses.contains(it))));
         }
-        if !addresses.is_empty() && addresses != self.addresses {
+        if addresses != self.addresses {
             eprintln!("API servers: {addresses:?}");
             self.addresses = addresses;
         }
@@ -159,6 +159,17 @@ mod tests {
         assert_eq!(round(false, false), (OTHER, false));
     }
 
+    #[test]
+    fn servers_are_forgotten_only_once_a_new_one_has_answered() {
+        let mut servers = Servers::new(OWN, vec![OWN], 0);
+        let known = [Peer { name: "m1".into(), address: OTHER.to_string(), pod_subnet: String::new(), control_plane: true }];
+        for (answers, addresses) in [(false, &[OTHER, OWN][..]), (true, &[OTHER])] {
+            servers.note([(OWN, true), (OTHER, answers)]);
+            servers.follow(&known);
+            assert_eq!(servers.addresses, addresses);
+        }
+    }
+
     #[tokio::test]
     async fn a_server_that_refuses_is_passed_over_and_one_that_was_removed_is_left() {
         let server = TcpListener::bind((OTHER, 0)).await.unwrap();
@@ -172,13 +183,13 @@ mod tests {
         assert_eq!(client.read_u8().await.unwrap(), 7);
 
         publish.send_modify(|servers| {
+            servers.note([(OWN, true)]);
             servers.follow(&[Peer {
                 name: "m1".into(),
                 address: OWN.to_string(),
                 pod_subnet: String::new(),
                 control_plane: true,
             }]);
-            servers.note([(OWN, true)]);
         });
         assert_eq!(timeout(Duration::from_secs(60), client.read(&mut [0])).await.unwrap().unwrap(), 0);
     }

@@ -16,6 +16,7 @@ pub struct Member {
     /// Empty for a member that was added and has never started.
     pub name: String,
     pub address: String,
+    pub peer_url: String,
     pub is_voter: bool,
     pub is_healthy: bool,
 }
@@ -88,6 +89,7 @@ mod tests {
             id: n.to_string(),
             name: if state == 'l' { String::new() } else { format!("m{n}") },
             address: format!("192.0.2.{n}"),
+            peer_url: String::new(),
             is_voter: state != 'l',
             is_healthy: state == 'h',
         }))

@@ -10,4 +10,5 @@ pub mod nodes;
 pub mod ownership;
 pub mod packages;
 pub mod preflight;
+pub mod readdress;
 pub mod restore;

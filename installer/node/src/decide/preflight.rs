@@ -83,9 +83,9 @@ pub const CLUSTER_SETTINGS: &[Setting] = &[
 ];
 pub const NODE_SETTINGS: &[Setting] = &[
     ("node name", |record| record.name.clone()),
-    ("address", |record| record.address.clone()),
     ("control plane role", |record| record.control_plane.to_string()),
 ];
+const ADDRESS: &[Setting] = &[("address", |record| record.address.clone())];
 const VERSION: &[Setting] = &[("version", |record| record.version.to_string())];
 
 impl Host {
@@ -115,7 +115,7 @@ impl Host {
             return vec!["it is not a member of the cluster".into()];
         };
         let (old, new) = (record.version, wanted.version);
-        let mut obstacles = self.differences(&[CLUSTER_SETTINGS, NODE_SETTINGS]);
+        let mut obstacles = self.differences(&[CLUSTER_SETTINGS, NODE_SETTINGS, ADDRESS]);
         if new < old || new >= Version(old.0, old.1.saturating_add(2), 0) {
             obstacles.push(format!(
                 "it runs {old}, and can go only to a later patch or the next minor version, not to {new}"
@@ -205,7 +205,7 @@ impl Run {
                 let mut obstacles = host.facts.objections.clone();
                 obstacles.extend(host.clock_obstacle());
                 if !membership.is_fresh() {
-                    obstacles.extend(host.differences(&[CLUSTER_SETTINGS, NODE_SETTINGS, VERSION]));
+                    obstacles.extend(host.differences(&[CLUSTER_SETTINGS, NODE_SETTINGS, ADDRESS, VERSION]));
                 }
                 obstacles
             }
@@ -215,12 +215,17 @@ impl Run {
                     membership.record.iter().filter(|own| membership.holds_cluster() && own.name != *host.name());
                 other.map(|own| format!("it is this cluster's node {}, so it was left alone", own.name)).collect()
             }
-            Operation::Renew | Operation::Reconfigure | Operation::Reboot if !membership.has_joined() => {
+            Operation::Renew | Operation::Reconfigure | Operation::Reboot | Operation::Readdress if !membership.has_joined() => {
                 vec!["it is not a member of the cluster".into()]
             }
             // New certificates are dated by the host's clock, which may have stopped while the site was off.
             Operation::Renew => Vec::from_iter(host.clock_obstacle()),
-            Operation::Reconfigure => host.differences(&[CLUSTER_SETTINGS, NODE_SETTINGS, VERSION]),
+            Operation::Reconfigure => host.differences(&[CLUSTER_SETTINGS, NODE_SETTINGS, ADDRESS, VERSION]),
+            Operation::Readdress => {
+                let gets_certificates = host.facts.wanted.control_plane && !host.differences(&[ADDRESS]).is_empty();
+                let clock = host.clock_obstacle().filter(|_| gets_certificates);
+                host.differences(&[CLUSTER_SETTINGS, NODE_SETTINGS]).into_iter().chain(clock).collect()
+            }
             Operation::Reboot | Operation::Reset | Operation::Other => Vec::new(),
         }
     }
@@ -245,6 +250,10 @@ impl Run {
         }
         if let Some(working) = members().find(|host| host.facts.api_complaint.is_none()) {
             return Ok(Some(working));
+        }
+        // The run is about to start its API server.
+        if let Some(first) = members().next().filter(|_| self.operation == Operation::Readdress) {
+            return Ok(Some(first));
         }
         if self.operation != Operation::Install || control_planes.is_empty() {
             let details = Vec::from_iter(candidates().map(|host| {

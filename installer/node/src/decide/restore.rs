@@ -1,6 +1,6 @@
 //! Whether a restore may go ahead, and which part each host plays in it.
 //!
-//! A node stays if the restored data knows it as it is now. Any other is wiped if it is ours, and joins afresh.
+//! A node stays if the restored data knows its name, its role and its pods' subnet. Any other is wiped if it is ours, and joins afresh.
 
 use std::{
     collections::BTreeMap,
@@ -90,6 +90,12 @@ pub fn peer_url(address: IpAddr) -> String {
 }
 
 impl NewCluster {
+    /// `now` is in Unix seconds, and `token` is random.
+    pub fn of<'a>(members: impl Iterator<Item = (&'a str, IpAddr)>, now: u64, token: String) -> Self {
+        let members = Vec::from_iter(members.map(|(name, address)| format!("{name}={}", peer_url(address))));
+        Self { members: members.join(","), token, revision: now.saturating_mul(REVISIONS_A_SECOND) }
+    }
+
     pub fn bump_from(&self, revision: u64) -> u64 {
         self.revision.saturating_sub(revision).max(LEAST_BUMP)
     }
@@ -106,7 +112,6 @@ impl Inspected {
 }
 
 impl Restore {
-    /// `now` is in Unix seconds, and `token` is random.
     pub fn plan(&self, now: u64, token: String) -> Plan {
         let masters = || self.hosts.iter().filter(|host| host.wanted().control_plane);
         let Some(leading) = masters().next() else { return Plan::default() };
@@ -138,19 +143,14 @@ impl Restore {
             ];
             Vec::from_iter(parts.into_iter().filter_map(|(part, plays)| plays.then_some(part)))
         };
-        let member = |host: &&Inspected| {
-            Some(format!("{}={}", host.wanted().name, peer_url(host.wanted().address.parse().ok()?)))
-        };
+        let members = restored.iter().map(|host| host.wanted());
+        let members = members.filter_map(|it| Some((it.name.as_str(), it.address.parse().ok()?)));
         let staying = self.hosts.iter().filter(|host| self.stays(host)).chain(refounder);
         Plan {
             refusals,
             parts: self.hosts.iter().map(|host| (host.wanted().name.clone(), parts_of(host))).collect(),
             kept: staying.map(|host| host.wanted().name.clone()).chain(self.silent.iter().cloned()).collect(),
-            cluster: NewCluster {
-                members: Vec::from_iter(restored.iter().filter_map(member)).join(","),
-                token,
-                revision: now.saturating_mul(REVISIONS_A_SECOND),
-            },
+            cluster: NewCluster::of(members, now, token),
         }
     }
 
@@ -159,7 +159,7 @@ impl Restore {
         let is_known = match &self.source {
             Source::Survivor(_) => true,
             Source::Backup(backup) => backup.nodes.iter().any(|node| {
-                (&node.name, &node.address, node.control_plane) == (&wanted.name, &wanted.address, wanted.control_plane)
+                (&node.name, node.control_plane) == (&wanted.name, wanted.control_plane)
                     && pod_subnet.as_ref().is_none_or(|own| *own == node.pod_subnet)
             }),
         };

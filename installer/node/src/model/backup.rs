@@ -20,7 +20,7 @@ pub struct Description {
 }
 
 /// What makes restored etcd members one new cluster, which no former member can join.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NewCluster {
     /// As `--initial-cluster` takes them.
     pub members: String,

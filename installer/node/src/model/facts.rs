@@ -21,6 +21,7 @@ pub enum Operation {
     Renew,
     Reconfigure,
     Reboot,
+    Readdress,
     /// It needs only a working control plane, and hosts that are this cluster's.
     #[serde(other)]
     Other,

@@ -22,6 +22,7 @@ pub struct Metadata {
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub deletion_timestamp: Option<String>,
+    pub owner_references: Vec<Value>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -120,6 +121,7 @@ pub struct Pod {
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
     pub node_name: String,
+    pub host_network: bool,
     pub containers: Vec<Container>,
 }
 

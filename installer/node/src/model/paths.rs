@@ -28,6 +28,7 @@ pub const STATE: &str = "/var/lib/bpa";
 /// Only root can enter it, and it is there only during a backup or a restore.
 pub const BACKUP_WORK: &str = "/var/lib/bpa/backup";
 pub const ARCHIVE: &str = "/var/lib/bpa/backup/archive.tar.gz";
+pub const UNFINISHED_MOVE: &str = "/var/lib/bpa/move.json";
 pub const AGENT_STATE: &str = "/var/lib/bpa-agent";
 pub const POD_ADDRESSES: &str = "/run/bpa-ipam";
 pub const LOCK: &str = "/run/bpa-installer.lock";

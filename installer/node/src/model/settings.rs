@@ -32,7 +32,7 @@ pub struct Node {
     pub instance_id: Option<String>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, serde::Serialize, Deserialize)]
 pub struct ControlPlane {
     pub name: String,
     pub address: IpAddr,

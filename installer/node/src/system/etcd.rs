@@ -88,6 +88,7 @@ impl Etcd {
                 id: listed.id.clone(),
                 name: listed.name.clone(),
                 address: listed.address(),
+                peer_url: listed.peer_urls.join(","),
                 is_voter: !listed.is_learner,
                 is_healthy: health.is_ok_and(|answer| answer.json::<Value>().is_ok_and(|it| it["health"] == "true")),
             }
@@ -96,6 +97,10 @@ impl Etcd {
 
     pub fn remove(&self, id: &str) -> Result<()> {
         self.call("cluster/member/remove", &json!({"ID": id})).map(drop)
+    }
+
+    pub fn update(&self, id: &str, peer_url: &str) -> Result<()> {
+        self.call("cluster/member/update", &json!({"ID": id, "peerURLs": [peer_url]})).map(drop)
     }
 
     /// It needs no quorum.

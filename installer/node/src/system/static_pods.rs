@@ -24,6 +24,8 @@ pub const ETCD: &str = "etcd";
 pub const API_SERVER: &str = "kube-apiserver";
 /// In the order in which they need each other.
 pub const COMPONENTS: [&str; 3] = [API_SERVER, "kube-controller-manager", "kube-scheduler"];
+/// The kubelet waits up to five minutes before it starts a container that has often died.
+pub const START_SECONDS: u32 = 360;
 /// An API server would wait a minute for its clients' watches, and serve nobody meanwhile.
 const STOP_SECONDS: u32 = 5;
 
@@ -35,7 +37,7 @@ pub fn parse(name: &str, manifest: &str) -> Result<Pod> {
     serde_saphyr::from_str(manifest).with_context(|| format!("the manifest of {name} is damaged"))
 }
 
-fn held_manifest(name: &str) -> PathBuf {
+pub fn held_manifest(name: &str) -> PathBuf {
     Path::new(paths::HELD_MANIFESTS).join(format!("{name}.yaml"))
 }
 

@@ -20,7 +20,7 @@ use crate::{
         each_at_once, etcd, files, http,
         lock::Lock,
         patiently,
-        static_pods::{self, API_SERVER, COMPONENTS},
+        static_pods::{self, API_SERVER, COMPONENTS, START_SECONDS},
         systemd,
     },
 };
@@ -36,8 +36,6 @@ const ISSUED: [&str; 7] = [
     "etcd/server",
 ];
 const KUBECONFIGS: [&str; 3] = ["admin.conf", "controller-manager.conf", "scheduler.conf"];
-/// The kubelet waits up to five minutes before it starts a container that has often died.
-const START_SECONDS: u32 = 360;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -45,6 +43,8 @@ pub struct Report {
     control_plane: Option<Validity>,
     authority: Option<Validity>,
     kubelet: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keeps_address: Option<bool>,
 }
 
 fn read(path: &Path) -> Result<Certificate> {
@@ -71,6 +71,7 @@ pub fn report(is_control_plane: bool) -> Result<Report> {
         control_plane: first(ISSUED.into_iter().filter(is_here).map(in_pki).chain(embedded).collect())?,
         authority: first(AUTHORITIES.into_iter().filter(is_here).map(in_pki).collect())?,
         kubelet: kubelet_expiry(),
+        keeps_address: None,
     })
 }
 

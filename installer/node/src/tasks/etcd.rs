@@ -22,9 +22,9 @@ use crate::{
     },
 };
 
-const ANSWER_SECONDS: u64 = 8;
+pub const ANSWER_SECONDS: u64 = 8;
 /// etcd refuses changes for some seconds after a member connects or a leader is chosen.
-const CHANGE_SECONDS: u32 = 120;
+pub const CHANGE_SECONDS: u32 = 120;
 const CHECK_SECONDS: u32 = 10;
 const RESTART_SECONDS: u32 = 300;
 

@@ -93,15 +93,19 @@ impl<'a> Kubeadm<'a> {
         settings
     }
 
-    /// A new certificate and key for the API server, by name. kubeadm makes none where it finds one.
-    pub fn api_certificate(&self) -> Result<BTreeMap<String, String>> {
+    /// A new certificate and its key. `name` is that of its files in the PKI folder. kubeadm makes none where it finds one.
+    pub fn issue(&self, phase: &str, name: &str) -> Result<(String, String)> {
+        let (folder, new) = (Path::new(name).parent().unwrap_or(Path::new("")), Path::new(DRY_RUN).join(name));
         self.in_empty_folder(|| {
-            for name in ["ca.crt", "ca.key"] {
-                std::os::unix::fs::symlink(Path::new(paths::PKI).join(name), Path::new(DRY_RUN).join(name))?;
+            std::fs::create_dir_all(Path::new(DRY_RUN).join(folder))?;
+            for file in ["ca.crt", "ca.key"].map(|file| folder.join(file)) {
+                std::os::unix::fs::symlink(Path::new(paths::PKI).join(&file), Path::new(DRY_RUN).join(file))?;
             }
             let file = self.scratch("config", &config::init(&self.with_empty_pki(), survey::platform()?.family))?;
-            self.call(&["init", "phase", "certs", "apiserver", "--config", &file])
-        })
+            self.call(&["init", "phase", "certs", phase, "--config", &file])
+        })?;
+        let read = |kind| std::fs::read_to_string(new.with_extension(kind)).with_context(|| format!("kubeadm made no {name}"));
+        Ok((read("crt")?, read("key")?))
     }
 
     fn in_empty_folder(&self, fill: impl FnOnce() -> Result<()>) -> Result<BTreeMap<String, String>> {

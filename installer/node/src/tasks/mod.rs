@@ -13,6 +13,7 @@ mod kubeadm;
 mod network_probe;
 mod nodes;
 mod packages;
+mod readdress;
 mod reboot;
 mod reconfigure;
 mod restore;
@@ -31,12 +32,13 @@ use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use self::admission::Credentials;
 pub use self::restore::stand_down;
+use self::{admission::Credentials, readdress::Move};
 use crate::{
     decide::{
         packages::Package,
         preflight::{Plan, Run},
+        readdress::{EtcdMove, Resumed, Way},
         restore::{self as restoring, Findings, Restore},
     },
     model::{
@@ -170,16 +172,28 @@ enum Task {
     SwapData {
         round: String,
     },
-    StartControlPlane {},
+    StartRestoredEtcd {},
     Refound {
         sha256: String,
         cluster: NewCluster,
         round: String,
     },
-    /// Makes a node that has run through a restore forget what it knew.
-    RestartNode {},
+    RestartKubelet {},
+
+    /// Reports whether the node still has the address that it is to leave.
+    Locate(Move),
+    /// Gives the node the inventory's address, and tells its agent where the masters are.
+    Readdress {},
+    ResumeEtcd {},
+    /// Runs in the Job, on how each master's etcd stands.
+    PlanEtcdMove(EtcdMove),
+    UpdateMembers {},
+    StopForRebuild {},
+    /// Starts the control plane of a master that was moved or restored.
+    FinishMove {},
 
     // These run on a working control plane.
+    AwaitAddresses(BTreeMap<String, Move>),
     DeleteOtherNodes {
         kept: Vec<String>,
     },
@@ -253,6 +267,13 @@ enum Reply {
         findings: Box<Findings>,
     },
     PlannedRestore(restoring::Plan),
+    Resumed {
+        member: Resumed,
+    },
+    PlannedEtcdMove(Way),
+    Stopped {
+        revision: u64,
+    },
     Admitted {
         worker: Credentials,
         control_plane: Credentials,
@@ -311,6 +332,7 @@ fn carry_out(Request { task, node, vars, mirrors }: Request) -> Result<Reply> {
         }
         Ok::<_, anyhow::Error>(lock)
     };
+    let (now, token) = (|| jiff::Timestamp::now().as_second().unsigned_abs(), || format!("bpa-{:x}", fastrand::u64(..)));
     match task {
         Task::Inspect { operation, targets } => {
             let node = node()?;
@@ -335,9 +357,17 @@ fn carry_out(Request { task, node, vars, mirrors }: Request) -> Result<Reply> {
         Task::InspectForRestore { backup, lost } => {
             return Ok(Reply::Found { findings: restore::inspect(&settings()?, backup.as_deref(), &lost)?.into() });
         }
-        Task::PlanRestore(restore) => {
-            let (now, token) = (jiff::Timestamp::now().as_second(), format!("bpa-{:x}", fastrand::u64(..)));
-            return Ok(Reply::PlannedRestore(restore.plan(now.unsigned_abs(), token)));
+        Task::PlanRestore(restore) => return Ok(Reply::PlannedRestore(restore.plan(now(), token()))),
+        Task::PlanEtcdMove(it) => return it.way(now(), token()).map(Reply::PlannedEtcdMove).map_err(|why| anyhow!(why)),
+        Task::Locate(it) => {
+            let keeps_address = Some(readdress::keeps_address(&node()?, it)?);
+            let mut report = certificates::report(node()?.is_control_plane())?;
+            report.keeps_address = keeps_address;
+            return Ok(Reply::Reported { report });
+        }
+        Task::ResumeEtcd {} => return Ok(Reply::Resumed { member: readdress::resume_etcd(&node()?, &Lock::take()?)? }),
+        Task::StopForRebuild {} => {
+            return Ok(Reply::Stopped { revision: readdress::stop_for_rebuild(&settings()?, &Lock::take()?)? });
         }
         Task::PackSurvivor {} => {
             return Ok(Reply::Packed { sha256: restore::pack_survivor(&settings()?, &Lock::take()?)? });
@@ -377,12 +407,16 @@ fn carry_out(Request { task, node, vars, mirrors }: Request) -> Result<Reply> {
         }
         Task::StopControlPlane {} => restore::stop(&Lock::take()?),
         Task::SwapData { round } => restore::swap(&settings()?, &round, &Lock::take()?),
-        Task::StartControlPlane {} => restore::start(&node()?, &Lock::take()?),
+        Task::StartRestoredEtcd {} => restore::start_etcd(&node()?, &Lock::take()?),
         Task::Refound { sha256, cluster, round } => {
             restore::refound(&settings()?, &sha256, &cluster, &round, &Lock::take()?)
         }
-        Task::RestartNode {} => restore::restart_node(&node()?, &Lock::take()?),
+        Task::RestartKubelet {} => restore::restart_kubelet(&Lock::take()?),
+        Task::Readdress {} => readdress::run(&as_installed()?, &Lock::take()?),
+        Task::UpdateMembers {} => readdress::update_members(&node()?),
+        Task::FinishMove {} => readdress::finish(&node()?, &Lock::take()?),
 
+        Task::AwaitAddresses(moves) => readdress::await_addresses(&Api::local()?, &moves, vars()?.cluster_ready_timeout),
         Task::DeleteOtherNodes { kept } => restore::delete_other_nodes(&Api::local()?, &kept),
         Task::UpdateSharedSettings {} => {
             let (settings, lock) = (as_installed()?, Lock::take()?);

@@ -118,7 +118,8 @@ fn render(settings: &Settings, lock: &Lock) -> Result<Rendered> {
     if settings.node.is_control_plane() {
         rendered.extend(kubeadm.dry_run(&["control-plane", "all"])?);
         rendered.extend(kubeadm.dry_run(&["etcd", "local"])?);
-        rendered.extend(kubeadm.api_certificate()?);
+        let (certificate, key) = kubeadm.issue("apiserver", "apiserver")?;
+        rendered.extend(API_CERTIFICATE.map(String::from).into_iter().zip([key, certificate]));
     }
     Ok(rendered)
 }

@@ -9,7 +9,6 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
-use serde_json::{Value, json};
 
 use super::{
     archive::{self, SNAPSHOT},
@@ -23,11 +22,10 @@ use crate::{
     model::{
         backup::{Description, NewCluster},
         facts::Operation,
-        objects::Peer,
         paths,
         settings::{API_PORT, Node, Settings},
     },
-    render::services::{AGENT, KUBELET},
+    render::services::KUBELET,
     system::{
         api::Api,
         each_at_once,
@@ -36,7 +34,7 @@ use crate::{
         files, http,
         lock::Lock,
         patiently,
-        static_pods::{self, COMPONENTS, ETCD},
+        static_pods::{self, ETCD, START_SECONDS},
         systemd,
     },
 };
@@ -45,8 +43,6 @@ use crate::{
 const STAGE: &str = "bpa-stage";
 const FORMER_PREFIX: &str = "bpa-before-";
 const DATA: &str = "data";
-/// The kubelet waits up to five minutes before it starts a container that has often died.
-const START_SECONDS: u32 = 360;
 
 /// `lost` are the masters that a person has declared dead.
 pub fn inspect(settings: &Settings, backup: Option<&Description>, lost: &[IpAddr]) -> Result<Findings> {
@@ -108,7 +104,7 @@ pub fn stage(settings: &Settings, sha256: &str, cluster: &NewCluster, has_checks
     restored.inspect_err(|_| drop(files::remove(&folder)))
 }
 
-/// The control plane stays stopped through a reboot, until [`start`].
+/// The control plane stays stopped through a reboot, until it is started again.
 pub fn stop(lock: &Lock) -> Result<()> {
     // What an unfinished reconfiguration has saved would bring manifests back.
     reconfigure::undo(lock)?;
@@ -138,13 +134,10 @@ pub fn swap(settings: &Settings, round: &str, _: &Lock) -> Result<()> {
 }
 
 /// All members run this at once, since none has a quorum alone.
-pub fn start(node: &Node, _: &Lock) -> Result<()> {
+pub fn start_etcd(node: &Node, _: &Lock) -> Result<()> {
     static_pods::release(ETCD)?;
     systemd::start("restart", KUBELET)?;
-    mark_restored(node)?;
-    COMPONENTS.into_iter().try_for_each(|name| {
-        static_pods::release(name).and_then(|()| static_pods::await_healthy(name, node.address, START_SECONDS))
-    })
+    mark_restored(node)
 }
 
 fn mark_restored(node: &Node) -> Result<()> {
@@ -169,20 +162,8 @@ pub fn delete_other_nodes(api: &Api, kept: &[String]) -> Result<()> {
     all.iter().filter(|node| !kept.contains(&node.name)).try_for_each(|node| nodes::delete(api, &node.name))
 }
 
-/// A kubelet that runs on keeps pods that the restored cluster has never heard of. And an agent cannot learn of new
-/// masters from those that are gone.
-pub fn restart_node(node: &Node, _: &Lock) -> Result<()> {
-    if let Some(mut config) = files::read_json::<Value>(paths::AGENT_CONFIG)? {
-        let masters = Vec::from_iter(node.control_planes.iter().map(|master| master.address));
-        let is_current = |peer: &Peer| masters.iter().any(|address| address.to_string() == peer.address);
-        if peers::recall().iter().any(|peer| peer.control_plane && !is_current(peer)) {
-            config["control_planes"] = json!(masters);
-            files::write_json(paths::AGENT_CONFIG, &config)?;
-            systemd::systemctl(&["stop", AGENT])?;
-            peers::remember(&[])?;
-        }
-        systemd::start("start", AGENT)?;
-    }
+/// A kubelet that runs on keeps pods that the restored cluster has never heard of.
+pub fn restart_kubelet(_: &Lock) -> Result<()> {
     systemd::start("restart", KUBELET)?;
     setup::await_kubelet()
 }
