@@ -11,7 +11,8 @@ start_store() {
   jq -n --arg password $STORE_PASSWORD \
     '{identities: [{name: "lab", credentials: [{accessKey: "lab", secretKey: $password}], actions: ["Admin", "Read", "Write", "List"]}]}' \
     >"$SCRATCH/logins.json"
-  env --chdir="$SCRATCH/store" weed server -dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.volumeSizeLimitMB=256 -volume.max=16 \
+  # It keeps a third of a core busy even when idle.
+  nice -n 15 env --chdir="$SCRATCH/store" weed server -dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.volumeSizeLimitMB=256 -volume.max=16 \
     -volume.port=8334 -volume.minFreeSpace=0 -volume.preStopSeconds=0 -s3 -s3.ip.bind="$LAB_ADDRESS" -s3.config=../logins.json &>"$SCRATCH/store.log" &
   await 120 "the store" curl -fsS -X PUT --aws-sigv4 aws:amz:us-east-1:s3 --user "lab:$STORE_PASSWORD" "$STORE_URL"
   age-keygen -o "$SCRATCH/age-key" 2>/dev/null

@@ -133,14 +133,17 @@ expect_shop "the namespace is whole"
 start_hosts 61 62
 for n in 61 62; do expect "lost host $n stands down when it comes back" is_stopped "$n"; done
 expect_nodes "master-1 master-2 master-4 worker-1"
-remove_hosts 61 62
+remove_hosts 61
+with_nodes "$(nodes master-1=60 master-2=64 master-3=62 master-4=65)" "$(nodes worker-1=63)"
+await_reason "$NAME" Installed
+expect "one that is named again joins etcd afresh" etcd_pid 62
 
 say "Losing the whole site, and all that the management cluster knew of it"
 quietly shop create configmap last-order
 bpa backup "$NAME" --wait
 never_leaks "a key or the store's login" "AGE-SECRET-KEY|$STORE_PASSWORD|PRIVATE KEY"
 expect "neither is on a host" not on_host 60 grep -rqsE "AGE-SECRET-KEY|$STORE_PASSWORD" /etc /opt/bpa/bin /root /tmp /var/lib/bpa /var/log
-remove_hosts 60 63 64 65
+remove_hosts 60 62 63 64 65
 delete_provisioning
 forget_backups
 start_hosts 66 67 68 69

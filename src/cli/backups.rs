@@ -184,16 +184,17 @@ async fn list(client: &Client, name: Option<String>, all_namespaces: bool, outpu
             stored.map(|it| between(&it.taken_at, Timestamp::now())),
             stored.map(|it| format!("{:.1} MB", it.size as f64 / 1e6)),
             stored.map(|it| it.kubernetes_version.clone()),
+            stored.map(|it| it.cluster_id.clone()),
             stored.map(|it| it.location.clone()),
             note,
         ]
         .map(|text| cell(text.as_ref()))
     };
-    let header = ["NAMESPACE", "NAME", "PROVISIONING", "PHASE", "TAKEN", "AGE", "SIZE", "VERSION", "LOCATION", "NOTE"];
+    let header = ["NAMESPACE", "NAME", "PROVISIONING", "PHASE", "TAKEN", "AGE", "SIZE", "VERSION", "CLUSTER ID", "LOCATION", "NOTE"];
     let is_shown =
-        |column: &str| (column != "NAMESPACE" || all_namespaces) && (column != "LOCATION" || output == Output::Wide);
+        |column: &str| (column != "NAMESPACE" || all_namespaces) && (!["CLUSTER ID", "LOCATION"].contains(&column) || output == Output::Wide);
     let shown =
-        |cells: [String; 10]| Vec::from_iter(header.iter().zip(cells).filter(|it| is_shown(it.0)).map(|it| it.1));
+        |cells: [String; 11]| Vec::from_iter(header.iter().zip(cells).filter(|it| is_shown(it.0)).map(|it| it.1));
     let rows = [header.map(String::from)].into_iter().filter(|_| !all.is_empty()).chain(all.iter().map(row));
     let data = || json!({"apiVersion": "v1", "kind": "List", "items": all});
     print(&output.render(data, || table(&Vec::from_iter(rows.map(shown))))).map(|()| Answer::Yes)

@@ -67,7 +67,8 @@ pub struct ClusterBackupSpec {
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterBackupStatus {
-    /// Pending, Running, Completed, or Gone once the store no longer has it.
+    /// Pending, Running, Completed, Unreadable if it is damaged or the key does not open it, or Gone once the store no
+    /// longer has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<BackupPhase>,
     /// Ready, whose message says what it waits for.
@@ -83,6 +84,7 @@ pub enum BackupPhase {
     Pending,
     Running,
     Completed,
+    Unreadable,
     Gone,
 }
 

@@ -1,6 +1,6 @@
 //! What the spec, the record and a Job say of a cluster's backups.
 
-use std::time::Duration;
+use std::{num::NonZeroUsize, time::Duration};
 
 use kube::{ResourceExt, api::DynamicObject};
 use serde::{Deserialize, Serialize};
@@ -87,6 +87,9 @@ pub struct BackupState {
     /// Set from a restore that failed halfway until one succeeds.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_half_restored: bool,
+    /// How many backups the last catalog could not read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unreadable: Option<NonZeroUsize>,
     /// The ids of the last few tickets that were carried out. Their status says so too, but is written later.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     served: Vec<String>,
@@ -99,6 +102,10 @@ impl BackupState {
 
     pub fn last_in(&self, store: &BackupStore) -> Option<&LastBackup> {
         self.last.as_ref().filter(|(_, its)| its == store).map(|(last, _)| last)
+    }
+
+    pub fn note_catalog(&mut self, catalog: Option<&Catalog>) {
+        self.unreadable = catalog.map_or(self.unreadable, |catalog| NonZeroUsize::new(catalog.unreadable.len()));
     }
 
     pub fn has_served(&self, ticket: &Ticket) -> bool {

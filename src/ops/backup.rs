@@ -116,6 +116,7 @@ impl Definition for Backup {
         let state = &mut cluster.backups;
         state.last = Some((LastBackup { name: name.cloned(), taken_at }, self.store.clone()));
         state.is_owed = false;
+        state.note_catalog(ending.catalog);
         match &self.purpose {
             Purpose::Regular { ticket, .. } => ticket.iter().for_each(|ticket| state.note_served(ticket)),
             Purpose::Before { hash, .. } => state.taken_before = Some(hash.clone()),

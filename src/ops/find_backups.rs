@@ -1,10 +1,12 @@
-//! Reads what the store holds, for a restore that names a backup which no ClusterBackup describes. It needs no host.
+//! Reads what the store holds, for a restore that cannot go by a ClusterBackup alone. It needs no host.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Capability, Deadline, Definition, Ending, Lane, NamedSecret, Need, Risk, Situation, Traits};
 use crate::domain::{BackupStore, ClusterState, Member, Topology};
+
+pub const NAME: &str = "find-backups";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FindBackups {
@@ -16,7 +18,7 @@ pub struct FindBackups {
 impl Definition for FindBackups {
     fn traits(&self) -> Traits {
         Traits {
-            name: "find-backups",
+            name: NAME,
             needs: Capability::OwnPlaybooks,
             risk: Risk::ReadOnly,
             lane: Lane::Maintenance,
@@ -48,8 +50,9 @@ impl Definition for FindBackups {
         situation.backup.is_some_and(|policy| policy.store == self.store)
     }
 
-    fn on_success(&self, cluster: &mut ClusterState, _: &Ending) {
+    fn on_success(&self, cluster: &mut ClusterState, ending: &Ending) {
         cluster.backups.searched_for = Some(self.search.clone());
+        cluster.backups.note_catalog(ending.catalog);
     }
 
     fn on_failure(&self, _: &mut ClusterState, _: &Ending) {}

@@ -17,6 +17,8 @@ use crate::{
     text::list,
 };
 
+pub const NAME: &str = "restore";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Restore {
     pub ticket: Ticket,
@@ -51,7 +53,7 @@ impl Restore {
 impl Definition for Restore {
     fn traits(&self) -> Traits {
         Traits {
-            name: "restore",
+            name: NAME,
             needs: Capability::OwnPlaybooks,
             risk: Risk::LosesData,
             lane: Lane::Change,

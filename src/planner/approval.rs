@@ -4,11 +4,12 @@
 //! maintenance runs or, but for a move, on addresses, so the id that `bpa plan` prints for a file still holds once the file is applied.
 //! Only the id of a plan that may lose data depends on the UID.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     context::Context,
     hold::{FormerCluster, Hold, WayOut},
+    restore,
 };
 use crate::{
     crd::{Approval, PlanStatus, keys},
@@ -23,6 +24,8 @@ pub struct Request<'a> {
     /// The steps as data, with all that decides their outcome.
     pub content: Value,
     pub risk: Risk,
+    /// Whether it is a restore with a backup before it. Its approval does not hold for one without.
+    pub has_way_back: bool,
     pub former_clusters: Vec<FormerCluster>,
     /// Which of a pool's nodes stay can change with no edit, so it is part of what is approved.
     pub pool_nodes: &'a [WantedNode],
@@ -37,7 +40,7 @@ pub struct Review {
 }
 
 pub fn review(cx: &Context, record: &Record, request: Request) -> Review {
-    let Request { steps, content, risk, former_clusters, pool_nodes, moved } = request;
+    let Request { steps, content, risk, has_way_back, former_clusters, pool_nodes, moved } = request;
     let is_inherited = cx.has_inherited(record);
     // Whatever the policy, a person decides about a cluster that this resource did not make.
     let loses_data = is_inherited || !former_clusters.is_empty();
@@ -46,7 +49,11 @@ pub fn review(cx: &Context, record: &Record, request: Request) -> Review {
     let metadata = &cx.snapshot.provisioning.metadata;
     let any_step = short_hash(&(&metadata.uid, metadata.generation, &cx.fingerprint, pool_nodes));
     let any_step = if moved.is_empty() { any_step } else { short_hash(&(any_step, &moved)) };
-    let grant = if risk >= Risk::Destructive { any_step.clone() } else { short_hash(&(&any_step, "no removal")) };
+    let grant = match risk {
+        _ if has_way_back => short_hash(&(&any_step, "after a backup")),
+        Risk::Destructive | Risk::LosesData => any_step.clone(),
+        Risk::ReadOnly | Risk::Routine | Risk::Disruptive => short_hash(&(&any_step, "no removal")),
+    };
     let overwrites = Vec::from_iter(former_clusters.iter().map(|former| former.node().clone()));
     let is_granted = record.approved.as_ref().is_some_and(|approved| [&grant, &any_step].contains(&approved))
         && overwrites.iter().all(|node| record.approved_overwrites.contains(node))
@@ -56,6 +63,7 @@ pub fn review(cx: &Context, record: &Record, request: Request) -> Review {
     // The last approval and the last change set this plan apart from an earlier one that looked the same. A record that
     // was lost has neither, so a loss of data is approved for one resource only.
     let epoch = (&record.last_approval, record.last_success(Lane::Change).map(|past| past.run.number));
+    let content = if has_way_back { json!([content, "after a backup"]) } else { content };
     let loss = loses_data.then_some((&metadata.uid, &overwrites));
     let id = record.last_approval.clone().filter(|_| is_granted);
     let id = id.unwrap_or_else(|| short_hash(&(&cx.key, content, epoch, loss)));
@@ -80,7 +88,7 @@ pub fn review(cx: &Context, record: &Record, request: Request) -> Review {
             false if cx.restore.is_some() => WayOut::DeleteRestore,
             false if !former_clusters.is_empty() => WayOut::OtherMachines,
             false if is_inherited => WayOut::MatchRecord,
-            false if record.is_blank() => WayOut::Delete,
+            false if record.is_blank() || restore::was_expected(record) => WayOut::Delete,
             false => WayOut::UndoEdit,
         };
         let (name, id, steps) = (cx.key.name.clone(), id.clone(), steps.clone());

@@ -25,6 +25,8 @@ use crate::{
     store::Record,
 };
 
+const STORED: &str = "it is proved and stored";
+
 /// What the planner is shown of a Provisioning's ClusterBackups and ClusterRestores.
 #[derive(Clone, Debug, Default)]
 pub struct Found {
@@ -39,7 +41,7 @@ pub struct Found {
 impl Found {
     /// The Provisioning that a ClusterBackup or ClusterRestore asks something of, unless that has been done.
     pub fn addressee(object: &DynamicObject) -> Option<&str> {
-        let is_done = ["Completed", "Gone"].iter().any(|phase| object.data["status"]["phase"] == *phase);
+        let is_done = ["Completed", "Unreadable", "Gone"].iter().any(|phase| object.data["status"]["phase"] == *phase);
         object.data["spec"]["provisioning"].as_str().filter(|_| !is_done)
     }
 }
@@ -75,18 +77,23 @@ fn follow(cx: &Context, record: &Record, catalog: &Catalog) -> Writes {
     let mut described = HashSet::new();
     for object in stored {
         let Some(backup) = status_of(object).stored else { continue };
-        let is_there = catalog.backups.iter().any(|it| it.id == backup.id) || catalog.unreadable.contains(&backup.id);
+        let (phase, message) = match catalog.backups.iter().any(|it| it.id == backup.id) {
+            true => (BackupPhase::Completed, STORED),
+            false if catalog.unreadable.contains(&backup.id) => {
+                (BackupPhase::Unreadable, "it is damaged, or age-key in the backup Secret no longer opens it")
+            }
+            false => (BackupPhase::Gone, "the store no longer has it"),
+        };
         described.insert(backup.id.clone());
         // One that a person made stays, or Git would make it again and so ask for another backup.
-        if !is_there && cx.snapshot.owns(&object.metadata) {
+        if phase == BackupPhase::Gone && cx.snapshot.owns(&object.metadata) {
             writes.pruned.push(Deletion {
                 resource: ApiResource::erase::<ClusterBackup>(&()),
                 name: object.name_any(),
                 even_if_unowned: false,
             });
         } else {
-            let phase = if is_there { BackupPhase::Completed } else { BackupPhase::Gone };
-            writes.catalog.extend(describe(cx, object, phase, backup));
+            writes.catalog.extend(backup_status(cx, object, phase, message, Some(backup)));
         }
     }
     let mut served = Vec::from_iter(requests.iter().filter(|it| record.cluster.backups.has_served(&Ticket::of(it))));
@@ -96,15 +103,9 @@ fn follow(cx: &Context, record: &Record, catalog: &Catalog) -> Writes {
             None => ObjectBuilder::new(cx, record.cluster_name()).backup(&backup.id).body,
         };
         object.labels_mut().insert(keys::CLUSTER.into(), record.cluster_name().into());
-        writes.catalog.extend(describe(cx, &object, BackupPhase::Completed, backup.clone()));
+        writes.catalog.extend(backup_status(cx, &object, BackupPhase::Completed, STORED, Some(backup.clone())));
     }
     writes
-}
-
-fn describe(cx: &Context, object: &DynamicObject, phase: BackupPhase, backup: StoredBackup) -> Option<Object> {
-    let message =
-        if phase == BackupPhase::Completed { "it is proved and stored" } else { "the store no longer has it" };
-    backup_status(cx, object, phase, message, Some(backup))
 }
 
 fn pending_backup(cx: &Context, record: &Record, request: &DynamicObject) -> Option<Object> {

@@ -44,23 +44,28 @@ pub fn unserved<'a>(requests: &'a [DynamicObject], record: &Record) -> Vec<&'a D
 
 /// Whether this change begins with a backup.
 pub fn precedes(cx: &Context, record: &Record, operation: &Operation) -> bool {
+    let is_master =
+        |node| record.cluster.topology.member(node).is_some_and(|node| node.roles.is_master() && node.has_joined());
     let is_risky = match operation {
         Operation::Upgrade(_) => true,
-        Operation::Remove(removal) => record
-            .cluster
-            .topology
-            .member(&removal.node)
-            .is_some_and(|node| node.roles.is_master() && node.has_joined()),
+        Operation::Remove(removal) => is_master(&removal.node),
         // A cluster that has lost masters, or that does not answer, is what a restore is for.
         Operation::Restore(restore) => {
             matches!(restore.source, Source::Backup { .. })
-                && restore.lost.is_empty()
+                && !restore.lost.iter().any(|lost| is_master(&lost.name))
                 && !matches!(cx.snapshot.health, Some(Health::Unreachable(_)))
                 && cx.restore.as_ref().is_some_and(|request| request.spec.without_backup != Some(true))
         }
         _ => false,
     };
     is_risky && record.cluster.installed && policy(cx, record).is_some()
+}
+
+/// Whether it is a restore that leaves a way back, or that has nothing more to lose.
+pub fn covers(cx: &Context, record: &Record, operation: &Operation) -> bool {
+    let state = &record.cluster.backups;
+    matches!(operation, Operation::Restore(_))
+        && (precedes(cx, record, operation) || state.taken_before == Some(short_hash(operation)) || state.is_half_restored)
 }
 
 /// The step itself, or the backup that has to come before it. A step that is tried again has had its backup.

@@ -97,6 +97,7 @@ fn with_approval(
         former_clusters: Vec::new(),
         pool_nodes: &[],
         moved: Vec::new(),
+        has_way_back: false,
     };
     let Review { plan, verdict } = approval::review(cx, &record, request);
     let proposal = match (verdict, reset) {

@@ -155,6 +155,7 @@ pub fn propose(cx: &Context, record: &Record) -> Result<Option<Proposal>, Hold> 
         former_clusters: Vec::new(),
         pool_nodes: &[],
         moved,
+        has_way_back: false,
     };
     let (Review { plan, verdict }, goal) = (approval::review(cx, record, request), step.topology.clone());
     let mut proposal = match verdict {

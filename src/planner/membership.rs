@@ -205,13 +205,16 @@ fn request<'a>(
         backups::precedes(cx, record, operation).then(|| "take a backup".into()).into_iter().chain([title.clone()])
     });
     let operations = Vec::from_iter(work.operations.iter().map(|(operation, _)| operation));
+    let forgoes_restore = cx.restore.is_none() && restore::was_expected(record);
+    let forgone = forgoes_restore.then(|| "begin with an empty cluster, and not with a backup".into());
     let risks = operations.iter().map(|operation| operation.traits().risk);
+    let risks = risks.chain(forgoes_restore.then_some(Risk::LosesData));
 
     let identity = |member: &Member| json!([member.name, member.mac, member.roles]);
     let (before, after) = (record.cluster.installed_members().iter(), goal.topology.members.iter());
     let overwritten = after.clone().flat_map(|member| hosts::marks(cx, member.mac)).map(|(_, mark)| &mark.cluster_id);
     Request {
-        steps: made.chain(abandoned).chain(titles).collect(),
+        steps: forgone.into_iter().chain(made).chain(abandoned).chain(titles).collect(),
         content: json!([
             operations,
             Vec::from_iter(before.map(identity)),
@@ -223,6 +226,7 @@ fn request<'a>(
         former_clusters: goal.former_clusters.clone(),
         pool_nodes: &pools.nodes,
         moved: Vec::new(),
+        has_way_back: operations.iter().any(|operation| backups::covers(cx, record, operation)),
     }
 }
 

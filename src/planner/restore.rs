@@ -1,5 +1,7 @@
 //! Turns a ClusterRestore into the one run that it takes. While one waits, the cluster's other changes wait for it.
 
+use std::collections::HashSet;
+
 use kube::api::DynamicObject;
 
 use super::{
@@ -15,7 +17,7 @@ use crate::{
     crd::{self, ClusterBackupStatus, ClusterRestoreSpec, StoredBackup},
     domain::{ClusterSettings, ClusterSpec, Member, Ticket, Topology, Version, short_hash},
     ops::{
-        FindBackups, Operation, Restore,
+        self, FindBackups, Operation, Restore,
         restore::{Lost, Source},
     },
     store::Record,
@@ -51,22 +53,40 @@ impl Request {
     }
 }
 
-/// Backups that are taken while the request waits do not move its `latest`.
-fn named(snapshot: &Snapshot, record: &Record, name: &str, request: &DynamicObject) -> Option<StoredBackup> {
-    let stored = snapshot.backups.stored.iter().filter_map(|object| {
+/// Each with the name of its ClusterBackup.
+fn readable(snapshot: &Snapshot) -> impl Iterator<Item = (&str, StoredBackup)> {
+    snapshot.backups.stored.iter().filter_map(|object| {
         let status = crd::read_status::<ClusterBackupStatus>(object);
         let is_there = status.phase == Some(crd::BackupPhase::Completed);
         Some((object.metadata.name.as_deref()?, status.stored.filter(|it| is_there && it.is_well_formed())?))
-    });
+    })
+}
+
+/// A store's folder goes by the cluster's name alone, which other namespaces and earlier clusters may share.
+fn has_namesakes(cx: &Context, spec: &ClusterSpec) -> bool {
+    HashSet::<String>::from_iter(readable(cx.snapshot).map(|(_, backup)| backup.cluster_id)).len() > 1
+        || cx.claims.with_cluster_name(&spec.settings.name).any(|(owner, _)| *owner != cx.key)
+}
+
+/// Whether an install would put an empty cluster where somebody has asked for a restored one.
+pub fn was_expected(record: &Record) -> bool {
+    !record.cluster.installed
+        && record.history.iter().any(|past| past.operation.as_deref() == Some(ops::find_backups::NAME))
+}
+
+/// Backups that are taken while the request waits do not move its `latest`, and nor does one of a state that somebody
+/// was about to undo.
+fn named(snapshot: &Snapshot, record: &Record, name: &str, request: &DynamicObject) -> Option<StoredBackup> {
     let own = record.cluster.topology.settings.id.as_ref().filter(|_| record.cluster.installed);
     let is_it = |(object, backup): &(&str, StoredBackup)| match name {
         LATEST => {
             own.is_none_or(|own| *own == backup.cluster_id)
+                && backup.before.as_deref() != Some(ops::restore::NAME)
                 && request.metadata.creation_timestamp.as_ref().is_none_or(|asked| backup.taken_at <= *asked)
         }
         _ => [Some(*object), Some(&backup.id), backup.requested_as.as_deref()].contains(&Some(name)),
     };
-    stored.filter(is_it).map(|(_, backup)| backup).max_by_key(|backup| backup.taken_at.clone())
+    readable(snapshot).filter(is_it).map(|(_, backup)| backup).max_by_key(|backup| backup.taken_at.clone())
 }
 
 /// What has to happen before the request can be planned. It needs no machine.
@@ -78,13 +98,20 @@ pub fn prepare(cx: &Context, record: &Record, spec: &ClusterSpec) -> Result<Opti
     if record.cluster.backups != cx.stored().cluster.backups {
         return Err(Hold::Recording);
     }
-    let Some(name) = request.spec.backup.clone().filter(|_| request.backup.is_none()) else { return Ok(None) };
+    let Some(name) = request.spec.backup.clone() else { return Ok(None) };
     let store = cx.policy.backup.as_ref().ok_or_else(|| request.trouble(RestoreTrouble::NoStore))?.store.clone();
-    let search = short_hash(&(request.fingerprint(), &store, &cx.snapshot.secrets_stamp));
-    if record.cluster.backups.searched_for.as_ref() == Some(&search) {
-        let catalog = cx.snapshot.result().and_then(|result| result.catalog);
-        let unreadable = catalog.map_or(0, |catalog| catalog.unreadable.len());
-        return Err(request.trouble(RestoreTrouble::NoSuchBackup { name, unreadable }));
+    let search = short_hash(&(&request.ticket, &store, &cx.snapshot.secrets_stamp));
+    // Only the store knows its newest, since anyone may delete a ClusterBackup.
+    let needs_search = request.backup.is_none() || name == LATEST || !record.cluster.installed;
+    if !needs_search || record.cluster.backups.searched_for.as_ref() == Some(&search) {
+        let unreadable = record.cluster.backups.unreadable.map_or(0, Into::into);
+        return match request.backup {
+            None => Err(request.trouble(RestoreTrouble::NoSuchBackup { name, unreadable })),
+            Some(_) if name == LATEST && !record.cluster.installed && has_namesakes(cx, spec) => {
+                Err(request.trouble(RestoreTrouble::Namesakes))
+            }
+            Some(_) => Ok(None),
+        };
     }
     let settings = match record.cluster.installed {
         true => record.cluster.topology.settings.clone(),

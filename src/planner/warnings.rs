@@ -50,6 +50,11 @@ pub enum Warning {
     Cordoned(String),
     #[error("the {operation} run, Job {job}, failed: {message}")]
     MaintenanceFailed { operation: String, job: String, message: String },
+    #[error(
+        "{0} of the backups in the store are damaged, or were made with a key that age-key no longer has; add that key, or \
+         delete their files"
+    )]
+    UnreadableBackups(usize),
     #[error("the annotation {} names no node of the cluster, so nothing is rebooted", request_annotation("reboot"))]
     NothingToReboot,
     #[error(
@@ -127,6 +132,8 @@ fn about_upkeep(cx: &Context, record: &Record) -> Vec<Warning> {
     });
     let cordoned = Some(list(vitals::left_cordoned(cx, record), ", ")).filter(|names| !names.is_empty());
     let is_void = cx.request(record, "reboot").is_some() && Reboot::propose(&situation::of(cx, record)).is_none();
+    let unreadable = record.cluster.backups.unreadable.filter(|_| cx.policy.backup.is_some());
+    let failed = failed.chain(unreadable.map(|count| Warning::UnreadableBackups(count.get())));
     failed.chain(cordoned.map(Warning::Cordoned)).chain(is_void.then_some(Warning::NothingToReboot)).collect()
 }
 

@@ -18,6 +18,10 @@ pub enum RestoreTrouble {
         }
     )]
     NoSuchBackup { name: String, unreadable: usize },
+    #[error(
+        "other clusters have had this one's name, so the latest backup may be theirs; choose one from `bpa backups -o wide`"
+    )]
+    Namesakes,
     #[error("{0:?} is no master that is in the cluster and stays in the spec; name one in fromSurvivor")]
     NoSurvivor(String),
     #[error(

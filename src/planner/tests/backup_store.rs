@@ -17,6 +17,8 @@ pub struct Shelf {
     pub objects: Vec<DynamicObject>,
     /// Oldest first.
     pub stored: Vec<StoredBackup>,
+    /// The ids of those that the key no longer opens.
+    pub unreadable: Vec<String>,
     made: usize,
 }
 
@@ -86,6 +88,7 @@ impl Site {
                     "id": id, "location": id, "takenAt": self.time(), "size": 1, "revision": 1, "proved": true,
                     "kubernetesVersion": settings.version, "clusterID": settings.id,
                     "requestedAs": backup.ticket().map(|ticket| &ticket.name),
+                    "before": if let Purpose::Before { operation, .. } = &backup.purpose { Some(operation) } else { None },
                 });
                 self.shelf.stored.push(serde_json::from_value(stored).unwrap());
                 if let Purpose::Regular { keep, protected, .. } = &backup.purpose {
@@ -97,7 +100,7 @@ impl Site {
             }
             _ => return self.finish_job(0),
         };
-        let catalog = Catalog { backups: self.shelf.stored.clone(), unreadable: Vec::new(), made };
+        let catalog = Catalog { backups: self.shelf.stored.clone(), unreadable: self.shelf.unreadable.clone(), made };
         self.finish_job_with(0, json!({"catalog": catalog}));
     }
 }

@@ -125,3 +125,13 @@ fn what_cannot_work_is_refused_and_shows_no_current_backup() {
     Site::new(with_backup(json!({"masters": nodes("m1:1")})))
         .assert_says(Reason::Unsupported, "kud cannot take backups");
 }
+
+#[test]
+fn one_that_no_longer_opens_is_not_shown_as_good() {
+    let mut site = backed_up();
+    site.shelf.unreadable.push(site.shelf.stored.remove(0).id);
+    site.now += 12 * HOUR;
+    site.converge();
+    assert_eq!(site.shelf.phases(), "b1=Unreadable b2=Completed");
+    assert!(site.plan().warnings_beside_end_of_life()[0].starts_with("1 of the backups in the store are damaged"));
+}

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{backup_store::*, site::*};
-use crate::{crd::Reason, domain::*, installers::EXIT_NOTHING_CHANGED};
+use crate::{crd::{Reason, StoredBackup}, domain::*, installers::EXIT_NOTHING_CHANGED, store::{Basis, Claims}};
 
 fn ask(site: &mut Site, spec: Value) {
     site.ask_for("ClusterRestore", "undo", spec);
@@ -199,4 +199,61 @@ fn it_runs_once_wherever_the_operator_dies() {
         }
         assert_eq!(site.operations(), ["find-backups", "restore", "backup"], "{crash:?}");
     }
+}
+
+#[test]
+fn a_dead_worker_does_not_cancel_the_backup_and_an_approval_with_it_does_not_hold_without() {
+    let mut site = backed_up();
+    site.set_nodes("m1:1 m2:2 m3:3", "");
+    site.edit(json!({"ungracefulRemovals": ["w1"]}));
+    ask(&mut site, json!({"backup": "b1"}));
+    site.assert_says(Reason::AwaitingApproval, "take a backup, then restore");
+    site.approve();
+    site.fail_next_job(EXIT_NOTHING_CHANGED);
+    site.snapshot.health = Some(Health::Unreachable("off".into()));
+    site.assert_says(Reason::AwaitingApproval, "would restore");
+}
+
+#[test]
+fn latest_is_the_stores_newest_but_for_a_state_that_was_being_undone() {
+    let mut site = backed_up();
+    site.now += 12 * 3600;
+    site.converge();
+    site.shelf.delete("b2");
+    ask(&mut site, json!({"backup": "latest"}));
+    site.approve();
+    site.reconcile();
+    site.succeed();
+    site.fail_next_job(2);
+    assert!(site.launched.last().unwrap().run.title.starts_with("restore the backup b2"));
+    ask(&mut site, json!({"backup": "latest"}));
+    site.assert_says(Reason::AwaitingApproval, "would restore the backup b2");
+}
+
+#[test]
+fn latest_is_refused_where_it_may_be_another_clusters() {
+    let old = backed_up();
+    let mut site = another_manager(&old, kubeadm("m1:5", ""));
+    site.shelf.stored.push(StoredBackup { id: "theirs".into(), cluster_id: "other".into(), ..old.shelf.stored[0].clone() });
+    ask(&mut site, json!({"backup": "latest"}));
+    site.assert_says(Reason::Unsupported, "the latest backup may be theirs");
+
+    let mut site = another_manager(&old, kubeadm("m1:5", ""));
+    site.claims.set(&Key::new("other", "edge"), Basis::Stored, Some(Claims::of(old.record())));
+    ask(&mut site, json!({"backup": "latest"}));
+    site.assert_says(Reason::Unsupported, "the latest backup may be theirs");
+    ask(&mut site, json!({"backup": "b1"}));
+    assert_eq!(site.reason(), Reason::AwaitingApproval);
+}
+
+#[test]
+fn deleting_the_request_does_not_install_an_empty_cluster_unasked() {
+    let mut site = another_manager(&backed_up(), kubeadm("m1:5", ""));
+    ask(&mut site, json!({"backup": "latest"}));
+    site.shelf.delete("undo");
+    site.converge();
+    site.assert_says(Reason::AwaitingApproval, "begin with an empty cluster, and not with a backup, then install");
+    site.approve();
+    site.converge();
+    assert_eq!(site.operations(), ["find-backups", "install", "backup"]);
 }

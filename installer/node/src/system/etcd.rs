@@ -95,6 +95,10 @@ impl Etcd {
         }))
     }
 
+    pub fn voters(&self) -> Result<Vec<String>> {
+        Ok(self.listing(false)?.into_iter().filter(|listed| !listed.is_learner).map(|listed| listed.name).collect())
+    }
+
     pub fn remove(&self, id: &str) -> Result<()> {
         self.call("cluster/member/remove", &json!({"ID": id})).map(drop)
     }

@@ -51,6 +51,17 @@ pub fn await_health(own: IpAddr, seconds: u32) -> Result<()> {
     })
 }
 
+/// A master that a restore has left out would be Ready as a Node all the same.
+pub fn require_voters(own: &Node, names: &[String]) -> Result<()> {
+    let masters = Vec::from_iter(names.iter().filter(|name| own.control_planes.iter().any(|it| it.name == **name)));
+    if masters.is_empty() || !files::exists(paths::ETCD_MANIFEST) {
+        return Ok(());
+    }
+    let voters = Etcd::at(own.address, ANSWER_SECONDS)?.voters()?;
+    let outsider = masters.into_iter().find(|name| !voters.contains(name));
+    outsider.map_or(Ok(()), |name| Err(anyhow!("{name} is no voting member of etcd; remove it, and add it again")))
+}
+
 pub fn check_removal(own: IpAddr, name: &str, address: IpAddr) -> Result<()> {
     let etcd = Etcd::at(own, ANSWER_SECONDS)?;
     patiently(CHECK_SECONDS, || removable(&etcd, name, &address.to_string(), false)).map(drop)

@@ -51,6 +51,7 @@ pub fn await_ready(
                 bail!(complaint);
             }
         }
+        etcd::require_voters(own, names)?;
         let proxies = api.system_pods("k8s-app=kube-proxy")?;
         if let Some(pod) = proxies.iter().find(|pod| names.contains(&pod.spec.node_name) && !pod.is_ready()) {
             bail!("kube-proxy is not running on {}: {}", pod.spec.node_name, pod.trouble());

@@ -23,6 +23,7 @@ use crate::{
         backup::{Description, NewCluster},
         facts::Operation,
         paths,
+        record::Progress,
         settings::{API_PORT, Node, Settings},
     },
     render::services::KUBELET,
@@ -168,12 +169,14 @@ pub fn restart_kubelet(_: &Lock) -> Result<()> {
     setup::await_kubelet()
 }
 
-/// Takes a master that a restore has left behind out of service for good. Its data stays.
+/// Takes a master that a restore has left behind out of service for good. Its data stays until it is wiped, which a
+/// run that adds it again does first.
 pub fn stand_down() -> Result<()> {
     let _lock = Lock::take()?;
     if inspect::membership()?.has_joined() {
         systemd::systemctl(&["disable", KUBELET])?;
         static_pods::hold()?;
+        kubeadm::note(Progress::Leaving)?;
     }
     Ok(())
 }
