@@ -1,5 +1,6 @@
 //! What must hold for any input to a lease parser. The parsers are included by path, which spares building kube.
 
+#[allow(dead_code, reason = "only the operator calls the crate-private items")]
 #[path = "../../src/leases/mod.rs"]
 pub mod leases;
 #[path = "../../src/domain/mac.rs"]
@@ -9,14 +10,17 @@ use std::collections::HashSet;
 
 use leases::{Format, LeaseError, parse};
 
-/// `opening` is a first line that sends whatever follows to the parser of `format`.
-pub fn check(format: Format, opening: &str, data: &[u8]) {
+/// `opening` is a first line that sends whatever follows to the parser of `format`. odhcpd's has none.
+pub fn check(format: impl Into<Option<Format>>, opening: &str, data: &[u8]) {
+    let format = format.into();
     // Without the opening, this covers decoding and detection.
     let _ = parse(data);
 
     let text = [opening.as_bytes(), data].concat();
     match parse(&text) {
         Ok(file) => {
+            // To the other parsers odhcpd's opening is a comment, so one of them may have read what follows.
+            let Some(format) = format else { return };
             assert_eq!(file.format, Some(format));
             // Only ISC's reservations can name an address twice.
             let addresses: HashSet<_> = file.leases.iter().map(|lease| lease.address).collect();
@@ -29,6 +33,7 @@ pub fn check(format: Format, opening: &str, data: &[u8]) {
             assert_eq!(parse(&[b"\xef\xbb\xbf", &text[..]].concat()), Ok(file));
         }
         Err(LeaseError::Malformed { line, .. }) => assert!(line <= text.split(|&byte| byte == b'\n').count()),
+        Err(LeaseError::UnknownFormat { .. }) if format.is_none() => {}
         Err(other) => panic!("the opening was not recognised: {other}"),
     }
 }

@@ -160,6 +160,13 @@ pub struct Facts {
     pub host: Option<Box<HostState>>,
 }
 
+/// What an origin says besides its [`Facts`], which are released and cannot grow.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Details {
+    /// Whether a lease file knows some clients by something other than their MACs.
+    pub has_leases_without_mac: bool,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct HostState {
     pub state: String,

@@ -6,20 +6,28 @@ use std::{
     sync::Arc,
 };
 
-use super::{Capacity, Facts, HostState, Key, Mac, Observation, Origin, OriginKind, SourceInstance, SourceState};
+use super::{
+    Capacity, Details, Facts, HostState, Key, Mac, Observation, Origin, OriginKind, SourceInstance, SourceState,
+};
 
 #[derive(Default, Debug)]
 pub struct HostIndex {
     sources: BTreeMap<SourceInstance, SourceState>,
     /// Observations are sorted, so that a large lease file is compared with its last version by binary search.
     origins: HashMap<Arc<Origin>, Facts>,
+    /// Only for the few origins that have any.
+    details: BTreeMap<Arc<Origin>, Details>,
     by_mac: HashMap<Mac, Vec<(Arc<Origin>, Observation)>>,
     by_address: HashMap<IpAddr, Vec<Mac>>,
 }
 
 impl HostIndex {
     /// Replaces what an origin says; empty facts remove it. Returns the MACs whose resolution may have changed.
-    pub fn put(&mut self, origin: Origin, mut facts: Facts) -> Vec<Mac> {
+    pub fn put(&mut self, origin: Origin, facts: Facts) -> Vec<Mac> {
+        self.put_detailed(origin, facts, Details::default())
+    }
+
+    pub(crate) fn put_detailed(&mut self, origin: Origin, mut facts: Facts, details: Details) -> Vec<Mac> {
         facts.sightings.sort_unstable();
         facts.sightings.dedup();
         facts.sightings.shrink_to_fit();
@@ -33,6 +41,10 @@ impl HostIndex {
         for new in facts.sightings.iter().filter(|observation| old.sightings.binary_search(observation).is_err()) {
             self.note_affected(new, &mut changed);
             self.link(&origin, *new);
+        }
+        self.details.remove(&origin);
+        if details != Details::default() {
+            self.details.insert(origin.clone(), details);
         }
         if old.host != facts.host {
             let hardware = self.origins.get(&Origin { kind: OriginKind::HardwareData, key: origin.key.clone() });
@@ -53,6 +65,10 @@ impl HostIndex {
 
     pub fn sources(&self) -> impl Iterator<Item = (&SourceInstance, &SourceState)> {
         self.sources.iter()
+    }
+
+    pub(crate) fn files_with_leases_without_mac(&self) -> impl Iterator<Item = &Origin> {
+        self.details.iter().filter(|(_, details)| details.has_leases_without_mac).map(|(origin, _)| &**origin)
     }
 
     /// Every known MAC, in no particular order.

@@ -31,7 +31,7 @@ use additions::Additions;
 pub use backups::{BackupPolicy, BackupState, BackupStore, Catalog, Ticket};
 pub use certificates::{Certificates, KubeconfigDates, NodeCertificates, Validity};
 pub use evidence::{
-    Capacity, Consumer, Exclusion, Facts, HostState, Labels, Observation, ObservationFlag, Origin, OriginKind,
+    Capacity, Consumer, Details, Exclusion, Facts, HostState, Labels, Observation, ObservationFlag, Origin, OriginKind,
     Revision, Source, SourceInstance, SourceState, is_usable, parse_address,
 };
 pub use health::{ChildState, Health, NodeHealth};

@@ -268,6 +268,10 @@ impl Evidence {
             .into(),
             Verdict::Agrees => "it agrees".into(),
             Verdict::Outranked => "other evidence ranks higher".into(),
+            Verdict::NoAddress if self.origin.kind == OriginKind::LeaseFile => {
+                "its host block has no IP address, and a DNS name is not looked up; write one as its fixed-address"
+                    .into()
+            }
             Verdict::NoAddress => "it gives no address".into(),
             Verdict::Unusable => "the address is link-local, loopback or otherwise unusable".into(),
             Verdict::Masquerade => {
@@ -333,10 +337,15 @@ impl Resolution {
                 let absent = index.sources().filter(|(instance, state)| {
                     instance.kind == OriginKind::LeaseFile && **state == SourceState::Absent
                 });
-                let hints: Vec<_> = near
-                    .into_iter()
-                    .chain(absent.map(|(instance, _)| format!("there is no lease file at {}", instance.scope)))
-                    .collect();
+                let hints: Vec<_> =
+                    near.into_iter()
+                        .chain(absent.map(|(instance, _)| format!("there is no lease file at {}", instance.scope)))
+                        .chain(
+                            index.files_with_leases_without_mac().take(3).map(|file| {
+                                format!("{file} has leases that name no MAC, as those of DHCPv6 seldom do")
+                            }),
+                        )
+                        .collect();
                 let hints = if hints.is_empty() { String::new() } else { format!(" ({})", hints.join("; ")) };
                 format!("no source knows this MAC{hints}; check it, or start the machine")
             }

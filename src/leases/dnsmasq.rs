@@ -1,12 +1,18 @@
 //! dnsmasq's lease file: `EXPIRY MAC ADDRESS HOSTNAME CLIENT-ID`, a line for each lease.
 
+use std::ops::RangeInclusive;
+
 use super::{
     Journal, Lease, Stop,
-    fields::{self, Line},
+    fields::{self, Line, words},
 };
 
 /// Lines that describe the server, or add detail to a lease.
 const OTHER_LINES: [&[u8]; 3] = [b"duid", b"vendorclass", b"agent-info"];
+
+/// A router with no clock writes a lease's length in place of its expiry, and takes the line out when the time is up.
+/// These are the lengths from dnsmasq's shortest to a year, which as times would all lie in 1970.
+const LENGTHS: RangeInclusive<i64> = 120..=366 * 24 * 60 * 60;
 
 pub(super) fn recognises(first_line: &[u8]) -> bool {
     let mut words = words(first_line);
@@ -30,17 +36,15 @@ fn read_line(line: &Line<'_>, journal: &mut Journal) -> Result<(), Stop> {
         return Err(line.stop("an expiry time, a MAC, an address and a host name", line.text));
     };
     let expires = fields::expiry(expiry).ok_or_else(|| line.stop("an expiry time in Unix seconds", expiry))?;
+    let expires = expires.filter(|seconds| !LENGTHS.contains(seconds));
     let address = fields::address(address).ok_or_else(|| line.stop("an IP address", address))?;
     // An IPv6 line has an IAID where the MAC would be.
+    journal.has_leases_without_mac |= address.is_ipv6();
     if address.is_ipv4() {
         let mac = fields::hardware(client).ok_or_else(|| line.stop("a MAC address", client))?;
         journal.record(address, mac.map(|mac| Lease { mac, address, renewed: None, expires, reclaimed: false }));
     }
     Ok(())
-}
-
-fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
-    line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
 }
 
 fn is_other_line(first_word: &[u8]) -> bool {
@@ -56,6 +60,12 @@ mod tests {
         let text = "0 <A> 192.0.2.5 * *\nduid 00:01:aa\n4102444800 77 2001:db8::5 n *\n\
                     4102444800 T78 2001:db8::6 * 00:01\nvendorclass 192.0.2.5 41:42\nagent-info 192.0.2.5 01:02\n";
         assert_eq!(summary(text), ["A 192.0.2.5 never"]);
+    }
+
+    #[test]
+    fn a_router_with_no_clock_writes_lengths_and_its_leases_last_while_they_are_listed() {
+        let text = "43200 <A> 192.0.2.5 * *\n1500000000 <B> 192.0.2.6 * *\n";
+        assert_eq!(summary(text), ["A 192.0.2.5 never", "B 192.0.2.6 1500000000"]);
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::Stop;
 use crate::domain::Mac;
 
-/// A line that is neither blank nor a comment, without the white space around it.
+/// A line that is not blank, without the white space around it.
 pub(super) struct Line<'a> {
     pub text: &'a [u8],
     pub at: usize,
@@ -24,13 +24,22 @@ impl Line<'_> {
     }
 }
 
+/// The lines that are not comments.
 pub(super) fn lines(text: &[u8]) -> impl Iterator<Item = Line<'_>> {
+    all_lines(text).filter(|line| !line.text.starts_with(b"#"))
+}
+
+pub(super) fn all_lines(text: &[u8]) -> impl Iterator<Item = Line<'_>> {
     let mut next = 0;
     memchr::memchr_iter(b'\n', text).chain([text.len()]).filter_map(move |end| {
         let line = text[std::mem::replace(&mut next, end + 1)..end].trim_ascii_start();
         let (at, terminated) = (end - line.len(), end < text.len());
-        (*line.first()? != b'#').then(|| Line { text: line.trim_ascii_end(), at, terminated })
+        (!line.is_empty()).then(|| Line { text: line.trim_ascii_end(), at, terminated })
     })
+}
+
+pub(super) fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
 }
 
 /// Parses a number that has only decimal digits, with no sign or spaces.
@@ -59,7 +68,14 @@ pub(super) fn hardware(text: &[u8]) -> Option<Option<Mac>> {
     if let Ok(mac) = Mac::from_ascii(text) {
         return Some(Some(mac));
     }
-    text.iter().all(|byte| byte.is_ascii_hexdigit() || matches!(byte, b':' | b'-')).then_some(None)
+    text.iter().all(|byte| byte.is_ascii_hexdigit() || matches!(byte, b':' | b'-')).then(|| unpadded_mac(text))
+}
+
+/// `ether_ntoa` leaves out leading zeros, and dhcpd reads that form.
+fn unpadded_mac(text: &[u8]) -> Option<Mac> {
+    let octet = |digits: &str| u8::from_str_radix(digits, 16).ok().filter(|_| digits.len() <= 2);
+    let octets: Option<Vec<u8>> = std::str::from_utf8(text).ok()?.splitn(7, ':').map(octet).collect();
+    Mac::new(octets?.try_into().ok()?).ok()
 }
 
 /// Moves past white space and `#` comments, and gives the byte that follows them.

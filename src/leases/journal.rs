@@ -13,6 +13,8 @@ pub(super) struct Journal {
     v4: Vec<u64>,
     v6: Vec<(u128, Turn)>,
     reservations: Vec<Lease>,
+    /// Whether some client is known by something other than its MAC, as in DHCPv6.
+    pub has_leases_without_mac: bool,
 }
 
 /// Orders the records: `2n + 1` is `leases[n]`, and `2n` is a record with no lease that came just before it.

@@ -4,6 +4,7 @@ use super::{
     Journal, Lease, Stop,
     fields::{self, Line},
 };
+use crate::domain::Mac;
 
 const INFINITE_LIFETIME: i64 = u32::MAX as i64;
 
@@ -89,12 +90,13 @@ fn read_row(line: &Line<'_>, header: &Header, journal: &mut Journal) -> Result<(
     let state = number(state, "a number for state")?;
     let hwaddr = hwaddr.unwrap_or_default();
     let mac = fields::hardware(hwaddr).ok_or_else(|| line.stop("a MAC address", hwaddr))?;
-    if mac.is_none() && !line.terminated {
+    if Mac::from_ascii(hwaddr).is_err() && !line.terminated {
         // One schema ends with this column, so it may be a MAC cut short.
         return Err(Stop::Unfinished { at: line.at });
     }
     if number(lease_type, "a number for lease_type")? == NON_TEMPORARY_ADDRESS {
         let is_lease = lifetime != 0 && matches!(state, ASSIGNED | RECLAIMED | REGISTERED);
+        journal.has_leases_without_mac |= is_lease && mac.is_none();
         let lease = mac.filter(|_| is_lease).map(|mac| Lease {
             mac,
             address,

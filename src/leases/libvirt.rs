@@ -49,6 +49,7 @@ impl<'a> Scanner<'a> {
         let (Some(address), Some(expires)) = (address, expires) else {
             return Err(Stop::Malformed { at: self.entry, expected: "an entry with ip-address and expiry-time" });
         };
+        journal.has_leases_without_mac |= mac.is_none();
         journal.record(address, mac.map(|mac| Lease { mac, address, renewed: None, expires, reclaimed: false }));
         Ok(())
     }

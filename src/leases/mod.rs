@@ -10,12 +10,16 @@ mod isc;
 mod journal;
 mod kea;
 mod libvirt;
+mod odhcpd;
 #[cfg(test)]
 mod properties;
 #[cfg(test)]
 mod samples;
 
-use std::{fmt, net::IpAddr};
+use std::{
+    fmt,
+    net::{IpAddr, Ipv4Addr},
+};
 
 pub use encoding::to_utf8;
 use journal::Journal;
@@ -24,6 +28,9 @@ use crate::domain::Mac;
 
 /// Room for over a million leases in the wordiest format; a larger file is something else.
 pub const MAX_FILE_BYTES: u64 = 512 << 20;
+
+/// Stands for the address of a reservation that has none, or only a DNS name.
+pub(crate) const NO_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -49,7 +56,8 @@ pub struct Lease {
 /// What a lease file says.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct LeaseFile {
-    /// `None` when there is nothing but white space and comments, as before a server's first lease.
+    /// `None` when there is nothing but white space and comments, as before a server's first lease. odhcpd writes its
+    /// leases as comments, so its file has `None` too.
     pub format: Option<Format>,
     /// The live and expired leases. Released and declined ones, and those with no Ethernet address, are left out.
     pub leases: Vec<Lease>,
@@ -62,7 +70,7 @@ pub enum LeaseError {
     #[error("larger than the limit of {} MiB for a lease file", MAX_FILE_BYTES >> 20)]
     TooLarge,
     #[error(
-        "line {line}: not a lease file in a known format (ISC dhcpd, dnsmasq, Kea memfile or libvirt JSON); \
+        "line {line}: not a lease file in a known format (ISC dhcpd, dnsmasq, odhcpd, Kea memfile or libvirt JSON); \
          it starts with {start:?}"
     )]
     UnknownFormat { line: usize, start: String },
@@ -97,26 +105,43 @@ impl Reader {
         }
         let text = to_utf8(content);
         self.unfinished_line = None;
-        let Some(format) = detect(&text)? else { return Ok(()) };
-        self.format = Some(format);
+        let format = detect(&text);
         let read = match format {
-            Format::Isc => isc::read,
-            Format::Dnsmasq => dnsmasq::read,
-            Format::Kea => kea::read,
-            Format::Libvirt => libvirt::read,
+            Ok(Some(Format::Isc)) => isc::read,
+            Ok(Some(Format::Dnsmasq)) => dnsmasq::read,
+            Ok(Some(Format::Kea)) => kea::read,
+            Ok(Some(Format::Libvirt)) => libvirt::read,
+            _ if odhcpd::recognises(&text) => odhcpd::read,
+            _ => return format.map(drop),
         };
+        let format = format.ok().flatten();
+        self.format = format.or(self.format);
         match read(&text, &mut self.journal) {
             Ok(()) => {}
             Err(Stop::Unfinished { at }) => self.unfinished_line = Some(line_number(&text, at)),
             Err(Stop::Malformed { at, expected }) => {
                 let (line, found) = (line_number(&text, at), excerpt(&text[at..]));
-                return Err(LeaseError::Malformed { format, line, expected, found });
+                return Err(match format {
+                    Some(format) => LeaseError::Malformed { format, line, expected, found },
+                    None => LeaseError::UnknownFormat { line, start: found },
+                });
             }
         }
         Ok(())
     }
 
     pub fn finish(self) -> LeaseFile {
+        let mut file = self.finish_with_all_hosts();
+        file.leases.retain(|lease| lease.address != NO_ADDRESS);
+        file
+    }
+
+    pub(crate) fn has_leases_without_mac(&self) -> bool {
+        self.journal.has_leases_without_mac
+    }
+
+    /// Keeps the reservations that have [`NO_ADDRESS`], so that a message can name them.
+    pub(crate) fn finish_with_all_hosts(self) -> LeaseFile {
         LeaseFile { format: self.format, leases: self.journal.into_leases(), unfinished_line: self.unfinished_line }
     }
 }

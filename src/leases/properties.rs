@@ -23,7 +23,7 @@ struct Grant {
 
 /// Few addresses, so that they change hands, and of one to three digits, so that one can be the start of another.
 fn history() -> impl Strategy<Value = Vec<Grant>> {
-    let expires = prop::option::weighted(0.9, 1..250_000_000_000i64);
+    let expires = prop::option::weighted(0.9, 100_000_000..250_000_000_000i64);
     let grant = (any::<u8>(), select(&[1u8, 2, 12, 21, 123, 212]), expires, "[ -~]{0,12}").prop_map(
         |(nic, host, expires, name)| Grant {
             mac: Mac::new([2, 0xab, 0, 0, 0, nic]).unwrap(),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::{RwLock, RwLockReadGuard};
 
-use crate::domain::{Facts, HostIndex, Mac, Origin, SourceInstance, SourceState};
+use crate::domain::{Details, Facts, HostIndex, Mac, Origin, SourceInstance, SourceState};
 
 /// What changed in the index.
 pub enum Notice {
@@ -32,8 +32,12 @@ impl SharedIndex {
 
     /// Replaces what an origin says; empty facts remove it.
     pub fn put(&self, origin: Origin, facts: Facts) {
+        self.put_detailed(origin, facts, Details::default());
+    }
+
+    pub(crate) fn put_detailed(&self, origin: Origin, facts: Facts, details: Details) {
         let revision = facts.host.as_ref().and_then(|host| host.revision.0.clone());
-        let changed = self.index.write().put(origin, facts);
+        let changed = self.index.write().put_detailed(origin, facts, details);
         if !changed.is_empty() {
             (self.notify)(Notice::Macs(changed, revision));
         }

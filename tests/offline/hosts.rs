@@ -78,6 +78,21 @@ fn a_lease_file_alone_needs_no_cluster_and_a_bad_one_is_an_error() {
 }
 
 #[test]
+fn a_file_that_is_understood_only_in_part_is_named() {
+    let mac = RACK.machine(1).mac;
+    for (leases, cause) in [
+        (format!("host a {{ hardware ethernet {mac}; fixed-address a.example; }}\n"), "a DNS name is not looked up"),
+        (format!("group {{ host a {{ hardware ethernet {mac}; }} }}\n"), "has no IP address"),
+        ("duid 00:01\n0 77 2001:db8::5 a *\n".into(), "name no MAC"),
+        ("ia-na \"a\" { iaaddr 2001:db8::5 { ends never; } }\n".into(), "name no MAC"),
+        ("# br0 000300010200000000aa 1 a -1 5 128 2001:db8::5/128\n".into(), "name no MAC"),
+    ] {
+        let outcome = bpa(&format!("hosts {mac} --leases router"), &[("router", &leases)]).exits(1);
+        assert_mentions(outcome.stdout, &["lease file router", cause]);
+    }
+}
+
+#[test]
 fn ipv6_only_hosts_of_every_source_reach_the_inventory() {
     let [metal, pod, instance, kea, libvirt] =
         [1, 2, 3, 4, 5].map(|slot| RACK.machine(slot).at(&format!("2001:db8::{slot}")));

@@ -7,33 +7,23 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use scanner::Scanner;
 
-use super::{Journal, Lease, Stop, fields};
+use super::{Journal, Lease, NO_ADDRESS, Stop, fields};
 use crate::domain::Mac;
 
-/// Declarations that tie no MAC to an address. The IPv6 ones have a DUID, which may be built from another NIC's MAC
-/// or copied with a disk image.
-const OTHER_DECLARATIONS: [&str; 13] = [
-    "authoring-byte-order",
-    "server-duid",
-    "failover",
-    "group",
-    "subgroup",
-    "class",
-    "subclass",
-    "ia-na",
-    "ia-ta",
-    "ia-pd",
-    "ia_na",
-    "ia_ta",
-    "ia_pd",
-];
+/// Declarations that tie no MAC to an address.
+const OTHER_DECLARATIONS: [&str; 6] =
+    ["authoring-byte-order", "server-duid", "failover", "subgroup", "class", "subclass"];
+/// These have a DUID, which may be built from another NIC's MAC or copied with a disk image.
+const IPV6_LEASES: [&str; 6] = ["ia-na", "ia-ta", "ia-pd", "ia_na", "ia_ta", "ia_pd"];
+/// The blocks within a `group` that may hold a `host`.
+const SCOPES: [&str; 5] = ["group", "shared-network", "subnet", "subnet6", "pool"];
 
 /// The reservations of each `host`, by name: a later block of that name replaces the earlier one.
 type Hosts<'a> = BTreeMap<&'a [u8], Vec<Lease>>;
 
 pub(super) fn recognises(first_line: &[u8]) -> bool {
     let word = first_line.split(u8::is_ascii_whitespace).next().unwrap_or_default();
-    is(word, "lease") || is(word, "host") || is_other_declaration(word)
+    [&["lease", "host", "group"][..], &IPV6_LEASES, &OTHER_DECLARATIONS].iter().any(|keywords| is_any(word, keywords))
 }
 
 pub(super) fn read(text: &[u8], journal: &mut Journal) -> Result<(), Stop> {
@@ -49,8 +39,31 @@ fn declarations<'a>(scanner: &mut Scanner<'a>, journal: &mut Journal, hosts: &mu
         match scanner.word()? {
             word if is(word, "lease") => lease(scanner, journal)?,
             word if is(word, "host") => host(scanner, hosts)?,
-            word if is_other_declaration(word) => scanner.skip_statement()?,
+            word if is(word, "group") => group(scanner, hosts)?,
+            word if is_any(word, &IPV6_LEASES) => {
+                journal.has_leases_without_mac = true;
+                scanner.skip_statement()?;
+            }
+            word if is_any(word, &OTHER_DECLARATIONS) => scanner.skip_statement()?,
             _ => return Err(scanner.wrong_word("a declaration such as `lease`")),
+        }
+    }
+    Ok(())
+}
+
+fn group<'a>(scanner: &mut Scanner<'a>, hosts: &mut Hosts<'a>) -> Result<(), Stop> {
+    let mut depth = usize::from(scanner.enter_block()?);
+    while depth > 0 {
+        if scanner.accept(b'}')? {
+            depth -= 1;
+            continue;
+        }
+        match scanner.word()? {
+            word if is(word, "host") => host(scanner, hosts)?,
+            word if is_any(word, &SCOPES) => depth += usize::from(scanner.enter_block()?),
+            word if is(word, "lease") => return Err(scanner.wrong_word("`}` to close the group before")),
+            word if is(word, "include") => return Err(scanner.wrong_word("the hosts themselves")),
+            _ => scanner.skip_statement()?,
         }
     }
     Ok(())
@@ -97,9 +110,9 @@ fn host<'a>(scanner: &mut Scanner<'a>, hosts: &mut Hosts<'a>) -> Result<(), Stop
     while !scanner.accept(b'}')? {
         match scanner.word()? {
             word if is(word, "hardware") => mac = hardware(scanner)?,
-            word if is(word, "fixed-address") => loop {
+            word if is_any(word, &["fixed-address", "fixed-address6"]) => loop {
                 // A DNS name may stand here too, and only the server knows what it resolved to.
-                addresses.extend(fields::address(scanner.word()?));
+                addresses.extend(fields::address(scanner.name()?));
                 if !scanner.accept(b',')? {
                     break scanner.expect(b';', "`;`")?;
                 }
@@ -111,6 +124,9 @@ fn host<'a>(scanner: &mut Scanner<'a>, hosts: &mut Hosts<'a>) -> Result<(), Stop
             }
         }
     }
+    if addresses.is_empty() {
+        addresses.push(NO_ADDRESS);
+    }
     let mac = mac.filter(|_| !deleted);
     let reserve = |address| Some(Lease { mac: mac?, address, renewed: None, expires: None, reclaimed: false });
     hosts.insert(name, addresses.into_iter().filter_map(reserve).collect());
@@ -119,7 +135,6 @@ fn host<'a>(scanner: &mut Scanner<'a>, hosts: &mut Hosts<'a>) -> Result<(), Stop
 
 fn binding_state(scanner: &mut Scanner<'_>) -> Result<Binding, Stop> {
     scanner.value(|word| is(word, "state").then_some(()), "`state`")?;
-    let is_any = |word, states: &[&str]| states.iter().any(|state| is(word, state));
     let binding = match scanner.word()? {
         word if is_any(word, &["active", "bootp", "reserved"]) => Binding::Active,
         word if is_any(word, &["free", "expired"]) => Binding::Reclaimed,
@@ -142,8 +157,8 @@ fn is(word: &[u8], keyword: &str) -> bool {
     word.eq_ignore_ascii_case(keyword.as_bytes())
 }
 
-fn is_other_declaration(word: &[u8]) -> bool {
-    OTHER_DECLARATIONS.iter().any(|keyword| is(word, keyword))
+fn is_any(word: &[u8], keywords: &[&str]) -> bool {
+    keywords.iter().any(|keyword| is(word, keyword))
 }
 
 #[cfg(test)]
@@ -233,6 +248,17 @@ mod tests {
                     host \"b\" { dynamic; hardware ethernet <B>; fixed-address 192.0.2.7; }\n\
                     host b { dynamic; deleted; }\n";
         assert_eq!(summary(text), ["A 192.0.2.5 never", "A 192.0.2.6 never"]);
+    }
+
+    #[test]
+    fn a_host_counts_at_any_depth_of_a_group() {
+        let text = r#"group "rack" { option routers 192.0.2.1; host a { hardware ethernet 2:0:0:0:0:a; fixed-address 192.0.2.5; }
+            subnet 192.0.2.0 netmask 255.255.255.0 { class "c" { match hardware; } group {
+                host b { hardware ethernet <B>; fixed-address6 2001:db8::6; } } } }
+        "#;
+        let text = text.to_owned() + &lease(7, "<B>", "");
+        assert_eq!(summary(&text), ["A 192.0.2.5 never", "B 192.0.2.7 never", "B 2001:db8::6 never"]);
+        assert!(failure("group {\n include \"more\";\n}\n").starts_with("line 2: expected the hosts themselves"));
     }
 
     #[test]

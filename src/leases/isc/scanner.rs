@@ -88,6 +88,17 @@ impl<'a> Scanner<'a> {
         }
     }
 
+    /// Moves into a statement's block, or past its `;` if it has none. Returns whether it has one.
+    pub fn enter_block(&mut self) -> Result<bool, Stop> {
+        loop {
+            match self.peek()? {
+                mark @ (b'{' | b';') => return self.accept(mark).map(|_| mark == b'{'),
+                b'}' | b',' => return Err(Stop::Malformed { at: self.at, expected: "`{`" }),
+                _ => _ = self.name()?,
+            }
+        }
+    }
+
     pub fn wrong_word(&self, expected: &'static str) -> Stop {
         Stop::Malformed { at: self.word, expected }
     }

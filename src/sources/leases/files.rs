@@ -9,7 +9,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::leases::{self, Format, LeaseError, LeaseFile, MAX_FILE_BYTES};
+use crate::{
+    domain::Details,
+    leases::{self, Format, LeaseError, LeaseFile, MAX_FILE_BYTES},
+};
 
 /// Kea's cleanup moves older records to these files. Oldest first; `.completed` replaces the other two.
 const KEA_COMPANIONS: [&str; 3] = [".completed", ".2", ".1"];
@@ -75,6 +78,7 @@ pub(super) struct Fingerprint {
 
 pub(super) struct Reading {
     pub file: LeaseFile,
+    pub details: Details,
     pub fingerprint: Fingerprint,
     /// Whether the content starts with the earlier content that `read` was told of.
     pub is_continuation: bool,
@@ -146,7 +150,13 @@ impl Database {
         }
         let is_continuation =
             earlier.is_some_and(|earlier| earlier.length > 0 && fingerprint(&parts, earlier.length) == earlier);
-        Ok(Reading { file: reader.finish(), fingerprint: fingerprint(&parts, usize::MAX), is_continuation })
+        let details = Details { has_leases_without_mac: reader.has_leases_without_mac() };
+        Ok(Reading {
+            file: reader.finish_with_all_hosts(),
+            details,
+            fingerprint: fingerprint(&parts, usize::MAX),
+            is_continuation,
+        })
     }
 
     /// Reads the file and its companions, oldest first. Only Kea has companions: another server's `.1` is a backup.

@@ -13,7 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use files::{Database, Error, Stamp};
+use files::{Database, Error, Reading, Stamp};
 use k8s_openapi::jiff::Timestamp;
 use settle::Settler;
 use tokio::task::JoinSet;
@@ -23,9 +23,11 @@ use super::{
     poll::{self, Deadlines, Round},
 };
 use crate::{
-    domain::{Facts, HostIndex, Key, Observation, ObservationFlag, Origin, OriginKind, SourceInstance, SourceState},
+    domain::{
+        Details, Facts, HostIndex, Key, Observation, ObservationFlag, Origin, OriginKind, SourceInstance, SourceState,
+    },
     error::describe,
-    leases::Lease,
+    leases::{Lease, NO_ADDRESS},
 };
 
 /// An idle poll costs a few `stat` calls.
@@ -54,17 +56,17 @@ pub(super) fn read_once(paths: &[PathBuf], index: &mut HostIndex) -> Result<(), 
     for path in BTreeSet::from_iter(paths) {
         let mut is_found = false;
         for database in files::list(path)? {
-            let file = match database.read(None) {
+            let Reading { file, details, .. } = match database.read(None) {
                 Err(error) if database.is_stranger(&error) => {
                     tracing::warn!("ignoring {}", describe(&error));
                     continue;
                 }
-                reading => reading?.file,
+                reading => reading?,
             };
             if let Some(line) = file.unfinished_line {
                 tracing::warn!("{}: line {line}: ignoring a last record that is cut short", database.path.display());
             }
-            index.put(origin(&database.path), facts(file.leases.iter().map(|lease| (lease, true))));
+            index.put_detailed(origin(&database.path), facts(file.leases.iter().map(|lease| (lease, true))), details);
             is_found = true;
         }
         if !is_found {
@@ -86,6 +88,7 @@ struct Follower {
 
 struct FollowedFile {
     settler: Settler,
+    details: Details,
     stamp: Option<Stamp>,
     changed_at: Instant,
     read_at: Instant,
@@ -116,7 +119,7 @@ impl Follower {
         for database in databases {
             let file = self.files.entry(database.path.clone()).or_insert_with(|| FollowedFile::new(now));
             if file.poll(&database, self.is_loading, now) {
-                shared_index.put(origin(&database.path), facts(file.settler.leases()));
+                shared_index.put_detailed(origin(&database.path), facts(file.settler.leases()), file.details.clone());
             }
         }
         self.forget_files_that_left(shared_index, now);
@@ -159,10 +162,17 @@ impl Follower {
 
 impl FollowedFile {
     fn new(now: Instant) -> Self {
-        Self { settler: Settler::default(), stamp: None, changed_at: now, read_at: now, trouble: None }
+        Self {
+            settler: Settler::default(),
+            details: Details::default(),
+            stamp: None,
+            changed_at: now,
+            read_at: now,
+            trouble: None,
+        }
     }
 
-    /// Returns whether the leases changed.
+    /// Returns whether what the file says has changed.
     fn poll(&mut self, database: &Database, is_loading: bool, now: Instant) -> bool {
         let stamp = Some(database.stamp());
         if self.stamp != stamp {
@@ -181,7 +191,8 @@ impl FollowedFile {
         let error = match database.read(self.settler.trusted()) {
             Ok(reading) => {
                 self.trouble = None;
-                return self.settler.offer(reading, is_loading, now - self.changed_at, now);
+                let has_other_details = std::mem::replace(&mut self.details, reading.details.clone()) != self.details;
+                return self.settler.offer(reading, is_loading, now - self.changed_at, now) || has_other_details;
             }
             Err(error) => error,
         };
@@ -209,7 +220,7 @@ fn facts<'a>(leases: impl Iterator<Item = (&'a Lease, bool)>) -> Facts {
     let observation = |(lease, is_confirmed): (&Lease, bool)| {
         let observation = Observation {
             mac: lease.mac,
-            address: Some(lease.address.to_canonical()),
+            address: (lease.address != NO_ADDRESS).then(|| lease.address.to_canonical()),
             renewed: lease.renewed,
             expires: lease.expires,
             caveat: (!is_confirmed).then_some(ObservationFlag::Unconfirmed),
