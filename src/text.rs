@@ -20,3 +20,21 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> 
         more => format!("{shown}{separator}and {more} more"),
     }
 }
+
+/// The name that `written` is a misspelling of. Case and punctuation count for nothing.
+pub fn closest<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    /// A name within this edit distance of a known one is taken for a typo.
+    const MAX_EDITS: usize = 2;
+    let written = letters(written);
+    let edits = |name: &'a str| {
+        let candidate = letters(name);
+        let allowed = MAX_EDITS.min(candidate.len() / 3);
+        let is_near = written.len().abs_diff(candidate.len()) <= allowed;
+        is_near.then(|| strsim::osa_distance(&written, &candidate)).filter(|&edits| edits <= allowed).zip(Some(name))
+    };
+    known.into_iter().filter_map(edits).min().map(|(_, name)| name)
+}
+
+pub fn letters(name: &str) -> String {
+    name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}

@@ -9,7 +9,10 @@ use kube::{CustomResourceExt, api::DynamicObject};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Provisioning, ProvisioningSpec, SpecAdditions, additions::ProvisioningAdditions, items, read_as_spec};
+use super::{
+    Provisioning, ProvisioningSpec, SpecAdditions, additions::ProvisioningAdditions, items, node_list, read_as_spec,
+    schema::mismatches,
+};
 
 const SCHEMA: &str = "/spec/versions/0/schema/openAPIV3Schema";
 const COLUMNS: &str = "/spec/versions/0/additionalPrinterColumns";
@@ -25,6 +28,11 @@ pub fn provisioning_crd() -> Value {
 /// Reads every field of a Provisioning's spec. A field that neither type has is an error.
 pub fn read_provisioning(object: &DynamicObject) -> Result<(ProvisioningSpec, SpecAdditions), String> {
     PROVISIONING.read(&object.data["spec"])
+}
+
+/// What the API server would refuse although the types can hold it, such as a list that is too long.
+pub fn beyond_schema(object: &DynamicObject) -> Option<String> {
+    PROVISIONING.mismatch(&object.data["spec"])
 }
 
 struct Grafted {
@@ -52,7 +60,13 @@ impl Grafted {
         if self.spec.occurs_in(spec) {
             self.spec.remove_from(released.to_mut());
         }
-        Ok((read_as_spec(&released)?, read_as_spec(spec)?))
+        let read = || Ok((read_as_spec(&released)?, read_as_spec(spec)?));
+        read().map_err(|parsers_words| self.mismatch(spec).unwrap_or(parsers_words))
+    }
+
+    fn mismatch(&self, spec: &Value) -> Option<String> {
+        let schema = &self.crd.pointer(SCHEMA)?["properties"]["spec"];
+        node_list::slip(spec, schema).or_else(|| mismatches(&["spec"], spec, schema).first().map(ToString::to_string))
     }
 }
 
@@ -178,8 +192,8 @@ mod tests {
             (json!({"class": "edge", "clas": 1}), "spec.clas: unknown field"),
             (json!({"ssh": {"class": "edge"}}), "spec.ssh.class: unknown field"),
             (json!({"ssh": {"bastion": {"hots": "gate"}}}), "spec.ssh.bastion.hots: unknown field"),
-            (json!({"masters": [{"m1": {"address": 7}}]}), "spec.masters[0].m1.address: invalid type"),
-            (json!({"class": "edge", "masters": {"m1": {"address": "b"}}}), "spec.masters: invalid type"),
+            (json!({"masters": [{"m1": {"address": 7}}]}), "spec.masters[0].m1.address: it cannot be the number 7"),
+            (json!({"class": "edge", "masters": {"m1": {"address": "b"}}}), "spec.masters: it must be a list"),
         ] {
             let error = read(spec).unwrap_err();
             assert!(error.starts_with(start), "{error}");

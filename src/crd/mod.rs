@@ -4,8 +4,10 @@ mod additions;
 mod backup;
 mod graft;
 pub mod keys;
+mod node_list;
 mod pool;
 mod provisioning;
+pub mod schema;
 mod software;
 mod status;
 
@@ -16,7 +18,7 @@ pub use backup::{
     BackupPhase, BackupSpec, ClusterBackup, ClusterBackupSpec, ClusterBackupStatus, ClusterRestore, ClusterRestoreSpec,
     ClusterRestoreStatus, LastBackup, RestorePhase, StoredBackup,
 };
-pub use graft::{provisioning_crd, read_provisioning};
+pub use graft::{beyond_schema, provisioning_crd, read_provisioning};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 pub use pool::{
     BareMetalPool, DataVolume, FirstBoot, HostImage, KubeVirtPool, LibvirtPool, PoolRole, PoolSpec, VirtletPool,

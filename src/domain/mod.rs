@@ -9,6 +9,7 @@ mod index;
 mod key;
 mod kubeconfig;
 mod mac;
+mod metadata;
 mod moves;
 mod multimap;
 mod names;

@@ -12,7 +12,7 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{ClusterState, Member, NodeName, Vars, is_dns_name, short_hash, spec::pattern};
+use super::{ClusterState, Member, NodeName, Vars, is_dns_name, metadata::check_label, short_hash, spec::pattern};
 use crate::{
     crd::{Registry, Taint},
     text::clip,
@@ -65,7 +65,6 @@ const FIXED_FLAGS: [(&str, &str); 6] = [
     ("/etcd/local/extraArgs", "wal-dir"),
 ];
 
-static LABEL_WORD: LazyLock<Regex> = LazyLock::new(|| pattern("^[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$"));
 static REGISTRY: LazyLock<Regex> = LazyLock::new(|| pattern("^[a-z0-9][-a-z0-9.]{0,252}(:[0-9]{1,5})?$"));
 static MIRROR: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"^https?://([A-Za-z0-9][-A-Za-z0-9.]*|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?(/[-A-Za-z0-9_./]*)?$")
@@ -145,15 +144,9 @@ impl Placement {
     fn check(&self) -> Result<(), String> {
         let taints = self.taints.iter().map(|taint| (&taint.key, taint.value.as_deref().unwrap_or_default()));
         for (key, value) in self.labels.iter().map(|(key, value)| (key, value.as_str())).chain(taints) {
-            let (prefix, name) = key.rsplit_once('/').unwrap_or(("none", key));
-            if !is_dns_name(prefix) || !LABEL_WORD.is_match(name) {
-                return Err(format!("{key:?} is not a key; write one such as rack or example.com/rack"));
-            }
+            check_label(key, value)?;
             if ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/worker"].contains(&key.as_str()) {
                 return Err(format!("{key} follows from spec.masters and spec.workers; remove it"));
-            }
-            if !value.is_empty() && !LABEL_WORD.is_match(value) {
-                return Err(format!("{value:?} is not a value; use at most 63 letters, digits, '-', '_' and '.'"));
             }
         }
         let is_repeated = |(at, taint): &(usize, &Taint)| {

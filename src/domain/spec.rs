@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::{
     Additions, BackupPolicy, ClusterSettings, Endpoint, Mac, MachineTemplate, NodeName, Pool, Roles, Ssh, additions,
-    check_vars, default_cluster_name, is_dns_name, short_hash, vars::check_all_vars,
+    check_vars, default_cluster_name, is_dns_name, metadata, short_hash, vars::check_all_vars,
 };
 use crate::crd::{
     self, Approval, DeletionPolicy, FollowAddresses, MAX_NODES, NodeEntry, PoolRole, ProvisioningSpec, Renewal, SshSpec, keys,
@@ -119,6 +119,16 @@ pub fn cluster_name(object: &DynamicObject) -> String {
 
 impl ClusterSpec {
     pub fn parse(object: &DynamicObject) -> Result<Self, String> {
+        // The API server has checked what it stores, and may have stored it under the looser schema of another release.
+        if object.metadata.resource_version.is_some() {
+            return Self::read(object);
+        }
+        metadata::check(&object.metadata)?;
+        let spec = Self::read(object)?;
+        crd::beyond_schema(object).map_or(Ok(spec), Err)
+    }
+
+    fn read(object: &DynamicObject) -> Result<Self, String> {
         let (spec, additions) = crd::read_provisioning(object)?;
         let name = cluster_name(object);
         check_cluster_name(&name)?;

@@ -137,6 +137,7 @@ fn yaml_problem(error: &serde_saphyr::Error) -> Problem {
             "{}; remove one, or put `---` between two objects",
             written_twice(key.as_deref().unwrap_or_default())
         ),
+        NullIntoString { .. } => "a key is empty or reads as null; put it in quotes".into(),
         _ => {
             format!("not valid YAML: {}", text.rsplit_once(" at line ").map_or(&*text, |(what, _)| what))
         }

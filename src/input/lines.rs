@@ -9,13 +9,7 @@ use serde::{
 use serde_saphyr::Spanned;
 
 use super::documents::yaml_options;
-
-/// One step from a value to a value inside it. A path's first step chooses the document.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) enum Step {
-    Key(String),
-    Index(usize),
-}
+use crate::crd::schema::Step;
 
 /// The text that documents were parsed from.
 pub(super) enum Places<'a> {
@@ -58,7 +52,7 @@ impl Places<'_> {
 }
 
 impl Lines {
-    /// The line of the value at `path`, or of as much of the path as exists.
+    /// The line of the value at `path`, or of as much of the path as exists. The first step chooses the document.
     pub fn find(&self, path: &[Step]) -> usize {
         let [Step::Index(document), steps @ ..] = path else { return 1 };
         let Some((outline, line, lines_before)) = self.0.get(*document) else { return 1 };

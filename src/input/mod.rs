@@ -6,6 +6,7 @@
 mod documents;
 mod lines;
 mod objects;
+mod scalars;
 mod spelling;
 mod templates;
 #[cfg(test)]
@@ -88,7 +89,9 @@ fn read_stream(file: &str, stream: impl Read, collector: &mut objects::Collector
     let (values, places) = documents::parse(&text).map_err(|problem| Error::Invalid(vec![fault(problem)]))?;
     let problems = collector.add(file, values);
     if problems.is_empty() {
-        return Ok(());
+        let bare = scalars::bare_keys(&text, &std::mem::take(&mut collector.keys_to_quote));
+        let faults = Vec::from_iter(bare.into_iter().take(objects::MAX_PROBLEMS).map(fault));
+        return if faults.is_empty() { Ok(()) } else { Err(Error::Invalid(faults)) };
     }
     let lines = places.outline();
     Err(Error::Invalid(problems.into_iter().map(|(path, message)| fault((lines.find(&path), message))).collect()))

@@ -1,18 +1,23 @@
 //! From documents to objects: flattens lists, and checks that each object can be told by its kind and name.
 
-use std::collections::{HashMap, hash_map::Entry};
+use std::collections::{HashMap, HashSet, hash_map::Entry};
 
 use kube::api::{DynamicObject, ObjectMeta, TypeMeta};
 use serde_json::{Map, Value};
 
-use super::{lines::Step, spelling};
-use crate::{crd, domain::Key, views::sources::SOURCES};
+use super::{scalars, spelling};
+use crate::{
+    crd::{self, schema::Step},
+    domain::Key,
+    text::closest,
+    views::sources::SOURCES,
+};
 
 /// Where in a file, and what is wrong there.
 pub(super) type Problem = (Vec<Step>, String);
 
 /// How many problems to report: enough to mend a file in one go, and few enough to read.
-const MAX_PROBLEMS: usize = 20;
+pub(super) const MAX_PROBLEMS: usize = 20;
 
 /// Kinds that a plan reads besides ours and the sources'.
 const OTHER_KINDS_READ: [&str; 3] = ["ConfigMap", "Secret", "Job"];
@@ -23,6 +28,8 @@ pub(super) struct Collector {
     /// For each kind and name, its place in `objects` and the file that it came from.
     seen: HashMap<(String, Key), (usize, String)>,
     problems: Vec<Problem>,
+    /// The keys in our own resources that kubectl changes unless they are in quotes.
+    pub keys_to_quote: HashSet<String>,
 }
 
 impl Collector {
@@ -71,14 +78,19 @@ impl Collector {
             return Ok(());
         }
         let schema = spelling::schema_of(&types)?;
-        for (steps, message) in schema.map(|schema| spelling::unknown_fields(&fields, schema)).unwrap_or_default() {
-            self.problems.push(([path, &steps].concat(), message));
+        let mut data = Value::Object(fields);
+        if let Some(schema) = schema {
+            let problems = spelling::unknown_fields(&data, schema).into_iter();
+            self.problems.extend(problems.map(|(steps, message)| ([path, &steps].concat(), message)));
+            scalars::read_as_kubectl(&mut data, &mut self.keys_to_quote);
         }
 
-        let metadata = fields.remove("metadata").unwrap_or_default();
-        fields.retain(|name, _| name != "apiVersion" && name != "kind");
+        let metadata = data["metadata"].take();
+        if let Value::Object(fields) = &mut data {
+            fields.retain(|name, _| !["apiVersion", "kind", "metadata"].contains(&name.as_str()));
+        }
         let kind = types.kind.clone();
-        let mut object = DynamicObject { types: Some(types), metadata: ObjectMeta::default(), data: fields.into() };
+        let mut object = DynamicObject { types: Some(types), metadata: ObjectMeta::default(), data };
         let is_read = schema.is_some()
             || OTHER_KINDS_READ.contains(&kind.as_str())
             || SOURCES.iter().any(|source| crd::is_kind(&object, &(source.resource)()));
@@ -121,7 +133,7 @@ fn types(fields: &Map<String, Value>, implied: Option<&TypeMeta>) -> Result<Type
     let field = |name: &str, implied: Option<&str>| {
         let value = fields.get(name).and_then(Value::as_str).or(implied).filter(|value| !value.is_empty());
         value.map(str::to_owned).ok_or_else(|| {
-            match fields.keys().find(|key| *key != name && spelling::closest(key, [name]).is_some()) {
+            match fields.keys().find(|key| *key != name && closest(key, [name]).is_some()) {
                 Some(misspelt) => (keys(&[misspelt]), format!("unknown field `{misspelt}`; write `{name}`")),
                 None => (Vec::new(), format!("not a Kubernetes object: it has no `{name}`")),
             }
@@ -139,12 +151,8 @@ fn read_metadata(mut metadata: Value) -> Result<ObjectMeta, Problem> {
             entries.retain(|_, value| !value.is_null());
         }
     }
-    serde_path_to_error::deserialize(metadata).map(Option::unwrap_or_default).map_err(|error| {
-        let names: Vec<String> = error.path().iter().map(ToString::to_string).collect();
-        let names: Vec<&str> = ["metadata"].into_iter().chain(names.iter().map(String::as_str)).collect();
-        let cause = error.inner().to_string();
-        let fix = if cause.ends_with("expected a string") { "; put the value in quotes" } else { "" };
-        (keys(&names), format!("{}: {cause}{fix}", names.join(".")))
+    serde_path_to_error::deserialize(&metadata).map(Option::unwrap_or_default).map_err(|error| {
+        spelling::metadata_problem(&metadata).unwrap_or_else(|| (keys(&["metadata"]), format!("metadata.{error}")))
     })
 }
 

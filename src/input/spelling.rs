@@ -6,19 +6,17 @@ use kube::{
     CustomResourceExt,
     api::{ApiResource, ObjectMeta, TypeMeta},
 };
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::{
-    lines::Step,
-    objects::{Problem, keys},
-};
+use super::objects::{Problem, keys};
 use crate::{
-    crd::{ClusterBackup, ClusterRestore, Provisioning, Software, provisioning_crd},
+    crd::{
+        ClusterBackup, ClusterRestore, Provisioning, Software, provisioning_crd,
+        schema::{Mismatch, MismatchKind, mismatches, path_text},
+    },
+    text::closest,
     views::sources::SOURCES,
 };
-
-/// A name within this edit distance of a known one is taken for a typo.
-const MAX_EDITS: usize = 2;
 
 static OUR_KINDS: LazyLock<[(ApiResource, Value); 4]> = LazyLock::new(|| {
     [
@@ -76,71 +74,22 @@ fn unknown_kind(types: &TypeMeta, right: &str) -> Problem {
     (keys(&["kind"]), format!("unknown kind `{}`; write `{right}`", types.kind))
 }
 
-pub(super) fn unknown_fields(object: &Map<String, Value>, schema: &Value) -> Vec<Problem> {
-    let mut problems = Vec::new();
-    check_fields(object, schema, &[], &mut problems);
-    problems
-}
-
-fn check_fields(fields: &Map<String, Value>, schema: &Value, path: &[Step], problems: &mut Vec<Problem>) {
-    for (name, value) in fields {
-        let inner_path = [path, &keys(&[name])].concat();
-        match schema["properties"].as_object() {
-            Some(known) if !known.contains_key(name) => {
-                let advice = advice(name, known.keys().map(String::as_str).collect());
-                problems.push((inner_path, format!("unknown field `{name}`{}; {advice}", place(path))));
-            }
-            Some(known) => check_value(value, &known[name], &inner_path, problems),
-            None => check_value(value, &schema["additionalProperties"], &inner_path, problems),
-        }
-    }
-}
-
-/// A value of the wrong type finds no schema for its parts, and so is left for the planner to refuse.
-fn check_value(value: &Value, schema: &Value, path: &[Step], problems: &mut Vec<Problem>) {
-    match value {
-        _ if !schema.is_object() => {}
-        Value::Object(fields) => check_fields(fields, schema, path, problems),
-        Value::Array(items) => {
-            for (position, item) in items.iter().enumerate() {
-                check_value(item, &schema["items"], &[path, &[Step::Index(position)]].concat(), problems);
-            }
-        }
-        _ => {}
-    }
-}
-
-fn place(path: &[Step]) -> String {
-    let step = |(position, step): (usize, &Step)| match step {
-        Step::Key(name) if position == 0 => format!(" in {name}"),
-        Step::Key(name) => format!(".{name}"),
-        Step::Index(index) => format!("[{index}]"),
+/// A value of the wrong type is left for the planner to refuse.
+pub(super) fn unknown_fields(object: &Value, schema: &Value) -> Vec<Problem> {
+    let problem = |mismatch: Mismatch| {
+        let (MismatchKind::UnknownField(name), [parent @ .., _]) = (mismatch.kind, &mismatch.path[..]) else {
+            return None;
+        };
+        let place = if parent.is_empty() { String::new() } else { format!(" in {}", path_text(parent)) };
+        let message = format!("unknown field `{name}`{place}; {}", mismatch.fix());
+        Some((mismatch.path, message))
     };
-    path.iter().enumerate().map(step).collect()
+    mismatches(&[], object, schema).into_iter().filter_map(problem).collect()
 }
 
-fn advice(written: &str, known: Vec<&str>) -> String {
-    // `mac` for `mac-address`, or `plugins` for `KUDPlugins`, as long as only one name fits.
-    let mut longer =
-        known.iter().copied().filter(|name| written.len() >= 3 && letters(name).contains(&letters(written)));
-    match closest(written, known.iter().copied()).or_else(|| longer.next().filter(|_| longer.next().is_none())) {
-        Some(name) => format!("write `{name}`"),
-        None => format!("check its indentation, or use one of {}", known.join(", ")),
-    }
-}
-
-/// The name that `written` is a misspelling of. Case and punctuation count for nothing.
-pub(super) fn closest<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let written = letters(written);
-    let edits = |name: &'a str| {
-        let candidate = letters(name);
-        let allowed = MAX_EDITS.min(candidate.len() / 3);
-        let is_near = written.len().abs_diff(candidate.len()) <= allowed;
-        is_near.then(|| strsim::osa_distance(&written, &candidate)).filter(|&edits| edits <= allowed).zip(Some(name))
-    };
-    known.into_iter().filter_map(edits).min().map(|(_, name)| name)
-}
-
-fn letters(name: &str) -> String {
-    name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+/// What is wrong with metadata that cannot be read.
+pub(super) fn metadata_problem(metadata: &Value) -> Option<Problem> {
+    let found = mismatches(&["metadata"], metadata, &OUR_KINDS[0].1["properties"]["metadata"]);
+    let mismatch = found.into_iter().find(|mismatch| mismatch.kind == MismatchKind::Type)?;
+    Some((mismatch.path.clone(), mismatch.to_string()))
 }

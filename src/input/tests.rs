@@ -163,13 +163,34 @@ fn scalars_have_the_types_that_kubectl_gives_them() {
 }
 
 #[test]
+fn a_key_that_kubectl_would_change_must_be_in_quotes() {
+    for (key, sent) in [("007", "7"), ("0x10", "16"), ("2.50", "2.5"), ("off", "false"), ("y", "true")] {
+        let expected = format!("in.yaml:9: kubectl reads the key `{key}` as {sent}; write \"{key}\", in quotes");
+        assert_eq!(failure(CLUSTER.replace("master-1", key)), expected);
+        let quoted = objects(CLUSTER.replace("master-1", &format!("'{key}'")) + &format!("  vars: {{a: {key}}}\n"));
+        assert!(quoted[0].data["spec"]["masters"][0].get(key).is_some());
+    }
+    assert!(
+        failure(format!("{CLUSTER}  vars:\n    a: [{{b: {{}}, on: 1}}]\n")).starts_with("in.yaml:13: kubectl reads")
+    );
+    assert!(failure(CLUSTER.replace("master-1", "null")).ends_with("reads as null; put it in quotes"));
+    assert!(objects(CLUSTER.replace("master-1", "101"))[0].data["spec"]["masters"][0].get("101").is_some());
+}
+
+#[test]
+fn a_whole_number_is_one_however_it_is_written() {
+    let read = objects(format!("{CLUSTER}  vars: {{a: [08, 22.0, 1e3, 1.5]}}\n"));
+    assert_eq!(read[0].data["spec"]["vars"]["a"], json!([8, 22, 1000, 1.5]));
+}
+
+#[test]
 fn what_cannot_be_read_says_where_and_why() {
     for (text, expected) in [
         (format!("{CLUSTER}{HOST}"), "12: the key `apiVersion` is written twice"),
         ("{\n\"kind\": \"a\",\n\"kind\": \"b\"}".into(), "3: not valid JSON: the key `kind` is written twice"),
         (CLUSTER.replace("  name", "\tname"), "4: not valid YAML"),
         ("{\"kind\": \"List\"}\n{\n\"a\" 1}".into(), "3: not valid JSON"),
-        (CLUSTER.replace("cluster: edge", "cluster: 7"), "6: metadata.labels.cluster: invalid type: integer `7`"),
+        (CLUSTER.replace("cluster: edge", "cluster: 7"), "6: metadata.labels.cluster: it cannot be the number 7; put"),
         (CLUSTER.replace("  name: edge\n", ""), "3: this Provisioning has no metadata.name"),
         (format!("{CLUSTER}---\n{}", CLUSTER.replace("/18", "/19")), "16: Provisioning edge differs from an earlier"),
         ("0 02:00:00:00:00:0a 192.0.2.5 * *\n".into(), "1: not a Kubernetes object"),

@@ -48,6 +48,54 @@ fn each_refusal_names_the_field_and_the_fix() {
 }
 
 #[test]
+fn a_value_of_the_wrong_shape_is_shown_the_form_to_write() {
+    let line = r#"`- rack-1: {mac-address: "02:00:00:00:00:07"}`"#;
+    let many =
+        Value::from_iter((0..101).map(|n| json!({format!("m{n}"): {"mac-address": format!("0200000001{n:02x}")}})));
+    for (fields, field, fix) in [
+        (json!({"workers": [{"name": "rack-1", "mac-address": mac(7)}]}), "spec.workers[0]", line),
+        (json!({"workers": [{"hostname": "rack-1", "macAddress": mac(7)}]}), "spec.workers[0]", line),
+        (json!({"workers": [{"rack-1": mac(7)}]}), "spec.workers[0]", line),
+        (json!({"workers": [{"rack-1": null, "mac-address": mac(7)}]}), "spec.workers[0]", line),
+        (json!({"workers": [{"rack-1": [{"mac-address": mac(7)}]}]}), "spec.workers[0]", line),
+        (json!({"workers": {"rack-1": {"mac-address": mac(7)}}}), "spec.workers", line),
+        (json!({"workers": ["rack-1"]}), "spec.workers[0]", "`- rack-1: {mac-address: \"MAC\"}`"),
+        (json!({"masters": [{"m1": {}, "workers": nodes("w1:2")}]}), "spec.masters[0]", "in line with `masters:`"),
+        (json!({"masters": many}), "spec.masters", "limit of 100 items"),
+        (json!({"serviceSubnet": ["10.9.0.0/16"]}), "spec.serviceSubnet", "write \"10.9.0.0/16\", with no brackets"),
+        (json!({"PodSubnet": ["10.9.0.0/16", "fd00::/56"]}), "spec.PodSubnet", "such as 172.21.64.0/18"),
+        (json!({"kubernetesVersion": 1.34}), "spec.kubernetesVersion", "all three numbers"),
+        (json!({"KUDPlugins": "a, b"}), "spec.KUDPlugins", r#"write ["a","b"]"#),
+        (json!({"installer": "Kubeadm"}), "spec.installer", "write `kubeadm`"),
+        (json!({"requireApproval": true}), "spec.requireApproval", "one of Removals, Always, Never"),
+        (json!({"ssh": "core"}), "spec.ssh", "user: ..."),
+        (json!({"ssh": {"port": "22"}}), "spec.ssh.port", "without quotes"),
+        (json!({"vars": ["a=b"]}), "spec.vars", "{NAME: VALUE}"),
+        (json!({"pools": [{"name": "a", "role": "worker"}]}), "spec.pools[0]", "`count` is missing"),
+    ] {
+        let message = refusal(fields);
+        assert!(message.starts_with(&format!("{field}: ")) && message.contains(fix), "{message}");
+    }
+}
+
+#[test]
+fn metadata_that_kubernetes_would_refuse_is_named() {
+    for (metadata, field) in [
+        (json!({"name": "Shop"}), "metadata.name"),
+        (json!({"name": "shop_2", "labels": {"cluster": "shop"}}), "metadata.name"),
+        (json!({"name": "shop", "namespace": "a.b"}), "metadata.namespace"),
+        (json!({"name": "shop", "labels": {"cluster": "Shop"}}), "metadata.labels.cluster"),
+        (json!({"name": "shop", "labels": {"site": "north hall"}}), "metadata.labels.site"),
+        (json!({"name": "shop", "annotations": {"a b": ""}}), "metadata.annotations"),
+    ] {
+        let mut object = provisioning(kubeadm("m1:1", ""));
+        object.metadata = serde_json::from_value(metadata).unwrap();
+        let message = ClusterSpec::parse(&object).unwrap_err();
+        assert!(message.starts_with(&format!("{field}: ")), "{message}");
+    }
+}
+
+#[test]
 fn an_endpoint_may_leave_out_its_port_or_be_an_ipv6_address() {
     for (written, meant) in [
         ("API.example", "api.example:6443"),
