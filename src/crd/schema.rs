@@ -98,7 +98,7 @@ fn own_mismatch(value: &Value, schema: &Value) -> Option<MismatchKind<'static>> 
     };
     let pattern = schema["pattern"].as_str().and_then(|pattern| Regex::new(pattern).ok());
     if schema["enum"].as_array().is_some_and(|choices| !choices.contains(value))
-        || value.as_f64().is_some_and(is_outside)
+        || value.as_f64().or_else(|| value.as_str()?.parse().ok()).is_some_and(is_outside)
         || pattern.zip(value.as_str()).is_some_and(|(pattern, text)| !pattern.is_match(text))
     {
         return Some(MismatchKind::Value);
@@ -175,7 +175,7 @@ impl Mismatch<'_> {
             (_, Value::Array(only), _) if only.len() == 1 && own_mismatch(&only[0], schema).is_none() => {
                 format!("write {}, with no brackets and no dash", shown(&only[0]))
             }
-            ("array", Value::String(text), _) if schema["items"]["type"] == "string" => {
+            ("array", Value::String(text), _) if schema["items"]["type"] != "object" => {
                 format!("write {}", shown(&text.split([',', ' ']).filter(|word| !word.is_empty()).collect()))
             }
             ("array", ..) if schema[ADVICE].is_null() => format!("write a list, as `{}`", sketch(schema)),

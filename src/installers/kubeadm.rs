@@ -1,5 +1,8 @@
 //! Our own playbooks around kubeadm, in `installer/`.
 
+mod schema;
+mod vars;
+
 use std::ops::Range;
 
 use serde_json::json;
@@ -41,7 +44,16 @@ impl Installer for Kubeadm {
             "{masters} etcd members survive no more failures than {}; use an odd number of masters",
             masters - 1
         );
-        Ok(Vec::from_iter((masters.is_multiple_of(2)).then_some(warning)))
+        Ok(masters
+            .is_multiple_of(2)
+            .then_some(warning)
+            .into_iter()
+            .chain(vars::warnings(&spec.settings.vars))
+            .collect())
+    }
+
+    fn faults(&self, topology: &Topology) -> Vec<String> {
+        vars::faults(&topology.settings.vars)
     }
 
     fn fixed_vars(&self) -> &'static [&'static str] {

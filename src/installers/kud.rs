@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{
     Installer, InstallerSettings, Invocation, Privilege, Subnets,
     inventory::{Inventory, ssh_address, variables},
-    limits::check_sizes,
+    limits::{check_sizes, mixed_families, retyped_names},
 };
 use crate::{
     domain::{ClusterSettings, ClusterSpec, Member, SshTarget, Topology, WantedNode},
@@ -98,6 +98,16 @@ impl Installer for Kud {
             warnings.push("KUD installs onap4k8s from every master, so expect it to fail on all but one".into());
         }
         Ok(warnings)
+    }
+
+    fn faults(&self, topology: &Topology) -> Vec<String> {
+        let Subnets { pods, services } = self.subnets(&topology.settings, false);
+        let subnets = [("PodSubnet", pods), ("serviceSubnet", services)].into_iter();
+        let ipv6 = subnets.filter(|(_, subnet)| subnet.addr().is_ipv6() && !topology.is_ipv6());
+        let ipv6 = ipv6.map(|(field, subnet)| {
+            format!("spec.{field}: {subnet} is not IPv4 like the nodes' addresses; choose such a range")
+        });
+        retyped_names(topology.members.iter()).into_iter().chain(mixed_families(topology)).chain(ipv6).collect()
     }
 
     fn image_warning(&self, operator: &InstallerSettings) -> Option<String> {

@@ -1,7 +1,10 @@
 //! Limits that several installers share, because they share kubeadm or an inventory.
 
 use super::Subnets;
-use crate::domain::{ClusterSpec, Topology};
+use crate::{
+    domain::{ClusterSpec, Member, Topology},
+    yaml::retyped,
+};
 
 /// What holds for every installer whose inventory has Kubespray's groups.
 pub fn check_kubespray_layout(spec: &ClusterSpec) -> Result<(), String> {
@@ -16,15 +19,32 @@ pub fn check_kubespray_layout(spec: &ClusterSpec) -> Result<(), String> {
     }
 }
 
+/// Kubespray writes these nodes' names into kubeadm's configuration with no quotes.
+pub fn retyped_names<'a>(nodes: impl Iterator<Item = &'a Member>) -> Vec<String> {
+    let fault = |Member { name, .. }: &Member| {
+        let read = retyped(name.as_str())?;
+        Some(format!(
+            "node {name}: Kubespray writes this name without quotes, so kubeadm reads {read} and not text; choose \
+             another name, such as node-{name}"
+        ))
+    };
+    nodes.filter_map(fault).collect()
+}
+
+pub fn mixed_families(topology: &Topology) -> Option<String> {
+    let family = if topology.is_ipv6() { "IPv6" } else { "IPv4" };
+    let node = topology.members.iter().find(|node| node.address.is_ipv6() != topology.is_ipv6())?;
+    Some(format!(
+        "node {}'s address {} is not {family} like the first master's; give every machine an address of one family, and \
+         choose the family with spec.nodeSubnet",
+        node.name, node.address
+    ))
+}
+
 /// A cluster has one IP family, and each node takes a block of `node_prefix` from the pod subnet.
 pub fn check_single_stack(topology: &Topology, subnets: Subnets, node_prefix: u8) -> Result<(), String> {
     let family = if topology.is_ipv6() { "IPv6" } else { "IPv4" };
-    if let Some(node) = topology.members.iter().find(|node| node.address.is_ipv6() != topology.is_ipv6()) {
-        return Err(format!(
-            "node {}'s address {} is not {family} like the first master's; give every machine an address of one family",
-            node.name, node.address
-        ));
-    }
+    mixed_families(topology).map_or(Ok(()), Err)?;
     for (field, subnet) in [("PodSubnet", subnets.pods), ("serviceSubnet", subnets.services)] {
         if subnet.addr().is_ipv6() != topology.is_ipv6() {
             return Err(format!(

@@ -46,6 +46,9 @@ pub trait Installer: Sync {
     /// Refuses a spec that it cannot install, naming the alternative. Otherwise gives its warnings.
     fn check(&self, spec: &ClusterSpec) -> Result<Vec<String>, String>;
 
+    /// What its Job would fail on, or pass over. Unlike a refusal by `check`, one that a cluster has already stops nothing.
+    fn faults(&self, topology: &Topology) -> Vec<String>;
+
     /// Why its Jobs are unlikely to get their image.
     fn image_warning(&self, _operator: &InstallerSettings) -> Option<String> {
         None

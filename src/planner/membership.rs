@@ -12,6 +12,7 @@ use super::{
     context::Context,
     deletion,
     diff::{self, Work},
+    faults,
     following,
     goal::{self, Goal},
     hold::{Hold, Invalid, NodeCause, NodeHold},
@@ -80,6 +81,7 @@ fn for_idle_lane(cx: &Context, record: &Record, spec: &ClusterSpec) -> Result<Pr
             work
         }
     };
+    faults::check(record, &work, is_subnet_known)?;
     require_dead(cx, record, &work)?;
 
     let mut record = record.clone();

@@ -15,6 +15,7 @@ mod context;
 mod deletion;
 mod diff;
 mod effects;
+mod faults;
 mod following;
 mod gates;
 mod goal;

@@ -70,7 +70,8 @@ pub fn pick(cx: &Context, record: &Record, spec: &ClusterSpec, goal: &Goal) -> R
 
     let (parent, siblings) = (parent(cx), Vec::from_iter(cx.claims.others(&cx.key)));
     let machines = topology.members.iter().chain(siblings.iter().flat_map(|sibling| &sibling.machines));
-    let addresses = machines.map(|machine| machine.address).chain(parent.addresses);
+    let endpoint = topology.settings.endpoint.as_ref().and_then(|endpoint| endpoint.host.parse().ok());
+    let addresses = machines.map(|machine| machine.address).chain(parent.addresses).chain(endpoint);
     let mut taken = vec![defaults.services];
     taken.extend(addresses.map(surroundings).chain(parent.pods).chain(parent.services));
     taken.extend(siblings.iter().flat_map(|sibling| &sibling.subnets));

@@ -8,6 +8,7 @@ use thiserror::Error;
 
 use super::{
     context::Context,
+    faults,
     hold::{Hold, Holder},
     hosts,
     proposal::Outcome,
@@ -106,6 +107,7 @@ pub fn collect(cx: &Context, outcome: &Outcome) -> Vec<Warning> {
     let mut warnings = Vec::from_iter(cx.has_inherited(record).then(|| Warning::Inherited(cx.key.name.clone())));
     if let Some(spec) = cx.spec.as_ref().ok().filter(|_| !cx.is_deleting()) {
         warnings.extend(installer(spec.settings.installer).check(spec).into_iter().flatten().map(Warning::Installer));
+        warnings.extend(faults::warnings(record, spec, outcome.notes.goal.as_ref()));
         let needs_image = !record.cluster.installed || record.change.is_some();
         let about_image = installer(spec.settings.installer).image_warning(cx.settings).filter(|_| needs_image);
         warnings.extend(about_image.map(Warning::Installer));

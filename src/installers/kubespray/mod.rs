@@ -36,6 +36,11 @@ impl Installer for Kubespray {
         rules::check(spec)
     }
 
+    /// The first master's own configuration has its name in quotes.
+    fn faults(&self, topology: &Topology) -> Vec<String> {
+        super::limits::retyped_names(topology.masters().skip(1))
+    }
+
     fn fill_defaults(&self, settings: &mut ClusterSettings, is_ipv6: bool) {
         self.subnets(settings, is_ipv6).write_to(settings);
         settings.version.get_or_insert(rules::DEFAULT_VERSION);

@@ -9,6 +9,7 @@ use crate::{
         Subnets,
         limits::{check_kubespray_layout, check_single_stack},
     },
+    text::closest,
 };
 
 /// For each minor version, the last patch that the release has checksums for. It has every earlier one too.
@@ -74,7 +75,15 @@ pub fn check(spec: &ClusterSpec) -> Result<Vec<String>, String> {
     let rsync = rsync_under_sudo(settings).map(|name| {
         format!("{name} copies files with rsync, so {} must be able to use sudo without a password", settings.ssh.user)
     });
-    Ok(no_network.into_iter().chain(rsync).collect())
+    Ok(no_network.into_iter().chain(rsync).chain(settings.vars.keys().filter_map(|name| misspelling(name))).collect())
+}
+
+/// Only a warning, since Kubespray has many more variables than we know.
+fn misspelling(name: &str) -> Option<String> {
+    let known =
+        CHOICES.iter().map(|(name, _)| *name).chain(BOOLEANS).chain(["kube_network_node_prefix", "kubelet_max_pods"]);
+    let meant = closest(name, known).filter(|&meant| meant != name)?;
+    Some(format!("spec.vars.{name} looks like a misspelling of {meant}, and Kubespray would ignore it"))
 }
 
 /// The switch, if any, that makes Kubespray run `sudo rsync`, to which Ansible cannot give a password.

@@ -79,7 +79,10 @@ fn what_no_image_would_read_is_refused() {
     for (pool, words) in [
         (reading("ignition", ready_pool("w", "worker", 1)), "spec.pools[1]: bareMetal.firstBoot is read only by a new"),
         (with_network, "spec.pools[1]: bareMetal.networkDataSecret is not read by Ignition"),
-        (reading("butane", imaged_pool("w", "worker", 1)), "spec.pools[1].bareMetal.firstBoot: unknown variant"),
+        (
+            reading("butane", imaged_pool("w", "worker", 1)),
+            "spec.pools[1].bareMetal.firstBoot: it cannot be \"butane\"",
+        ),
     ] {
         Site::new(json!({"pools": [imaged_pool("cp", "master", 1), pool]})).assert_says(Reason::InvalidSpec, words);
     }

@@ -5,6 +5,7 @@ mod backup_store;
 mod backups;
 mod certificates;
 mod day2;
+mod faults;
 mod first_boot;
 mod following;
 mod golden;

@@ -1,0 +1,83 @@
+//! What would make a run fail late, or leave a cluster that does not work.
+//!
+//! A fault refuses the work that would bring it into a cluster. One that an installed cluster has already is only a warning,
+//! so that a new check stops no cluster that an earlier release installed.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::{diff::Work, hold::Invalid, warnings::Warning};
+use crate::{
+    crd::InstallerKind,
+    domain::{ClusterSettings, ClusterSpec, Endpoint, Topology, is_usable, overlap},
+    installers::{Subnets, installer},
+    store::Record,
+};
+
+/// The ranges that no host routes.
+const RESERVED: [(&str, &str); 8] = [
+    ("0.0.0.0/8", "unspecified"),
+    ("127.0.0.0/8", "loopback"),
+    ("169.254.0.0/16", "link-local"),
+    ("224.0.0.0/4", "multicast"),
+    ("::/127", "loopback"),
+    ("::ffff:0:0/96", "IPv4-mapped"),
+    ("fe80::/10", "link-local"),
+    ("ff00::/8", "multicast"),
+];
+
+/// Until `PodSubnet: auto` has been picked, the topology has a default in its place.
+pub fn check(record: &Record, work: &Work, is_subnet_known: bool) -> Result<(), Invalid> {
+    if work.first.is_none() {
+        return Ok(());
+    }
+    let had = if record.cluster.installed { of(&record.cluster.topology, true) } else { Vec::new() };
+    let new = of(&work.end, is_subnet_known).into_iter().find(|fault| !had.contains(fault));
+    new.map_or(Ok(()), |fault| Err(Invalid::Field(fault)))
+}
+
+pub fn warnings(record: &Record, spec: &ClusterSpec, goal: Option<&Topology>) -> Vec<Warning> {
+    let mut found = Vec::new();
+    if record.cluster.installed {
+        let Topology { settings, members } = record.cluster.topology.clone();
+        found =
+            of(&Topology { settings: ClusterSettings { vars: spec.settings.vars.clone(), ..settings }, members }, true);
+    } else if goal.is_some_and(|goal| goal.is_ipv6() && goal.settings.installer == InstallerKind::Kud) {
+        found.push("KUD needs each host to have an IPv4 address too; for IPv6 alone, use installer: kubeadm".into());
+    }
+    found.into_iter().map(Warning::Installer).collect()
+}
+
+fn of(topology: &Topology, is_pod_subnet_known: bool) -> Vec<String> {
+    let settings = &topology.settings;
+    let Subnets { pods, services } = installer(settings.installer).subnets(settings, topology.is_ipv6());
+    let mut subnets = vec![("serviceSubnet", "service", services)];
+    subnets.extend(is_pod_subnet_known.then_some(("PodSubnet", "pod", pods)));
+
+    let mut faults = installer(settings.installer).faults(topology);
+    for &(field, _, subnet) in &subnets {
+        let reserved = RESERVED.iter().find(|(range, _)| range.parse().is_ok_and(|range| overlap(range, subnet)));
+        faults.extend(reserved.map(|(range, what)| {
+            format!("spec.{field}: {subnet} overlaps the {what} range {range}; choose a private range")
+        }));
+    }
+    let endpoint = settings.endpoint.as_ref().and_then(|endpoint| endpoint_fault(endpoint, &subnets));
+    faults.extend(endpoint.map(|cause| format!("spec.controlPlaneEndpoint: {cause}")));
+    faults
+}
+
+fn endpoint_fault(Endpoint { host, .. }: &Endpoint, subnets: &[(&str, &str, IpNet)]) -> Option<String> {
+    let unreachable = || format!("no other machine can reach {host}; write your load balancer's address or DNS name");
+    let Ok(address) = host.parse::<IpAddr>() else {
+        let last = host.rsplit('.').next().unwrap_or_default();
+        let is_numeric = last.bytes().all(|byte| byte.is_ascii_digit());
+        let mistyped =
+            || format!("{host} is no DNS name and no address; write four numbers up to 255, with no leading zero");
+        return is_numeric.then(mistyped).or_else(|| (last == "localhost").then(unreachable));
+    };
+    let inside = subnets.iter().find(|(.., subnet)| subnet.contains(&address)).map(|(field, what, subnet)| {
+        format!("{address} lies inside the {what} subnet {subnet}; set spec.{field} to a range that your network does not use")
+    });
+    inside.or_else(|| (!is_usable(address)).then(unreachable))
+}
