@@ -80,7 +80,8 @@ supervise() {
 load_key() {
     for name in id_rsa ssh-privatekey; do
         [ -s "$1/$name" ] || continue
-        (umask 077 && tr -d '\r' <"$1/$name" | awk 1 >"$work/$2")
+        # A pasted key may have blank lines, spaces or a byte order mark around it, and OpenSSH takes none.
+        (umask 077 && LC_ALL=C tr -cd '\n -~' <"$1/$name" | awk '/-----BEGIN/ { key = 1 } key && NF { $1 = $1; print }' >"$work/$2")
         ssh-keygen -y -P '' -f "$work/$2" >"$work/$2.public" 2>/dev/null ||
             fail "$name in $3 is not a private key, or it has a passphrase"
         methods=publickey

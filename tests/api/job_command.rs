@@ -72,6 +72,25 @@ fn a_failed_add_on_gives_its_cause_and_the_new_clusters_kubeconfig() {
 }
 
 #[test]
+fn a_key_loads_with_the_white_space_that_pasting_adds() {
+    let site = Site::with_hosts(&[1]);
+    let sshd = Sshd::start(&site);
+    let job = job_for(&site, &sshd);
+
+    let pastes: [fn(&str) -> String; 3] = [
+        |key| format!("\n{key}"),
+        |key| format!("{} ", key.trim_end()),
+        |key| format!("\u{feff}  {}", key.replace('\n', " \r\n\r\n\t")),
+    ];
+    for paste in pastes {
+        let sandbox = Sandbox::new(&site, &job, &sshd.machine());
+        let key = sandbox.path("/.ssh/id_rsa");
+        fs::write(&key, paste(&read(&key))).unwrap();
+        sandbox.run(RELEASED_KUD, &[]).exits(0);
+    }
+}
+
+#[test]
 fn a_host_that_only_says_whom_to_log_in_as_is_quoted() {
     for status in [142, 0] {
         let site = Site::with_hosts(&[1]);

@@ -66,7 +66,9 @@ pub(super) async fn ssh_secrets(client: &Client, namespace: &str) -> ApiResult<V
 fn key_fault(secret: &Secret) -> Option<&'static str> {
     let keys = CREDENTIAL_KEYS.iter().filter(|key| **key != "password");
     let bytes = keys.filter_map(|key| secret.data.as_ref()?.get(*key)).find(|bytes| !bytes.0.is_empty())?;
+    // A Job drops the white space that pasting adds.
     let text = String::from_utf8_lossy(&bytes.0);
+    let text = Vec::from_iter(text.lines().map(str::trim).filter(|line| !line.is_empty())).join("\n");
     if !text.contains("PRIVATE KEY-----") {
         Some("has something other than a private key")
     } else if text.contains("ENCRYPTED")
