@@ -73,9 +73,17 @@ pub fn read_owners(path: &str, text: &str) -> Result<OwnersContainerd> {
         path: path.into(),
         has_cri: !disabled.any(|plugin| plugin.split('.').any(|word| word == "cri")),
         has_systemd_cgroup: values_of(&config, "SystemdCgroup").contains(&&true.into()),
-        reads_mirrors: texts("config_path").iter().any(|folders| folders.contains(paths::REGISTRY_CONFIGS)),
+        reads_mirrors: reads_mirrors(&config),
         sandbox_image: [texts("sandbox_image"), texts("sandbox")].concat().first().map(|image| image.to_string()),
     })
+}
+
+/// containerd 2, whose format is version 3, takes a list of folders for one folder's name, although it generates such a list.
+fn reads_mirrors(config: &Value) -> bool {
+    let splits_lists = config["version"].as_u64().is_none_or(|version| version < 3);
+    let mut lists = values_of(config, "registry").into_iter().filter_map(|registry| registry["config_path"].as_str());
+    let is_ours = |folder: &str| folder.trim_end_matches('/') == paths::REGISTRY_CONFIGS;
+    lists.any(|list| is_ours(list) || splits_lists && list.split(':').any(is_ours))
 }
 
 fn values_of<'a>(value: &'a Value, wanted: &str) -> Vec<&'a Value> {
@@ -112,6 +120,20 @@ mod tests {
         let read = read_owners("f", third).unwrap();
         assert!(read.has_cri && !read.has_systemd_cgroup && !read.reads_mirrors);
         assert_eq!(read.sandbox_image.as_deref(), Some("p"));
+    }
+
+    #[test]
+    fn only_containerd_1_finds_our_mirrors_in_a_list_of_folders() {
+        for (version, table, folders, expected) in [
+            (3, "images.registry", "/etc/containerd/certs.d/", true),
+            (3, "images.registry", "/etc/containerd/certs.d:/etc/docker/certs.d", false),
+            (2, "cri.registry", "/etc/docker/certs.d:/etc/containerd/certs.d", true),
+            (2, "cri.registry", "/etc/containerd/certs.d.old", false),
+            (3, "transfer", "/etc/containerd/certs.d", false),
+        ] {
+            let text = format!("version = {version}\n[plugins.{table}]\nconfig_path = '{folders}'");
+            assert_eq!(read_owners("f", &text).unwrap().reads_mirrors, expected, "{text}");
+        }
     }
 
     #[test]
