@@ -162,7 +162,7 @@ pub struct SshSpec {
     pub secret_name: Option<String>,
     /// The user to log in as. Any other than root needs sudo. Default: root.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 32), extend("x-kubernetes-validations" = user_rules()))]
+    #[schemars(length(max = 255), extend("x-kubernetes-validations" = user_rules()))]
     pub user: Option<String>,
     /// The port that sshd listens on. Default: 22.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -306,7 +306,7 @@ fn version_rules() -> Value {
 
 fn user_rules() -> Value {
     json!([rule(
-        "self.matches('^[A-Za-z0-9_][-A-Za-z0-9_.@]*$')",
-        "not a user name; use letters, digits, '-', '_', '.' and '@'"
+        r"self.matches(r'^[A-Za-z0-9_][-A-Za-z0-9_.@+]*(\\[-A-Za-z0-9_.@+]+)?$')",
+        r"not a user name; use letters, digits, '-', '_', '.', '+' and '@', or DOMAIN\user"
     )])
 }

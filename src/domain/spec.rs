@@ -24,9 +24,11 @@ use crate::crd::{
 const OPERATOR_PLUGIN: &str = "bpa";
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const API_SERVER_PORT: u16 = 6443;
+/// Linux's own limit. A directory's names are longer than the 32 that `useradd` allows.
+const MAX_USER_BYTES: usize = 255;
 
 static PLUGIN: LazyLock<Regex> = LazyLock::new(|| pattern("^[A-Za-z0-9][-A-Za-z0-9_.]{0,62}$"));
-static USER: LazyLock<Regex> = LazyLock::new(|| pattern("^[A-Za-z0-9_][-A-Za-z0-9_.@]{0,31}$"));
+static USER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[A-Za-z0-9_][-A-Za-z0-9_.@+]*(\\[-A-Za-z0-9_.@+]+)?$"));
 
 pub(super) fn pattern(source: &'static str) -> Regex {
     Regex::new(source).expect("a literal pattern compiles")
@@ -243,7 +245,11 @@ fn ssh(spec: SshSpec) -> Result<Ssh, String> {
         move |text: &str| if is_valid(text) { Ok(text.to_owned()) } else { Err(format!("{text:?} {complaint}")) }
     };
     let secret = checked(is_dns_name, "is not a Secret's name; use lower-case letters, digits, '-' and '.'");
-    let user = checked(|user| USER.is_match(user), "is not a user name; use letters, digits, '-', '_', '.' and '@'");
+    let complaint = r"is not a user name; use letters, digits, '-', '_', '.', '+' and '@', or DOMAIN\user";
+    let user = |text: &str| match text.len() {
+        ..=MAX_USER_BYTES => checked(|user| USER.is_match(user), complaint)(text),
+        length => Err(format!("{length} characters is over the limit of {MAX_USER_BYTES}; use a shorter name")),
+    };
     let port = spec.port.unwrap_or(default.port.into());
     Ok(Ssh {
         secret: optional("ssh.secretName", &spec.secret_name, secret)?.unwrap_or(default.secret),

@@ -129,3 +129,11 @@ fn an_ipv6_only_host_gets_its_address_and_ipv6_subnets() {
     );
     assert_eq!(inventory.vars("master-1")["kube_pods_subnet"], "fd00:10:244::/56");
 }
+
+#[test]
+fn a_directorys_login_names_reach_ansible_as_written() {
+    for user in ["cluster-installer@branch-offices.lab.example", r"LAB\nodes", "LAB+nodes"] {
+        let spec = with(kubeadm(RACK.spec(&[1], &[])), json!({"ssh": {"user": user}}));
+        assert_eq!(plan(&on_hosts(spec)).inventory().vars("master-1")["ansible_user"], user);
+    }
+}

@@ -38,6 +38,8 @@ fn each_refusal_names_the_field_and_the_fix() {
         (json!({"kubernetesVersion": "1.20.7"}), "spec.kubernetesVersion", "from 1.33.0"),
         (json!({"controlPlaneEndpoint": "https://api:6443"}), "spec.controlPlaneEndpoint", "without a scheme"),
         (json!({"ssh": {"user": "-oProxyCommand=x"}}), "spec.ssh.user", "not a user name"),
+        (json!({"ssh": {"user": "lab\\"}}), "spec.ssh.user", "not a user name"),
+        (json!({"ssh": {"user": "u".repeat(256)}}), "spec.ssh.user", "limit of 255"),
         (json!({"ssh": {"port": 65536}}), "spec.ssh.port", "1 to 65535"),
         (json!({"KUDPlugins": ["istio"]}), "spec.KUDPlugins", "installer: kud"),
         (json!({"KUDPlugins": ["--cluster"]}), "spec.KUDPlugins[0]", "not a plugin's name"),
