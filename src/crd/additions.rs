@@ -28,9 +28,12 @@ use super::{BackupSpec, FirstBoot, LastBackup, ProvisioningStatus};
 )]
 #[serde(rename_all = "camelCase")]
 pub struct SpecAdditions {
-    pub masters: Option<Vec<BTreeMap<String, Option<NodeAdditions>>>>,
-    pub workers: Option<Vec<BTreeMap<String, Option<NodeAdditions>>>>,
+    pub masters: Option<Vec<BTreeMap<String, Option<NamedNodeAdditions>>>>,
+    pub workers: Option<Vec<BTreeMap<String, Option<NamedNodeAdditions>>>>,
     pub pools: Option<Vec<PoolAdditions>>,
+    /// The network whose address counts where a machine has several, such as 192.0.2.0/24.
+    #[schemars(length(max = 64))]
+    pub node_subnet: Option<String>,
     /// Mirrors for workloads' images, by the registry that they stand in for, such as docker.io. Only for kubeadm.
     #[schemars(extend("maxProperties" = 32))]
     pub registries: Option<BTreeMap<String, Registry>>,
@@ -44,6 +47,16 @@ pub struct SpecAdditions {
 }
 
 /// Beside `NodeSpec`.
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default)]
+pub struct NamedNodeAdditions {
+    /// Its IP address, in place of what any source says. The MAC is still checked over SSH.
+    #[schemars(length(max = 64))]
+    pub address: Option<String>,
+    #[serde(flatten)]
+    pub node: NodeAdditions,
+}
+
+/// What a named node and a pool share.
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default)]
 pub struct NodeAdditions {
     /// Labels for its Node. Only for kubeadm.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{BackupPolicy, FieldSettings, MachineTemplate, Pool, settings::Placement};
+use super::{Addressing, BackupPolicy, FieldSettings, MachineTemplate, Pool, settings::Placement};
 use crate::crd::{FirstBoot, NodeAdditions, PoolAdditions, SpecAdditions};
 
 /// It is hashed into the spec's fingerprint. So a field is skipped while it has its default, or a new release would take
@@ -16,13 +16,18 @@ pub struct Additions {
     pub first_boot: BTreeMap<String, FirstBoot>,
     #[serde(skip)]
     pub backup: Option<BackupPolicy>,
+    #[serde(skip_serializing_if = "Addressing::is_unset")]
+    pub addressing: Addressing,
 }
 
 impl Additions {
     /// `pools` are those of the same spec, in its order.
-    pub fn parse(written: &SpecAdditions, pools: &[Pool]) -> Result<Self, String> {
-        let mut additions =
-            Self { backup: written.backup.as_ref().map(BackupPolicy::parse).transpose()?, ..Self::default() };
+    pub fn parse(written: &SpecAdditions, pools: &[Pool], addressing: Addressing) -> Result<Self, String> {
+        let mut additions = Self {
+            backup: written.backup.as_ref().map(BackupPolicy::parse).transpose()?,
+            addressing,
+            ..Self::default()
+        };
         for (position, (pool, written)) in pools.iter().zip(written.pools.iter().flatten()).enumerate() {
             let format = first_boot(pool, written).map_err(|cause| format!("spec.pools[{position}]: {cause}"))?;
             if format != FirstBoot::default() {
@@ -36,7 +41,7 @@ impl Additions {
 /// `pools` are those of the same spec, in its order. A master that is also listed as a worker gets what both entries say.
 pub fn field_settings(written: &SpecAdditions, pools: &[Pool]) -> Result<FieldSettings, String> {
     let named = written.masters.iter().chain(&written.workers).flatten().flatten();
-    let named = named.filter_map(|(name, node)| Some((name.clone(), node.as_ref()?)));
+    let named = named.filter_map(|(name, node)| Some((name.clone(), &node.as_ref()?.node)));
     let pooled = pools.iter().zip(written.pools.iter().flatten());
     let mut placements = BTreeMap::<String, Placement>::new();
     for (name, NodeAdditions { labels, taints }) in

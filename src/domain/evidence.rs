@@ -77,6 +77,13 @@ pub struct Origin {
     pub key: Key,
 }
 
+impl Origin {
+    /// Stands for an address that the spec gives. The released kinds cannot grow, so it is a lease file with no name.
+    pub(crate) fn spec() -> Self {
+        Self { kind: OriginKind::LeaseFile, key: Key::new("", "") }
+    }
+}
+
 impl fmt::Display for Origin {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{} {}", self.kind, self.key)
@@ -147,6 +154,16 @@ impl Observation {
         }
     }
 
+    /// The usable addresses that [`Self::of_nic`] leaves out.
+    pub(crate) fn aliases_of_nic(mac: Mac, addresses: &[IpAddr]) -> Vec<Self> {
+        /// A guest can report any number.
+        const MAX_ALIASES: usize = 16;
+        let own = Self::of_nic(mac, addresses.iter().copied());
+        let usable = addresses.iter().filter(|&&address| is_usable(address));
+        let aliases = usable.map(|&address| Self::new(mac, Some(address))).filter(|alias| !own.contains(alias));
+        aliases.take(MAX_ALIASES).collect()
+    }
+
     pub fn is_expired(&self, now: i64) -> bool {
         self.expires.is_some_and(|expires| expires <= now)
     }
@@ -165,6 +182,10 @@ pub struct Facts {
 pub struct Details {
     /// Whether a lease file knows some clients by something other than their MACs.
     pub has_leases_without_mac: bool,
+    /// A VM's further addresses. They take no address from another MAC, as a virtual one may be on its way there.
+    pub aliases: Vec<Observation>,
+    /// When Metal3 finished writing a BareMetalHost's image, in Unix seconds.
+    pub imaged_at: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

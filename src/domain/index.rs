@@ -15,7 +15,7 @@ pub struct HostIndex {
     sources: BTreeMap<SourceInstance, SourceState>,
     /// Observations are sorted, so that a large lease file is compared with its last version by binary search.
     origins: HashMap<Arc<Origin>, Facts>,
-    /// Only for the few origins that have any.
+    /// Only for the origins that have any.
     details: BTreeMap<Arc<Origin>, Details>,
     by_mac: HashMap<Mac, Vec<(Arc<Origin>, Observation)>>,
     by_address: HashMap<IpAddr, Vec<Mac>>,
@@ -42,11 +42,15 @@ impl HostIndex {
             self.note_affected(new, &mut changed);
             self.link(&origin, *new);
         }
-        self.details.remove(&origin);
+        let old_details = self.details.remove(&origin).unwrap_or_default();
+        if old_details.aliases != details.aliases {
+            changed.extend(old_details.aliases.iter().chain(&details.aliases).map(|alias| alias.mac));
+        }
+        let is_other_host = old.host != facts.host || old_details.imaged_at != details.imaged_at;
         if details != Details::default() {
             self.details.insert(origin.clone(), details);
         }
-        if old.host != facts.host {
+        if is_other_host {
             let hardware = self.origins.get(&Origin { kind: OriginKind::HardwareData, key: origin.key.clone() });
             changed.extend(hardware.into_iter().chain([&facts]).flat_map(|facts| &facts.sightings).map(|s| s.mac));
         }
@@ -68,7 +72,22 @@ impl HostIndex {
     }
 
     pub(crate) fn files_with_leases_without_mac(&self) -> impl Iterator<Item = &Origin> {
-        self.details.iter().filter(|(_, details)| details.has_leases_without_mac).map(|(origin, _)| &**origin)
+        self.lease_details("").filter(|(_, details)| details.has_leases_without_mac).map(|(origin, _)| origin)
+    }
+
+    fn lease_details(&self, namespace: &str) -> impl Iterator<Item = (&Origin, &Details)> {
+        let first = Origin { kind: OriginKind::LeaseFile, key: Key::new(namespace, "") };
+        let following = self.details.range::<Origin, _>(&first..).map(|(origin, details)| (&**origin, details));
+        following
+            .take_while(move |(origin, _)| origin.kind == first.kind && origin.key.namespace == first.key.namespace)
+    }
+
+    pub(crate) fn aliases(&self, origin: &Origin) -> &[Observation] {
+        self.details.get(origin).map_or(&[], |details| &details.aliases)
+    }
+
+    pub(crate) fn imaged_at(&self, host: &Key) -> Option<i64> {
+        self.details.get(&Origin { kind: OriginKind::BareMetalHost, key: host.clone() })?.imaged_at
     }
 
     /// Every known MAC, in no particular order.

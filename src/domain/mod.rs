@@ -1,6 +1,7 @@
 //! The validated vocabulary that every later stage works with. Pure: no client, file or clock.
 
 mod additions;
+mod addressing;
 mod backups;
 mod certificates;
 mod evidence;
@@ -8,6 +9,7 @@ mod health;
 mod index;
 mod key;
 mod kubeconfig;
+mod locate;
 mod mac;
 mod metadata;
 mod moves;
@@ -29,6 +31,7 @@ mod vars;
 mod version;
 
 use additions::Additions;
+pub use addressing::Addressing;
 pub use backups::{BackupPolicy, BackupState, BackupStore, Catalog, Ticket};
 pub use certificates::{Certificates, KubeconfigDates, NodeCertificates, Validity};
 pub use evidence::{
@@ -39,6 +42,7 @@ pub use health::{ChildState, Health, NodeHealth};
 pub use index::HostIndex;
 pub use key::Key;
 pub use kubeconfig::{KUBECONFIG_KEY, Kubeconfig};
+pub use locate::{Located, Locator, Rival, resolve};
 pub use mac::{Mac, MacError};
 pub use moves::{Debt, Finding, Move, Sighting};
 pub use multimap::MultiMap;
@@ -56,7 +60,7 @@ pub use report::{
     render_known_hosts,
 };
 pub use requests::{Requests, request_annotation, requests_of, unhandled};
-pub use resolve::{Evidence, Outcome, Resolution, Scope, Verdict, nearest, not_synced_reason, other_holder, resolve};
+pub use resolve::{Evidence, Outcome, Resolution, Scope, Verdict, nearest, not_synced_reason, other_holder};
 pub use run::{Failure, Run, SshTarget};
 pub use settings::{FORMER_KEY, FieldSettings, changed_fixed_setting, differences, settings_hash, unappliable};
 pub use spec::{ClusterSpec, Policy, WantedNode, check_settings, cluster_name};

@@ -1,10 +1,17 @@
-//! Resolves a MAC to an address by weighing the evidence, and keeps the reason why each piece was or was not used.
+//! Weighs the evidence on a MAC, and keeps the reason why each piece can or cannot be used. `locate` chooses among the rest.
 
-use std::{cmp::Reverse, collections::HashSet, fmt, net::IpAddr};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeSet, HashSet},
+    fmt,
+    net::IpAddr,
+};
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{HostIndex, Key, Mac, Observation, ObservationFlag, Origin, OriginKind, Source, SourceState, is_usable};
+use super::{
+    HostIndex, Key, Mac, Observation, ObservationFlag, Origin, OriginKind, Source, SourceState, is_usable, resolve,
+};
 
 /// Whose evidence counts for one cluster, and when.
 #[derive(Clone, Debug, Default)]
@@ -69,16 +76,15 @@ pub struct Resolution {
     pub valid_until: Option<i64>,
 }
 
-pub fn resolve(index: &HostIndex, mac: Mac, scope: &Scope) -> Resolution {
-    let mut evidence: Vec<Evidence> = index
-        .observations(mac)
-        .map(|(origin, observation)| {
-            let verdict = objection(index, origin, observation, scope)
-                .or_else(|| better_claim(index, origin, observation, scope))
-                .unwrap_or(Verdict::Outranked);
-            Evidence { origin: origin.clone(), sighting: *observation, verdict }
-        })
-        .collect();
+/// Every usable piece is left as `Outranked`, and a found address is only that of the best source.
+pub(super) fn weigh(index: &HostIndex, mac: Mac, scope: &Scope) -> Resolution {
+    let judge = |(origin, observation): (&Origin, &Observation)| {
+        let verdict = objection(index, origin, observation, scope)
+            .or_else(|| better_claim(index, origin, observation, scope))
+            .unwrap_or(Verdict::Outranked);
+        Evidence { origin: origin.clone(), sighting: *observation, verdict }
+    };
+    let mut evidence: Vec<Evidence> = index.observations(mac).map(judge).collect();
     evidence.sort_by_cached_key(|Evidence { origin, sighting: observation, .. }| {
         let family = observation.address.map_or(2, |address| u8::from(address.is_ipv6()));
         let freshness = Reverse((observation.renewed, observation.expires.unwrap_or(i64::MAX)));
@@ -105,12 +111,14 @@ pub fn resolve(index: &HostIndex, mac: Mac, scope: &Scope) -> Resolution {
     let outcome = decide(index, mac, &evidence, &hosts, scope);
     let host = hosts.first().filter(|_| hosts.len() == 1 && !scope.virtlet_only).map(|&key| key.clone());
 
-    if let Outcome::Found { address, .. } = &outcome {
-        let agreeing = |piece: &&mut Evidence| piece.is_candidate() && piece.sighting.address == Some(*address);
-        for (position, piece) in evidence.iter_mut().filter(agreeing).enumerate() {
-            piece.verdict = if position == 0 { Verdict::Chosen } else { Verdict::Agrees };
-        }
-    }
+    let reporting =
+        BTreeSet::from_iter(evidence.iter().filter(|piece| piece.is_candidate()).map(|piece| &piece.origin));
+    let aliases =
+        reporting.into_iter().flat_map(|origin| index.aliases(origin).iter().map(move |alias| (origin, alias)));
+    let aliases = Vec::from_iter(aliases.filter(|(_, alias)| alias.mac == mac).map(judge));
+    let after_vms = evidence.partition_point(|piece| piece.origin.kind.source().is_vm());
+    evidence.splice(after_vms..after_vms, aliases);
+
     let addresses = evidence.iter().filter_map(|piece| piece.sighting.address);
     let expiries = addresses.flat_map(|address| index.observations_at(address)).filter_map(|(_, rival)| rival.expires);
     let valid_until = expiries.filter(|&expires| expires > scope.now).min();
@@ -140,11 +148,12 @@ pub fn not_synced_reason(index: &HostIndex, resolution: &Resolution, scope: &Sco
         Outcome::Found { origin, .. } => Some(origin),
         _ => None,
     };
+    let leases_matter = !winner.is_some_and(|origin| origin.kind.source().is_vm() || *origin == Origin::spec());
     let unsynced_source = index.sources().find_map(|(instance, state)| {
         let matters = match instance.kind {
             OriginKind::VirtletPod => true,
             _ if scope.virtlet_only => *state == SourceState::Syncing,
-            OriginKind::LeaseFile => !winner.is_some_and(|origin| origin.kind.source().is_vm()),
+            OriginKind::LeaseFile => leases_matter,
             // One hung hypervisor must not hold up the machines that are not its guests.
             OriginKind::LibvirtDomain => {
                 *state == SourceState::Syncing
@@ -168,7 +177,7 @@ pub fn not_synced_reason(index: &HostIndex, resolution: &Resolution, scope: &Sco
 }
 
 /// Ranks evidence by how current its source is. A lower rank wins.
-fn rank(origin: &Origin, observation: &Observation, now: i64) -> u8 {
+pub(super) fn rank(origin: &Origin, observation: &Observation, now: i64) -> u8 {
     match origin.kind.source() {
         Source::Virtlet | Source::KubeVirt | Source::Libvirt => 0,
         Source::Lease if !observation.is_expired(now) => 1,
@@ -250,7 +259,7 @@ impl Evidence {
         matches!(self.verdict, Verdict::Chosen | Verdict::Agrees | Verdict::Outranked)
     }
 
-    fn claim(&self) -> String {
+    pub(super) fn claim(&self) -> String {
         match self.sighting.address {
             Some(address) => format!("{} says {address}", self.origin),
             None => format!("{} has the MAC", self.origin),

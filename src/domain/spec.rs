@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Additions, BackupPolicy, ClusterSettings, Endpoint, Mac, MachineTemplate, NodeName, Pool, Roles, Ssh, additions,
-    check_vars, default_cluster_name, is_dns_name, metadata, short_hash, vars::check_all_vars,
+    Additions, Addressing, BackupPolicy, ClusterSettings, Endpoint, Mac, MachineTemplate, NodeName, Pool, Roles, Ssh,
+    additions, check_vars, default_cluster_name, is_dns_name, metadata, short_hash, vars::check_all_vars,
 };
 use crate::crd::{
     self, Approval, DeletionPolicy, FollowAddresses, MAX_NODES, NodeEntry, PoolRole, ProvisioningSpec, Renewal, SshSpec, keys,
@@ -160,12 +160,13 @@ impl ClusterSpec {
             field_settings.write_to(&mut settings.vars);
             check_all_vars(&settings.vars)?;
         }
+        check_made_account(&settings.ssh.user, &pools)?;
         let has_workers =
             spec.workers.as_ref().is_some_and(|workers| !workers.is_empty()) || pooled(&pools, PoolRole::Worker) > 0;
         Ok(Self {
             settings,
             nodes: nodes(&spec, object, &pools, has_workers)?,
-            additions: Additions::parse(&additions, &pools)?,
+            additions: Additions::parse(&additions, &pools, Addressing::parse(&object.data["spec"])?)?,
             pools,
             has_workers,
             ungraceful: ungraceful.collect::<Result<_, _>>().map_err(|e| format!("spec.ungracefulRemovals: {e}"))?,
@@ -216,7 +217,7 @@ fn optional<T>(
     text.map(parse).transpose().map_err(|cause| format!("spec.{field}: {cause}"))
 }
 
-fn subnet(text: &str) -> Result<IpNet, String> {
+pub(super) fn subnet(text: &str) -> Result<IpNet, String> {
     // A leading zero means octal to some tools and decimal to others.
     let has_plain_address = text.split('/').next().is_some_and(|address| address.parse::<IpAddr>().is_ok());
     match text.parse::<IpNet>() {
@@ -259,6 +260,19 @@ fn ssh(spec: SshSpec) -> Result<Ssh, String> {
             .filter(|&port| port != 0)
             .ok_or_else(|| format!("spec.ssh.port: {port} is not a port; write a number from 1 to 65535"))?,
     })
+}
+
+/// A machine that a pool makes gets the login as a local account, which `useradd` must take.
+fn check_made_account(user: &str, pools: &[Pool]) -> Result<(), String> {
+    let makes = |pool: &&Pool| !matches!(&pool.recipe, MachineTemplate::BareMetal(hosts) if hosts.image.is_none());
+    match pools.iter().find(makes).filter(|_| user.len() > 32 || user.contains('\\')) {
+        Some(pool) => Err(format!(
+            "spec.ssh.user: the pool {} makes this account on its machines, and a local name has at most 32 characters \
+             and no backslash; choose another",
+            pool.name
+        )),
+        None => Ok(()),
+    }
 }
 
 fn plugins(names: &[String]) -> Result<Vec<String>, String> {

@@ -7,13 +7,13 @@ use kube::core::SelectorExt;
 use super::{
     context::Context,
     hold::{Flaw, Hold, Shortage, SourceTrouble},
-    hosts,
+    hosts, nics,
 };
 use crate::{
     crd::BareMetalPool,
     domain::{
         ClusterSpec, Exclusion, HostState, InfrastructureRef, Key, Mac, MachineState, MachineTemplate, NodeName,
-        OriginKind, Outcome, Pool, PoolMachine, Source, SourceState, parse_bytes, selector, vm_mac,
+        OriginKind, Pool, PoolMachine, Source, SourceState, parse_bytes, selector, vm_mac,
     },
     store::Record,
 };
@@ -160,16 +160,6 @@ fn candidates<'a>(
     found
 }
 
-/// The order in which a host's NICs are tried. The boot NIC may be on a provisioning network only, so a NIC that has an
-/// address is the better guess.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct NicOrder {
-    has_no_address: bool,
-    source: Option<Source>,
-    is_not_boot_nic: bool,
-    mac: Mac,
-}
-
 /// The MAC to know the host by, or why the pool cannot have it.
 fn suitable_mac(
     cx: &Context,
@@ -192,16 +182,7 @@ fn suitable_mac(
         min_memory.is_some_and(|least| capacity.memory < least).then_some(Flaw::Memory),
     ];
     flaws.into_iter().flatten().next().map_or(Ok(()), Err)?;
-    let resolutions = macs.iter().map(|&mac| cx.resolution(mac));
-    let best =
-        resolutions.filter(|resolution| !matches!(resolution.outcome, Outcome::Conflict(_))).min_by_key(|resolution| {
-            let source =
-                resolution.evidence.iter().find(|piece| piece.is_candidate()).map(|piece| piece.origin.kind.source());
-            let mac = resolution.mac;
-            NicOrder { has_no_address: source.is_none(), source, is_not_boot_nic: host.boot_mac != Some(mac), mac }
-        });
-    let usable = best.filter(|resolution| template.image.is_some() || resolution.address().is_some());
-    usable.map(|resolution| resolution.mac).ok_or(Flaw::Unresolved)
+    nics::choose(cx, key, template.image.is_some())
 }
 
 /// What about a host's own state keeps it out of a pool that does, or does not, write an image.

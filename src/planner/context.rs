@@ -9,8 +9,8 @@ use super::{Input, Snapshot, hold::Hold, restore};
 use crate::{
     crd::keys,
     domain::{
-        ClusterSpec, HostIndex, Key, Kubeconfig, KubeconfigDates, Mac, Policy, Requests, Resolution, Scope,
-        cluster_name, requests_of, resolve, short_hash, unhandled,
+        Addressing, ClusterSpec, HostIndex, Key, Kubeconfig, KubeconfigDates, Located, Locator, Mac, Policy, Requests,
+        Scope, cluster_name, requests_of, short_hash, unhandled,
     },
     installers::InstallerSettings,
     store::{ActiveRun, ClaimIndex, Record},
@@ -41,8 +41,9 @@ pub struct Context<'a> {
     pub awaited_backups: Vec<String>,
     /// Of the spec and the restore. Empty while the spec is invalid.
     pub fingerprint: String,
+    pub locator: Locator,
     /// For each MAC that the spec or the stored record names.
-    pub resolutions: HashMap<Mac, Resolution>,
+    pub resolutions: HashMap<Mac, Located>,
 }
 
 impl<'a> Context<'a> {
@@ -54,10 +55,10 @@ impl<'a> Context<'a> {
         let named = spec.iter().flat_map(|spec| &spec.nodes).map(|node| node.mac);
         let members = stored.into_iter().flat_map(Record::machines).map(|member| member.mac);
         let pooled = stored.into_iter().flat_map(|record| &record.pool_machines).map(|machine| machine.mac);
-        let mut resolutions = HashMap::new();
-        for mac in named.chain(members).chain(pooled) {
-            resolutions.entry(mac).or_insert_with(|| resolve(index, mac, &scope));
-        }
+        let addressing = Addressing::parse(&snapshot.provisioning.data["spec"]).unwrap_or_default();
+        let installed = stored.unwrap_or(&BLANK).cluster.installed_members();
+        let (locator, resolutions) =
+            Locator::of_cluster(index, &scope, addressing, installed, named.chain(members).chain(pooled));
         let restores = restore::Request::all(snapshot, stored.unwrap_or(&BLANK));
         let awaited_backups = restores.iter().filter_map(|it| Some(it.backup.as_ref()?.id.clone())).collect();
         let restore = restores.into_iter().next();
@@ -82,6 +83,7 @@ impl<'a> Context<'a> {
             settings,
             templates,
             spec,
+            locator,
             resolutions,
         }
     }
@@ -91,8 +93,11 @@ impl<'a> Context<'a> {
         self.snapshot.record.decoded().unwrap_or(&BLANK)
     }
 
-    pub fn resolution(&self, mac: Mac) -> Cow<'_, Resolution> {
-        self.resolutions.get(&mac).map_or_else(|| Cow::Owned(resolve(self.index, mac, &self.scope)), Cow::Borrowed)
+    /// Where a machine is now. This is the one place from which a plan learns an address.
+    pub fn resolution(&self, mac: Mac) -> Cow<'_, Located> {
+        self.resolutions
+            .get(&mac)
+            .map_or_else(|| Cow::Owned(self.locator.locate(self.index, mac, &self.scope)), Cow::Borrowed)
     }
 
     /// The value of the annotation that asks for this operation, unless that has been carried out.

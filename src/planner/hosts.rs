@@ -113,16 +113,11 @@ pub fn former_cluster(cx: &Context, node: &NodeName, mac: Mac) -> Option<FormerC
 
 /// A member's new address, if it has one.
 ///
-/// It has none while the source that reports another address also still reports its own. An address that Metal3's
-/// inspection saw is older than the one the node was installed at, so it does not count either.
+/// An address that Metal3's inspection saw is older than the one the node was installed at, so it does not count.
 pub fn moved_to(cx: &Context, member: &Member) -> Option<IpAddr> {
     let resolution = cx.resolution(member.mac);
     let Outcome::Found { address, origin } = &resolution.outcome else { return None };
     let source = origin.kind.source();
     let is_stale = source == Source::BareMetalHost && member.source != source;
-    let keeps_address = resolution.evidence.iter().any(|piece| {
-        let is_as_good = piece.origin == *origin && (source.is_vm() || member.address.is_ipv4() != address.is_ipv4());
-        is_as_good && piece.is_candidate() && piece.sighting.address == Some(member.address)
-    });
-    (*address != member.address && !is_stale && !keeps_address).then_some(*address)
+    (*address != member.address && !is_stale).then_some(*address)
 }

@@ -7,10 +7,10 @@ use super::{
     launch,
     proposal::Conclusion,
     retry,
-    runs::{job_of, retire},
+    runs::{awaits_boot, job_of, retire},
 };
 use crate::{
-    domain::{Failure, FailureCause},
+    domain::{Failure, FailureCause, Outcome, Source},
     ops::{Change, Lane},
     store::{ActiveRun, Record},
 };
@@ -59,13 +59,30 @@ fn has_had_pod(job: &k8s_openapi::api::batch::v1::Job) -> bool {
     })
 }
 
+/// A new machine's first known address may be its ramdisk's. The Job would wait there for a quarter of an hour.
+fn awaits_abandoned_address(cx: &Context, active: &ActiveRun) -> Option<String> {
+    active.targets.iter().filter(|target| target.booting && awaits_boot(cx, active)).find_map(|target| {
+        let located = cx.resolution(target.mac);
+        let Outcome::Found { address, origin } = &located.outcome else { return None };
+        // Inspection's address comes back when a lease runs out, and is no news.
+        let is_news = *address != target.address && origin.kind.source() != Source::BareMetalHost;
+        is_news.then(|| {
+            format!(
+                "it was stopped while it waited for {} at {}, as {origin} now says {address}",
+                target.name, target.address
+            )
+        })
+    })
+}
+
 /// Gives a lane's run up. The record then says why, and the plan's effects delete the Job.
 pub fn stop(cx: &Context, mut record: Record, lane: Lane, why: String) -> Record {
     let Some(mut active) = record.lane_mut(lane).take() else { return record };
     // A pod that we have not seen may have done anything.
     let has_begun = active.run.adopted
-        || job_of(cx, &record, &active.run)
-            .is_none_or(|job| cx.snapshot.pod_of(job).map_or(has_had_pod(job), |pod| pod.started));
+        || job_of(cx, &record, &active.run).is_none_or(|job| {
+            cx.snapshot.pod_of(job).map_or(has_had_pod(job), |pod| pod.started && !awaits_boot(cx, &active))
+        });
     retry::fail(
         &mut active,
         Failure { message: why, at: cx.now(), may_have_changed_hosts: has_begun },
@@ -90,6 +107,11 @@ pub fn clear_change(cx: &Context, mut record: Record) -> Cleared {
     let is_edited = cx.is_edited_since(active);
     let is_superseded = is_edited || retry::is_requested(cx, run);
     let busy = match progress(cx, &record, active) {
+        Progress::Running
+            if let Some(why) = awaits_abandoned_address(cx, active).filter(|_| !cx.policy.is_suspended) =>
+        {
+            return clear_change(cx, stop(cx, record, Lane::Change, why));
+        }
         Progress::Running | Progress::Ending => running(active, is_edited),
         Progress::Stopping => Hold::JobStopping { job: run.job.name.clone() }.into(),
         Progress::Stuck(cause) if is_superseded => match cx.require_not_suspended("stop the Job") {

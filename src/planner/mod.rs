@@ -26,6 +26,7 @@ mod jobs;
 mod lanes;
 mod launch;
 mod membership;
+mod nics;
 pub mod objects;
 mod pools;
 mod proposal;

@@ -11,7 +11,7 @@ use super::{
     context::Context,
     goal::Goal,
     hold::{Hold, MachineWait},
-    hosts,
+    hosts, nics,
     proposal::MachineRequests,
     warnings::Warning,
 };
@@ -57,6 +57,9 @@ struct RetentionOrder {
 pub fn assign(cx: &Context, record: &Record, spec: &ClusterSpec) -> Assignment {
     let in_cluster: HashSet<Mac> = record.possible_members().map(|member| member.mac).collect();
     let (mut recorded, unconfirmed) = confirm_choices(cx, record, &in_cluster);
+    for machine in recorded.iter_mut().filter(|machine| !in_cluster.contains(&machine.mac)) {
+        machine.mac = nics::corrected(cx, machine).unwrap_or(machine.mac);
+    }
     let mut assignment = Assignment::default();
     let mut demands = Vec::new();
     for pool in &spec.pools {

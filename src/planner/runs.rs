@@ -22,6 +22,9 @@ use crate::{
 /// How long the pod's watch may lag behind its Job's failure before we give up on the pod's own account.
 const POD_LAG_SECONDS: i64 = 3;
 
+/// What `templates/job/prelude.sh` reports until every host has answered.
+const FIRST_STEP: &str = "Checking hosts";
+
 pub struct Absorbed {
     pub record: Record,
     /// The machines that a run has just reset, and that therefore no longer run the cluster.
@@ -55,7 +58,9 @@ pub fn absorb(cx: &Context, mut record: Record) -> Absorbed {
                 let cause = result.cause.unwrap_or_else(|| FailureCause::of(&failure.message));
                 retry::fail(&mut active, failure, cause);
             }
-        } else if let Some(failure) = &mut active.failure {
+        } else if !awaits_boot(cx, &active)
+            && let Some(failure) = &mut active.failure
+        {
             // The installer may have begun between our decision to stop its Job and the stop.
             failure.may_have_changed_hosts |= pod.is_some_and(|pod| pod.started && !pod.finished);
         }
@@ -70,6 +75,12 @@ pub fn absorb(cx: &Context, mut record: Record) -> Absorbed {
     following::observe(cx, &mut record);
     record.cluster.kubeconfig_published |= has_lost_kubeconfig(cx, &record);
     Absorbed { record, wiped }
+}
+
+/// Whether a run has got no further than waiting for new machines to answer, and so has changed nothing.
+pub fn awaits_boot(cx: &Context, active: &ActiveRun) -> bool {
+    let step = || cx.snapshot.result_of(&active.run.job)?.report.step;
+    active.targets.iter().any(|target| target.booting) && step().as_deref() == Some(FIRST_STEP)
 }
 
 /// The run's Job, if one of that name exists and is this cluster's.

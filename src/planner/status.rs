@@ -126,10 +126,12 @@ fn member_status(cx: &Context, member: &Member, previous: &ProvisioningStatus) -
             (old.ready, old.version, old.provider_id)
         }
     };
+    let located = cx.resolution(member.mac);
+    let written = located.source().filter(|_| located.is_from_spec && located.address() == Some(member.address));
     NodeStatus {
         address: Some(member.address.to_string()),
         observed_address: hosts::moved_to(cx, member).map(|address| address.to_string()),
-        source: Some(member.source.to_string()),
+        source: written.or_else(|| Some(member.source.to_string())),
         host: member.host.as_ref().or(member.vm.as_ref()).map(Key::to_string),
         ready,
         version,
@@ -144,7 +146,7 @@ fn wanted_status(cx: &Context, node: &WantedNode) -> NodeStatus {
     let vm = origin.filter(|origin| origin.kind.source().is_vm()).map(|origin| &origin.key);
     NodeStatus {
         address: resolution.address().map(|address| address.to_string()),
-        source: origin.map(|origin| origin.kind.source().to_string()),
+        source: resolution.source(),
         host: resolution.host.as_ref().or(vm).map(Key::to_string),
         ..bare_node(&node.name, node.mac, node.roles)
     }

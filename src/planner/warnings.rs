@@ -1,6 +1,6 @@
 //! What deserves a look but stops nothing.
 
-use std::net::IpAddr;
+use std::{collections::HashMap, net::IpAddr};
 
 use ipnet::IpNet;
 use k8s_openapi::jiff::civil::Date;
@@ -10,7 +10,7 @@ use super::{
     context::Context,
     faults,
     hold::{Hold, Holder},
-    hosts,
+    hosts, nics,
     proposal::Outcome,
     situation,
     subnets::ParentRanges,
@@ -18,7 +18,10 @@ use super::{
 };
 use crate::{
     crd::InstallerKind,
-    domain::{Key, Minor, NodeName, Sighting, Source, not_synced_reason, record_name, request_annotation, unappliable},
+    domain::{
+        Key, Mac, Minor, NodeName, Origin, Rival, Source, not_synced_reason, other_holder, record_name,
+        request_annotation, unappliable,
+    },
     installers::{DEFAULT_KUD_IMAGE, installer},
     ops::{Definition, Reboot},
     store::Record,
@@ -84,8 +87,15 @@ pub enum Warning {
          until the node's `address` says which counts"
     )]
     KeepsAddress { node: NodeName, address: IpAddr, evidence: String },
-    #[error("node {node}: {chosen}; {other}")]
-    SourcesDisagree { node: NodeName, chosen: String, other: String },
+    #[error("node {node} has several addresses: {choice}. To choose, set spec.nodeSubnet{}", if *.is_named { " or the node's address" } else { "" })]
+    SeveralAddresses { node: NodeName, choice: String, is_named: bool },
+    #[error(
+        "node {node} gets the address of the NIC {mac} of BareMetalHost {host}, now {address}, though other NICs have \
+         {others}. To choose, set spec.nodeSubnet before it joins"
+    )]
+    SeveralNics { node: NodeName, host: Key, mac: Mac, address: IpAddr, others: String },
+    #[error("node {node}: the spec says {address}, but {by} gives that address to {to}")]
+    WrittenAddressIsTaken { node: NodeName, address: IpAddr, to: Mac, by: Origin },
     #[error("Job {job} cannot start: {cause}")]
     MaintenanceStuck { job: String, cause: String },
     #[error(
@@ -120,6 +130,7 @@ pub fn collect(cx: &Context, outcome: &Outcome) -> Vec<Warning> {
     warnings.extend(versions::warnings(cx, outcome));
     warnings.extend(outcome.notes.warnings.iter().cloned());
     warnings.extend(about_addresses(cx, record));
+    warnings.extend(about_choices(cx, outcome));
     warnings
 }
 
@@ -151,11 +162,28 @@ fn about_addresses(cx: &Context, record: &Record) -> Vec<Warning> {
             }
         })
     });
-    let disputed = cx.spec.iter().flat_map(|spec| &spec.nodes).filter_map(|node| {
-        let resolution = cx.resolution(node.mac);
-        let other = resolution.disagreement().filter(|other| other.origin.kind.source() == Source::BareMetalHost)?;
-        let chosen = resolution.explain(cx.index, &cx.scope);
-        Some(Warning::SourcesDisagree { node: node.name.clone(), chosen, other: other.to_string() })
+    changed.collect()
+}
+
+/// No address is chosen in silence.
+fn about_choices(cx: &Context, outcome: &Outcome) -> Vec<Warning> {
+    let members = outcome.record.cluster.installed_members().iter();
+    let installed: HashMap<Mac, IpAddr> = members.map(|member| (member.mac, member.address)).collect();
+    let named = cx.spec.iter().flat_map(|spec| &spec.nodes).map(|node| (&node.name, node.mac, true));
+    let pooled = outcome.record.pool_machines.iter().map(|machine| (&machine.node, machine.mac, false));
+    let chosen = named.chain(pooled).filter_map(|(node, mac, is_named)| {
+        let located = cx.resolution(mac);
+        let address = located.address()?;
+        if located.is_from_spec {
+            let (to, by) = other_holder(cx.index, mac, address, &cx.scope)?;
+            return Some(Warning::WrittenAddressIsTaken { node: node.clone(), address, to, by });
+        }
+        // A running node gains virtual addresses, and every host of a pool was inspected under another system.
+        let is_expected =
+            |rival: &Rival| rival.is_alias || !is_named && rival.origin.kind.source() == Source::BareMetalHost;
+        let choice = located.choice(|rival| installed.get(&mac) != Some(&address) || !is_expected(rival))?;
+        Some(Warning::SeveralAddresses { node: node.clone(), choice, is_named })
     });
-    changed.chain(disputed).collect()
+    let joining = outcome.record.pool_machines.iter().filter(|machine| !installed.contains_key(&machine.mac));
+    chosen.chain(joining.filter_map(|machine| nics::warning(cx, machine))).collect()
 }

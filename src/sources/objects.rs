@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use super::{SharedIndex, SourceSettings};
 pub use crate::views::sources::{ObjectSource, SOURCES};
 use crate::{
-    domain::{Facts, HostIndex, Key, Origin, SourceInstance, SourceState},
+    domain::{Details, Facts, HostIndex, Key, Origin, SourceInstance, SourceState},
     raw_object::RawObject,
     watch::{Change, LARGE_PAGE, Watch},
 };
@@ -20,9 +20,9 @@ impl ObjectSource {
         Origin { kind: self.kind, key }
     }
 
-    fn read(&self, object: RawObject) -> (Origin, Facts) {
+    fn read(&self, object: RawObject) -> (Origin, (Facts, Details)) {
         let origin = self.origin(Key::of(&object));
-        (origin, if (self.may_matter)(&object.metadata) { (self.facts)(&object.parse()) } else { Facts::default() })
+        (origin, if (self.may_matter)(&object.metadata) { self.view(&object.parse()) } else { Default::default() })
     }
 
     /// One watch for each namespace that matters, or a single one over all.
@@ -56,8 +56,8 @@ pub(super) fn follow(
             shared_index.set_state(&instance, SourceState::Syncing);
             tasks.spawn(watch.follow(client.clone(), move |change: Change<RawObject>| match change {
                 Change::Put(object) => {
-                    let (origin, facts) = source.read(object);
-                    shared_index.put(origin, facts);
+                    let (origin, (facts, details)) = source.read(object);
+                    shared_index.put_detailed(origin, facts, details);
                 }
                 Change::Gone(key) => shared_index.put(source.origin(key), Facts::default()),
                 Change::State(state) => shared_index.set_state(&instance, state),
@@ -82,8 +82,8 @@ pub async fn read_cluster(
                     Err(kube::Error::Api(status)) if status.code == 404 => break,
                     page => page.with_context(|| format!("cannot list {}", watch.resource.plural))?,
                 };
-                for (origin, facts) in page.items.into_iter().map(|object| source.read(object)) {
-                    index.put(origin, facts);
+                for (origin, (facts, details)) in page.items.into_iter().map(|object| source.read(object)) {
+                    index.put_detailed(origin, facts, details);
                 }
                 params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
                 if params.continue_token.is_none() {
@@ -104,7 +104,8 @@ pub fn read_object(object: &DynamicObject, settings: &SourceSettings, index: &mu
             .iter()
             .any(|watch| watch.namespace.is_empty() || watch.namespace == key.namespace)
         {
-            index.put(source.origin(key.clone()), (source.facts)(object));
+            let (facts, details) = source.view(object);
+            index.put_detailed(source.origin(key.clone()), facts, details);
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What Metal3's BareMetalHost and HardwareData say about a machine.
 
+use k8s_openapi::jiff::Timestamp;
 use kube::{
     ResourceExt,
     api::{ApiResource, DynamicObject},
@@ -8,7 +9,7 @@ use serde_json::Value;
 
 use crate::crd::{items, keys, parsed, resource};
 use crate::{
-    domain::{Capacity, Consumer, Exclusion, Facts, HostState, Labels, Observation, Revision, parse_address},
+    domain::{Capacity, Consumer, Details, Exclusion, Facts, HostState, Labels, Observation, Revision, parse_address},
     text::clip,
 };
 
@@ -53,6 +54,11 @@ pub fn host_facts(host: &DynamicObject) -> Facts {
     let uninspected = state.boot_mac.filter(|&mac| observations.iter().all(|nic| nic.mac != mac));
     observations.extend(uninspected.map(|mac| Observation::new(mac, None)));
     Facts { sightings: observations, host: Some(Box::new(state)) }
+}
+
+pub fn host_details(host: &DynamicObject) -> Details {
+    let imaged = parsed::<Timestamp>(&host.data["status"]["operationHistory"]["provision"]["end"]);
+    Details { imaged_at: imaged.map(Timestamp::as_second), ..Details::default() }
 }
 
 pub fn host_state(host: &DynamicObject) -> HostState {

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::addresses;
 use crate::crd::{items, parsed, resource};
-use crate::domain::{Facts, Mac, Observation, ObservationFlag, parse_address};
+use crate::domain::{Details, Facts, Mac, Observation, ObservationFlag, parse_address};
 
 pub fn instance_resource() -> ApiResource {
     resource("kubevirt.io", "v1", "VirtualMachineInstance", "virtualmachineinstances")
@@ -20,7 +20,7 @@ pub fn data_volume_resource() -> ApiResource {
 }
 
 /// A VM that is not running has MACs and no addresses: its status keeps the last ones, which others may have by now.
-pub fn instance_facts(instance: &DynamicObject) -> Facts {
+pub fn read_instance(instance: &DynamicObject) -> (Facts, Details) {
     let status = &instance.data["status"];
     let is_running = status["phase"] == "Running" && instance.metadata.deletion_timestamp.is_none();
     let declared = items(&instance.data["spec"]["domain"]["devices"]["interfaces"]);
@@ -28,16 +28,19 @@ pub fn instance_facts(instance: &DynamicObject) -> Facts {
     let reported =
         items(&status["interfaces"]).iter().filter(|nic| nic["name"].as_str().is_some_and(|n| !n.is_empty()));
 
-    let mut observations = Vec::new();
+    let (mut observations, mut aliases) = (Vec::new(), Vec::new());
     for nic in reported {
         let declaration =
             declared.iter().find(|declaration| declaration["name"] == nic["name"]).unwrap_or(&Value::Null);
         let Some(mac) = parsed(&nic["mac"]).or_else(|| parsed(&declaration["macAddress"])) else { continue };
         let first = nic["ipAddress"].as_str().and_then(parse_address);
-        let addresses = first.into_iter().chain(addresses(&nic["ipAddresses"])).filter(|_| is_running);
+        let addresses = Vec::from_iter(first.into_iter().chain(addresses(&nic["ipAddresses"])).filter(|_| is_running));
         match masquerade(mac, declaration) {
             Some(observation) => observations.push(observation),
-            None => observations.extend(Observation::of_nic(mac, addresses)),
+            None => {
+                aliases.extend(Observation::aliases_of_nic(mac, &addresses));
+                observations.extend(Observation::of_nic(mac, addresses));
+            }
         }
     }
     for declaration in declared {
@@ -45,7 +48,7 @@ pub fn instance_facts(instance: &DynamicObject) -> Facts {
             observations.push(masquerade(mac, declaration).unwrap_or(Observation::new(mac, None)));
         }
     }
-    Facts { sightings: observations, host: None }
+    (Facts { sightings: observations, host: None }, Details { aliases, ..Details::default() })
 }
 
 /// Flags an interface that uses masquerade, which has no usable address. Status shows either the pod's, which the guest

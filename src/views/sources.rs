@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ApiResource, DynamicObject, ObjectMeta};
 
 use super::{baremetalhost, kubevirt, virtlet};
-use crate::domain::{Facts, OriginKind};
+use crate::domain::{Details, Facts, OriginKind};
 
 pub struct ObjectSource {
     pub kind: OriginKind,
@@ -14,6 +14,20 @@ pub struct ObjectSource {
     /// Whether an object is worth parsing.
     pub may_matter: fn(&ObjectMeta) -> bool,
     pub facts: fn(&DynamicObject) -> Facts,
+}
+
+impl ObjectSource {
+    /// The facts, with what the released type has no room for.
+    pub(crate) fn view(&self, object: &DynamicObject) -> (Facts, Details) {
+        match self.kind {
+            OriginKind::BareMetalHost => ((self.facts)(object), baremetalhost::host_details(object)),
+            OriginKind::VirtletPod => virtlet::read_pod(object),
+            OriginKind::VirtualMachineInstance => kubevirt::read_instance(object),
+            OriginKind::HardwareData | OriginKind::LeaseFile | OriginKind::LibvirtDomain => {
+                ((self.facts)(object), Details::default())
+            }
+        }
+    }
 }
 
 /// The watches, the operator's RBAC rules and the kinds that `-f` reads all come from this table.
@@ -37,13 +51,13 @@ pub static SOURCES: &[ObjectSource] = &[
         resource: || ApiResource::erase::<Pod>(&()),
         fields: "status.phase=Running",
         may_matter: virtlet::is_vm,
-        facts: virtlet::pod_facts,
+        facts: |pod| virtlet::read_pod(pod).0,
     },
     ObjectSource {
         kind: OriginKind::VirtualMachineInstance,
         resource: kubevirt::instance_resource,
         fields: "",
         may_matter: |_| true,
-        facts: kubevirt::instance_facts,
+        facts: |instance| kubevirt::read_instance(instance).0,
     },
 ];

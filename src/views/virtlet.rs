@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::addresses;
 use crate::crd::{items, parsed};
-use crate::domain::{Facts, Observation, parse_address};
+use crate::domain::{Details, Facts, Observation, parse_address};
 
 const RUNTIME: &str = "kubernetes.io/target-runtime";
 /// Multus 3 wrote the plural, and Multus 4 writes the singular. They are alternatives, never added together.
@@ -19,7 +19,7 @@ pub fn is_vm(pod: &ObjectMeta) -> bool {
 }
 
 /// Reads the VM's MACs and addresses. A pod that is not a running Virtlet VM gives none.
-pub fn pod_facts(pod: &DynamicObject) -> Facts {
+pub fn read_pod(pod: &DynamicObject) -> (Facts, Details) {
     let is_running = pod.data["status"]["phase"] == "Running" && pod.metadata.deletion_timestamp.is_none();
     let status = NETWORK_STATUS
         .iter()
@@ -28,7 +28,7 @@ pub fn pod_facts(pod: &DynamicObject) -> Facts {
     let networks: Value = status.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
     let pod_address = pod.data["status"]["podIP"].as_str().and_then(parse_address);
 
-    let mut observations = Vec::new();
+    let (mut observations, mut aliases) = (Vec::new(), Vec::new());
     for network in items(&networks) {
         let Some(mac) = parsed(&network["mac"]) else { continue };
         let mut addresses = addresses(&network["ips"]);
@@ -36,7 +36,8 @@ pub fn pod_facts(pod: &DynamicObject) -> Facts {
         if addresses.is_empty() && (network["default"] == true || items(&networks).len() == 1) {
             addresses.extend(pod_address);
         }
+        aliases.extend(Observation::aliases_of_nic(mac, &addresses));
         observations.extend(Observation::of_nic(mac, addresses));
     }
-    Facts { sightings: observations, host: None }
+    (Facts { sightings: observations, host: None }, Details { aliases, ..Details::default() })
 }

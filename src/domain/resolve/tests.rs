@@ -82,7 +82,7 @@ fn resolve_a(index: &HostIndex, scope: &Scope) -> Resolution {
 /// `SOURCE ADDRESS`, or else the explanation.
 fn answer_in(scope: &Scope, objects: &[Value], leases: &[Observation]) -> String {
     let index = index(objects, leases);
-    let resolution = resolve_a(&index, scope);
+    let resolution = Locator::default().locate(&index, A.parse().unwrap(), scope);
     match &resolution.outcome {
         Outcome::Found { address, origin } => format!("{} {address}", origin.kind.source()),
         Outcome::Conflict(conflict) => format!("conflict: {conflict}"),
@@ -240,6 +240,30 @@ fn only_a_running_vms_own_interfaces_count() {
     let aliased = bridged("vm", A, &["fe80::a", "192.0.2.9", "192.0.2.1"]);
     assert_eq!(answer(std::slice::from_ref(&aliased), &[]), "kubevirt 192.0.2.9");
     assert_says(answer(&[changed(aliased, "/status/phase", "Failed")], &[]), "wait", "no address");
+}
+
+#[test]
+fn a_vms_further_addresses_are_named_and_node_subnet_can_choose_one() {
+    let networks = json!([{"mac": A, "ips": ["198.51.100.5", "192.0.2.5"]}]);
+    for vm in [bridged("vm", A, &["198.51.100.5", "192.0.2.5"]), pod(&[("network-status", networks)])] {
+        let (index, mac) = (index(&[vm], &[]), A.parse().unwrap());
+        let locate = |spec| {
+            let addressing = Addressing::parse(&spec).unwrap();
+            Locator::of_cluster(&index, &scope(), addressing, &[], [mac]).1.remove(&mac).unwrap()
+        };
+        let choice = locate(json!({})).choice(|_| true).unwrap();
+        assert!(choice.contains("says 198.51.100.5, which is preferred to 192.0.2.5"), "{choice}");
+        let chosen = locate(json!({"nodeSubnet": "192.0.2.0/24"}));
+        assert_eq!((chosen.address(), chosen.choice(|_| true)), ("192.0.2.5".parse().ok(), None));
+    }
+}
+
+#[test]
+fn the_end_of_an_imaging_is_read_from_the_host() {
+    let mut imaged = host("a", "provisioned", A, &["192.0.2.5"]);
+    imaged["status"]["operationHistory"] = json!({"provision": {"end": "2027-01-15T07:59:00Z"}});
+    assert_says(answer(std::slice::from_ref(&imaged), &[lease(A, "192.0.2.5", 61)]), "wait", "ramdisk");
+    assert_eq!(answer(&[imaged], &[lease(A, "192.0.2.5", 59)]), "lease 192.0.2.5");
 }
 
 #[test]

@@ -189,6 +189,8 @@ pub enum Flaw {
     Memory,
     #[error("without a MAC and address that are beyond doubt")]
     Unresolved,
+    #[error("with no address in spec.nodeSubnet")]
+    OutsideNodeSubnet,
 }
 
 #[derive(Clone, Debug, PartialEq, Error)]

@@ -1,5 +1,6 @@
 //! The planner, driven through whole lives of a cluster with no API server.
 
+mod addresses;
 mod approvals;
 mod backup_store;
 mod backups;

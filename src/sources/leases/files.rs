@@ -150,7 +150,7 @@ impl Database {
         }
         let is_continuation =
             earlier.is_some_and(|earlier| earlier.length > 0 && fingerprint(&parts, earlier.length) == earlier);
-        let details = Details { has_leases_without_mac: reader.has_leases_without_mac() };
+        let details = Details { has_leases_without_mac: reader.has_leases_without_mac(), ..Details::default() };
         Ok(Reading {
             file: reader.finish_with_all_hosts(),
             details,

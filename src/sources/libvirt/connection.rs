@@ -14,7 +14,7 @@ use virt::{
 };
 
 use super::Domains;
-use crate::domain::{Facts, Mac, Observation, parse_address};
+use crate::domain::{Details, Facts, Mac, Observation, parse_address};
 
 pub(super) struct Connection(Connect);
 
@@ -52,7 +52,7 @@ impl Drop for Connection {
     }
 }
 
-fn read_domain(domain: &Domain) -> Result<Facts, Error> {
+fn read_domain(domain: &Domain) -> Result<(Facts, Details), Error> {
     let xml = domain.get_xml_desc(0)?;
     let leased = match addresses(domain, sys::VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_LEASE) {
         Err(error) if matches!(error.code(), ErrorNumber::NoSupport | ErrorNumber::NoNetwork) => Addresses::new(),
@@ -64,16 +64,18 @@ fn read_domain(domain: &Domain) -> Result<Facts, Error> {
 }
 
 /// Only the MACs that the domain was given count, since a guest can report any other machine's as its own.
-fn facts(nics: &[Mac], leased: &Addresses, reported: &Addresses) -> Facts {
-    let of_nic = |&mac: &Mac| {
+fn facts(nics: &[Mac], leased: &Addresses, reported: &Addresses) -> (Facts, Details) {
+    let (mut sightings, mut aliases) = (Vec::new(), Vec::new());
+    for &mac in nics {
         let of = |all: &Addresses| all.iter().filter(|(owner, _)| *owner == mac).map(|pair| pair.1).collect::<Vec<_>>();
         let (leased, mut reported) = (of(leased), of(reported));
         // The agent's addresses come first, because the guest may have swapped its lease for a static address. Among
         // them a leased one is preferred, since it cannot be an alias. libvirt lists the newest lease last.
         reported.sort_by_key(|address| !leased.contains(address));
-        Observation::of_nic(mac, reported.into_iter().chain(leased.into_iter().rev()))
-    };
-    Facts { sightings: nics.iter().flat_map(of_nic).collect(), host: None }
+        aliases.extend(Observation::aliases_of_nic(mac, &reported));
+        sightings.extend(Observation::of_nic(mac, reported.into_iter().chain(leased.into_iter().rev())));
+    }
+    (Facts { sightings, host: None }, Details { aliases, ..Details::default() })
 }
 
 /// libvirt prints a domain in one fixed form, with `<` escaped in all text, so its devices need no XML parser.
@@ -129,7 +131,7 @@ mod tests {
         let parse = |pairs: &[(&str, &str)]| {
             pairs.iter().map(|(mac, ip)| (mac.parse().unwrap(), ip.parse().unwrap())).collect()
         };
-        let facts = facts(&[A.parse().unwrap()], &parse(leased), &parse(reported));
+        let (facts, _) = facts(&[A.parse().unwrap()], &parse(leased), &parse(reported));
         assert!(facts.sightings.iter().all(|observation| observation.mac.to_string() == A));
         facts
             .sightings

@@ -13,7 +13,7 @@ use super::{
     SharedIndex,
     poll::{self, Deadlines, Round},
 };
-use crate::domain::{Facts, HostIndex, Key, Origin, OriginKind, SourceInstance, SourceState};
+use crate::domain::{Details, Facts, HostIndex, Key, Origin, OriginKind, SourceInstance, SourceState};
 
 /// This is short compared with a guest's boot. It is no shorter because each poll makes a few calls for every domain.
 const POLL: Duration = Duration::from_secs(3);
@@ -33,7 +33,7 @@ pub struct Hypervisor {
 }
 
 /// What each running domain says, by its name.
-type Domains = BTreeMap<String, Facts>;
+type Domains = BTreeMap<String, (Facts, Details)>;
 
 pub(super) fn follow(hypervisors: &[Hypervisor], shared_index: &SharedIndex, tasks: &mut JoinSet<()>) {
     for hypervisor in hypervisors {
@@ -57,8 +57,8 @@ pub(super) async fn read_once(hypervisors: &[Hypervisor], index: &mut HostIndex)
     };
     for (hypervisor, domains) in hypervisors.iter().zip(futures::future::join_all(hypervisors.iter().map(read)).await) {
         index.set_state(hypervisor.instance(), domains.as_ref().err().cloned().unwrap_or(SourceState::Ready));
-        for (name, facts) in domains.unwrap_or_default() {
-            index.put(hypervisor.origin(&name), facts);
+        for (name, (facts, details)) in domains.unwrap_or_default() {
+            index.put_detailed(hypervisor.origin(&name), facts, details);
         }
     }
 }
@@ -94,8 +94,8 @@ impl Follower {
         for gone in self.known.drain(..).filter(|name| !domains.contains_key(name)) {
             shared_index.put(self.hypervisor.origin(&gone), Facts::default());
         }
-        for (name, facts) in domains {
-            shared_index.put(self.hypervisor.origin(&name), facts);
+        for (name, (facts, details)) in domains {
+            shared_index.put_detailed(self.hypervisor.origin(&name), facts, details);
             self.known.push(name);
         }
         Round { state: SourceState::Ready, pause: POLL }
