@@ -1,5 +1,7 @@
 //! The Handlebars templates: built in, strict, and with every value escaped for its destination.
 
+use std::collections::BTreeMap;
+
 use anyhow::Context as _;
 use handlebars::{Handlebars, no_escape};
 use serde_json::Value;
@@ -30,21 +32,29 @@ const BUILT_IN: &[(&str, &str)] = &[
 ];
 
 #[derive(Clone)]
-pub struct Templates(Handlebars<'static>);
+pub struct Templates {
+    registry: Handlebars<'static>,
+    overrides: BTreeMap<String, String>,
+}
 
 impl Templates {
     /// `overridden` gives the source, if any, that replaces the built-in template of a name.
     pub(crate) fn new(mut overridden: impl FnMut(&str) -> anyhow::Result<Option<String>>) -> anyhow::Result<Self> {
-        let mut registry = Handlebars::new();
+        let (mut registry, mut overrides) = (Handlebars::new(), BTreeMap::new());
         registry.set_strict_mode(true);
         // `render_yaml` escapes the values themselves, since this hook sees only text and cannot tell 1 from "1".
         registry.register_escape_fn(no_escape);
         for &(name, built_in) in BUILT_IN {
-            let source = overridden(name)?.unwrap_or_else(|| built_in.into());
-            let source = source.trim_start_matches('\u{feff}');
+            overrides.extend(overridden(name)?.map(|source| (name.to_owned(), source)));
+            let source = overrides.get(name).map_or(built_in, String::as_str).trim_start_matches('\u{feff}');
             registry.register_template_string(name, source).with_context(|| format!("the template {name} is wrong"))?;
         }
-        Ok(Self(registry))
+        Ok(Self { registry, overrides })
+    }
+
+    /// The source of each template that is not the built-in one.
+    pub(crate) fn overrides(&self) -> &BTreeMap<String, String> {
+        &self.overrides
     }
 
     /// Renders a YAML template. Objects in `values` can be walked into; all else is written as JSON.
@@ -64,7 +74,7 @@ impl Templates {
     }
 
     fn render(&self, name: &str, values: &Value) -> Result<String, String> {
-        self.0.render(name, values).map_err(|error| format!("the template {name} fails: {error}"))
+        self.registry.render(name, values).map_err(|error| format!("the template {name} fails: {error}"))
     }
 }
 

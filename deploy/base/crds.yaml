@@ -157,6 +157,11 @@ spec:
                     description: One machine.
                     nullable: true
                     properties:
+                      address:
+                        description: Its IP address, in place of what any source says. The MAC is still checked over SSH.
+                        maxLength: 64
+                        nullable: true
+                        type: string
                       cpu:
                         description: Accepted for compatibility. It has no effect.
                         format: int32
@@ -226,6 +231,11 @@ spec:
                 maxItems: 100
                 nullable: true
                 type: array
+              nodeSubnet:
+                description: The network whose address counts where a machine has several, such as 192.0.2.0/24.
+                maxLength: 64
+                nullable: true
+                type: string
               pools:
                 description: Machines for the operator to choose or make, alone or beside those named in masters and workers.
                 items:
@@ -579,12 +589,12 @@ spec:
                     type: string
                   user:
                     description: "The user to log in as. Any other than root needs sudo. Default: root."
-                    maxLength: 32
+                    maxLength: 255
                     nullable: true
                     type: string
                     x-kubernetes-validations:
-                    - message: not a user name; use letters, digits, '-', '_', '.' and '@'
-                      rule: self.matches('^[A-Za-z0-9_][-A-Za-z0-9_.@]*$')
+                    - message: not a user name; use letters, digits, '-', '_', '.', '+' and '@', or DOMAIN\user
+                      rule: self.matches(r'^[A-Za-z0-9_][-A-Za-z0-9_.@+]*(\\[-A-Za-z0-9_.@+]+)?$')
                 type: object
               suspend:
                 description: While true, the operator starts, stops and deletes nothing for this cluster. A running Job goes on.
@@ -610,6 +620,11 @@ spec:
                     description: One machine.
                     nullable: true
                     properties:
+                      address:
+                        description: Its IP address, in place of what any source says. The MAC is still checked over SSH.
+                        maxLength: 64
+                        nullable: true
+                        type: string
                       cpu:
                         description: Accepted for compatibility. It has no effect.
                         format: int32

@@ -10,7 +10,20 @@ start_server() {
     --dhcp-leasefile="$WORK/leases/dnsmasq.leases"
 }
 
+verify_sending() {
+  say "the operator loses sight of the file, and the site sends its leases"
+  stop operator
+  serve operator env KUBECONFIG="$(dirname "$KUBECONFIG")/operator.conf" "$BPA" run --listen 127.0.0.1:8080
+  expect_node a none
+  serve sender "$BPA" send-leases site --leases "$WORK/leases"
+  expect_lease a
+  start_server 70 79 3600
+  join a
+  expect_lease a
+}
+
 enter_sandbox dnsmasq-base isc-dhcp-client
 verify_following
 # The shortest lease that dnsmasq gives.
 verify_expiry 120
+verify_sending

@@ -1,6 +1,10 @@
 //! `bpa hosts`: every MAC that the sources know, or all the evidence on one.
 
-use std::{net::IpAddr, path::PathBuf};
+use std::{
+    collections::{BTreeSet, HashMap},
+    net::IpAddr,
+    path::PathBuf,
+};
 
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
@@ -8,21 +12,24 @@ use serde_json::json;
 
 use super::{
     Answer, Connection,
+    operator::Operator,
     output::{Output, cell},
     print, say, table,
     world::World,
 };
 use crate::{
     domain::{
-        Evidence, Mac, Outcome, Resolution, Scope, Source, SourceState, Verdict, nearest, not_synced_reason, resolve,
+        Addressing, ClusterSpec, Evidence, Key, Located, Locator, Mac, Outcome, Scope, Source, SourceState, Verdict,
+        nearest, not_synced_reason,
     },
     sources::SourceSettings,
 };
 
 /// List every known machine with its address, or explain one
 ///
-/// With a MAC it exits 0 when that MAC has an address and 1 when it has none. Give it the source flags that the
-/// operator runs with. It believes the VMs of every namespace, or with -n those that a Provisioning there would.
+/// With a MAC it exits 0 when that MAC has an address and 1 when it has none. Against a cluster it uses the
+/// operator's sources, in place of which it takes any flag given. It believes the VMs and lease ConfigMaps of every
+/// namespace, or with -n those that a Provisioning there would.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  bpa hosts -o wide\n  bpa hosts 02:00:00:00:00:01 -f hosts.yaml --leases dhcpd.leases"
@@ -48,6 +55,9 @@ pub struct Args {
     output: Output,
 
     #[command(flatten)]
+    operator: Operator,
+
+    #[command(flatten)]
     sources: SourceSettings,
 }
 
@@ -56,7 +66,7 @@ pub struct Args {
 struct Host {
     mac: Mac,
     address: Option<IpAddr>,
-    source: Option<Source>,
+    source: Option<String>,
     object: Option<String>,
     state: String,
     owner: Option<String>,
@@ -83,16 +93,14 @@ struct Piece {
 pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Answer> {
     let has_local_source = !args.sources.leases.is_empty() || !args.sources.hypervisors.is_empty();
     let is_offline = args.offline || !args.files.is_empty() || (has_local_source && !connection.is_configured().await);
-    let world = World::load(&args.files, is_offline, &args.sources, connection).await?;
-    let scope = Scope {
-        vm_namespaces: connection
-            .namespace
-            .clone()
-            .filter(|_| !args.all_namespaces)
-            .map(|own| [vec![own], args.sources.vm_namespaces].concat()),
-        accept_expired_leases: args.sources.accept_expired_leases,
-        now: Timestamp::now().as_second(),
-        ..Scope::default()
+    let world = World::load(&args.files, is_offline, &args.sources, &args.operator, connection).await?;
+    let namespace = connection.namespace.as_deref().filter(|_| !args.all_namespaces);
+    let mut scope = world.sources.scope(namespace.unwrap_or_default(), Timestamp::now().as_second());
+    scope.vm_namespaces.take_if(|_| namespace.is_none());
+    let in_clusters = located_in_clusters(&world, namespace, &scope);
+    let host = |mac| match in_clusters.get(&mac) {
+        Some(located) => Host::new(located, &world, &scope),
+        None => Host::new(&Locator::default().locate(&world.index, mac, &scope), &world, &scope),
     };
     let mut answer = Answer::Yes;
     for (instance, state) in world.index.sources() {
@@ -103,37 +111,54 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Answer> 
     }
 
     let Some(mac) = args.mac else {
-        let mut hosts: Vec<Host> = world.index.macs().map(|mac| Host::new(mac, &world, &scope)).collect();
-        hosts.sort_by_key(|host| host.mac);
-        if hosts.is_empty() {
+        let written = in_clusters.values().filter(|located| located.is_from_spec).map(|located| located.mac);
+        let hosts = Vec::from_iter(BTreeSet::from_iter(world.index.macs().chain(written)).into_iter().map(host));
+        if hosts.is_empty() && world.index.blind_spot.is_none() {
             say("No source knows any MAC.");
         }
         print(&args.output.render(|| json!({"hosts": hosts}), || list(&hosts, args.output == Output::Wide)))?;
         return Ok(answer);
     };
-    let host = Host::new(mac, &world, &scope);
-    print(&args.output.render(|| json!(host), || explain(&host, &world, &scope)))?;
-    Ok(if host.address.is_some() { Answer::Yes } else { Answer::No })
+    let asked = host(mac);
+    print(&args.output.render(|| json!(asked), || explain(&asked, host)))?;
+    Ok(if asked.address.is_some() { Answer::Yes } else { Answer::No })
+}
+
+/// A cluster's machines are where its own plan finds them, as its spec and its other nodes have a say.
+fn located_in_clusters(world: &World, namespace: Option<&str>, scope: &Scope) -> HashMap<Mac, Located> {
+    let mut located = HashMap::new();
+    for provisioning in &world.provisionings {
+        let key = Key::of(provisioning);
+        if namespace.is_some_and(|namespace| namespace != key.namespace) {
+            continue;
+        }
+        let held = world.claim_index.stored(&key).map_or(&[][..], |claims| &claims.machines);
+        let named = ClusterSpec::parse(provisioning).map(|spec| spec.nodes).unwrap_or_default();
+        let macs = named.iter().map(|node| node.mac).chain(held.iter().map(|member| member.mac));
+        let addressing = Addressing::parse(&provisioning.data["spec"]).unwrap_or_default();
+        located.extend(Locator::of_cluster(&world.index, scope, addressing, held, macs).1);
+    }
+    located
 }
 
 impl Host {
-    fn new(mac: Mac, world: &World, scope: &Scope) -> Self {
-        let resolution = resolve(&world.index, mac, scope);
+    fn new(resolution: &Located, world: &World, scope: &Scope) -> Self {
+        let mac = resolution.mac;
         let chosen = resolution.evidence.iter().find(|piece| piece.verdict == Verdict::Chosen);
         let shown = chosen.or(resolution.evidence.first());
         let metal = resolution.host.as_ref().and_then(|key| world.index.host(key));
         let holder = world.claim_index.holders(mac).next().map(|(owner, _)| format!("Provisioning {owner}"));
-        let explanation = resolution.explain(&world.index, scope);
+        let explanation = resolution.choice(|_| true).unwrap_or_else(|| resolution.explain(&world.index, scope));
         Self {
             mac,
             address: resolution.address(),
-            source: shown.map(|piece| piece.origin.kind.source()),
+            source: resolution.source().or(shown.map(|piece| piece.origin.kind.source().to_string())),
             object: shown.map(|piece| piece.origin.key.to_string()),
-            state: state(&resolution, metal.map_or("", |metal| &metal.state), chosen, scope.now).into(),
+            state: state(resolution, metal.map_or("", |metal| &metal.state), chosen, scope.now).into(),
             owner: metal.and_then(|metal| metal.consumer.as_ref()).map(ToString::to_string).or(holder),
             bare_metal_host: resolution.host.as_ref().map(ToString::to_string),
             expires: shown.and_then(|piece| time(piece.sighting.expires)),
-            message: match not_synced_reason(&world.index, &resolution, scope) {
+            message: match not_synced_reason(&world.index, resolution, scope) {
                 Some(cause) => format!("{explanation}; but {cause}"),
                 None => explanation,
             },
@@ -158,11 +183,12 @@ impl From<&Evidence> for Piece {
 }
 
 /// A BareMetalHost's own state where it has one, and otherwise a word for the evidence.
-fn state<'a>(resolution: &Resolution, metal_state: &'a str, chosen: Option<&Evidence>, now: i64) -> &'a str {
+fn state<'a>(resolution: &Located, metal_state: &'a str, chosen: Option<&Evidence>, now: i64) -> &'a str {
     let source = chosen.map(|piece| piece.origin.kind.source());
     match chosen.or(resolution.evidence.first()) {
         _ if matches!(resolution.outcome, Outcome::Conflict(_)) => "conflict",
         _ if !metal_state.is_empty() => metal_state,
+        _ if resolution.is_from_spec => "static",
         None => "unknown",
         Some(piece) if piece.sighting.is_expired(now) => "expired",
         Some(_) => match source {
@@ -187,7 +213,7 @@ fn list(hosts: &[Host], is_wide: bool) -> String {
         [
             host.mac.to_string(),
             cell(host.address),
-            cell(host.source),
+            cell(host.source.as_ref()),
             cell(host.object.as_ref()),
             cell(Some(&host.state)),
             cell(host.owner.as_ref()),
@@ -201,7 +227,7 @@ fn list(hosts: &[Host], is_wide: bool) -> String {
     table(&Vec::from_iter(rows.map(|row| row.into_iter().take(columns).collect())))
 }
 
-fn explain(host: &Host, world: &World, scope: &Scope) -> String {
+fn explain(host: &Host, other: impl Fn(Mac) -> Host) -> String {
     let facts = [
         ("MAC:", host.mac.to_string()),
         ("Address:", cell(host.address)),
@@ -219,7 +245,7 @@ fn explain(host: &Host, world: &World, scope: &Scope) -> String {
         let rows = Vec::from_iter([header].into_iter().chain(host.evidence.iter().map(row)));
         text += &format!("\nEvidence, best first:\n{}", table(&rows));
     }
-    let near = Vec::from_iter(host.nearest.iter().flatten().map(|&mac| Host::new(mac, world, scope)));
+    let near = Vec::from_iter(host.nearest.iter().flatten().copied().map(other));
     if !near.is_empty() {
         text += &format!("\nNearest known MACs:\n{}", list(&near, false));
     }

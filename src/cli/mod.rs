@@ -12,12 +12,14 @@ mod inventory;
 mod kubeconfig;
 mod logs;
 mod manifests;
+mod operator;
 mod output;
 mod plan;
 mod plugin;
 mod report;
 mod request;
 mod retry;
+mod send_leases;
 mod status;
 mod tree;
 mod watch;
@@ -83,6 +85,7 @@ enum Verb {
     #[command(flatten)]
     Backups(backups::Verb),
     Move(handover::Args),
+    SendLeases(send_leases::Args),
     Check(check::Args),
     Manifests(manifests::Args),
     Completions(completions::Args),
@@ -148,6 +151,7 @@ async fn run(verb: Verb, connection: &Connection) -> anyhow::Result<Answer> {
         Verb::Backups(verb) => backups::run(verb, connection).await,
         Verb::Tree(args) => tree::run(args, connection).await,
         Verb::Move(args) => handover::run(args, connection).await,
+        Verb::SendLeases(args) => send_leases::run(args, connection).await,
         Verb::Check(args) => check::run(args, connection).await,
         Verb::Manifests(args) => manifests::run(args),
         Verb::Completions(args) => completions::run(args),
@@ -156,7 +160,7 @@ async fn run(verb: Verb, connection: &Connection) -> anyhow::Result<Answer> {
 }
 
 fn start_logging(verb: &Verb) {
-    let is_service = matches!(verb, Verb::Run { .. } | Verb::Report(_));
+    let is_service = matches!(verb, Verb::Run { .. } | Verb::Report(_) | Verb::SendLeases(_));
     let default =
         if is_service { "warn,bpa_operator=info,kube_client=off,kube_runtime=error" } else { "off,bpa_operator=warn" };
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default));

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
 use kube::{
     ResourceExt,
@@ -11,7 +11,7 @@ use kube::{
 use serde_json::{Value, json};
 use similar::TextDiff;
 
-use super::{Answer, Connection, print, say, table, world::World};
+use super::{Answer, Connection, operator::Operator, print, say, table, world::World};
 use crate::{
     client::{Objects, kind, typed},
     controller::parent,
@@ -21,7 +21,7 @@ use crate::{
     manifests,
     planner::{self, Action, Input, Plan, PodFacts, Snapshot, backup_objects::Found},
     reader::Reader,
-    sources::SourceSettings,
+    sources::{SourceSettings, operator_view::or_operators},
     store::{ActiveRun, Basis, Claims, Record, owner},
     templates::Templates,
     views::networks::networks_of,
@@ -31,7 +31,7 @@ use crate::{
 /// Show what applying these Provisionings would do, and write nothing
 ///
 /// Exits 0 when every cluster can go ahead, 1 when one waits or is refused, and 2 when a file or the cluster cannot
-/// be read. Give it the source and installer flags that the operator runs with.
+/// be read. Against a cluster it uses the operator's sources and settings, in place of which it takes any flag given.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  bpa plan -f edge-7.yaml\n  bpa plan --offline -f site/ --leases dhcpd.leases -o inventory"
@@ -48,6 +48,9 @@ pub struct Args {
     /// The form of the output
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Output,
+
+    #[command(flatten)]
+    operator: Operator,
 
     #[command(flatten)]
     sources: SourceSettings,
@@ -74,9 +77,14 @@ struct Planned {
 }
 
 pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Answer> {
-    let mut world = World::load(&args.files, args.offline, &args.sources, connection).await?;
-    let settings = args.installers.for_operator_in(manifests::NAMESPACE);
-    let templates = Templates::load(settings.templates.as_deref())?;
+    let mut world = World::load(&args.files, args.offline, &args.sources, &args.operator, connection).await?;
+    let settings = or_operators(&args.installers, &world.view.installer_settings)
+        .context("cannot read the operator's settings")?;
+    let settings = settings.for_operator_in(manifests::NAMESPACE);
+    let templates = match &args.installers.templates {
+        Some(folder) => Templates::load(Some(folder))?,
+        None => Templates::new(|name| Ok(world.view.templates.get(name).cloned()))?,
+    };
 
     let parent = Arc::new(match &world.client {
         Some(client) => parent::read(client).await?,
@@ -87,7 +95,7 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Answer> 
     for written in provisionings(&world.objects)? {
         let key = Key::of(&written);
         let snapshot = Snapshot { parent: parent.clone(), ..observe(&world, written).await? };
-        let scope = args.sources.scope(&key.namespace, Timestamp::now().as_second());
+        let scope = world.sources.scope(&key.namespace, Timestamp::now().as_second());
         let (index, claim_index) = (&world.index, &world.claim_index);
         let plan = planner::plan(Input {
             snapshot: &snapshot,

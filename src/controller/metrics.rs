@@ -111,15 +111,15 @@ fn gauges(Context { state, shared_index, leadership, added_settings, .. }: &Cont
 
     let mut instances = BTreeMap::<Labels, usize>::new();
     for (instance, current) in shared_index.index().sources() {
+        let source = if instance.is_sent() { "lease-configmap".into() } else { instance.kind.source().to_string() };
         for (name, holds) in [
             ("absent", *current == SourceState::Absent),
             ("syncing", *current == SourceState::Syncing),
             ("ready", *current == SourceState::Ready),
             ("failing", matches!(current, SourceState::Failing(_))),
         ] {
-            *instances
-                .entry(vec![("source", instance.kind.source().to_string()), ("state", name.into())])
-                .or_default() += usize::from(holds);
+            *instances.entry(vec![("source", source.clone()), ("state", name.into())]).or_default() +=
+                usize::from(holds);
         }
     }
     add("source_feeds", "Watches, lease paths and libvirt connections by state", instances.into_iter().collect());

@@ -19,6 +19,7 @@ mod provisioning_index;
 mod reconcile;
 mod state;
 pub mod summary;
+mod view;
 mod watches;
 
 use std::{net::SocketAddr, num::NonZeroUsize, pin::pin, sync::Arc, time::Duration};
@@ -176,6 +177,7 @@ pub(crate) async fn run_with(
     sources::follow(client, &settings.sources, &settings.namespaces, shared_index, &mut tasks);
     watches::start(&context, &mut tasks);
     parent::follow(client, state, &mut tasks);
+    tasks.spawn(view::publish(context.clone()));
     state.set_unsynced(ELECTION, None);
 
     let controllers = async {

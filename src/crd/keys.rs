@@ -15,6 +15,10 @@ pub const RECORD: &str = "bpa.akraino.org/record";
 pub(crate) const OPERATION: &str = "bpa.akraino.org/operation";
 /// Annotation on each Job: the hash of what it was asked to do.
 pub(crate) const REQUEST: &str = "bpa.akraino.org/request";
+/// Label on the ConfigMaps whose values are lease files.
+pub(crate) const LEASES: &str = "bpa.akraino.org/leases";
+/// Label on the ConfigMap in which an operator publishes what only it can see.
+pub(crate) const VIEW: &str = "bpa.akraino.org/view";
 pub const FINALIZER: &str = "bpa.akraino.org/cleanup";
 
 /// Annotation that we put on an installed Provisioning, so that a copy restored ahead of its record waits for it.

@@ -82,11 +82,25 @@ impl Origin {
     pub(crate) fn spec() -> Self {
         Self { kind: OriginKind::LeaseFile, key: Key::new("", "") }
     }
+
+    /// Whether this is a lease ConfigMap, which a site has sent. Unlike a file, it has a namespace.
+    pub(crate) fn is_sent(&self) -> bool {
+        self.kind == OriginKind::LeaseFile && !self.key.namespace.is_empty()
+    }
+
+    /// Whether only this process can read it, as it is no Kubernetes object.
+    pub(crate) fn is_local(&self) -> bool {
+        matches!(self.kind, OriginKind::LeaseFile | OriginKind::LibvirtDomain) && !self.is_sent()
+    }
 }
 
 impl fmt::Display for Origin {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} {}", self.kind, self.key)
+        if self.is_sent() {
+            write!(out, "lease ConfigMap {}", self.key)
+        } else {
+            write!(out, "{} {}", self.kind, self.key)
+        }
     }
 }
 
@@ -96,6 +110,29 @@ pub struct SourceInstance {
     pub kind: OriginKind,
     /// The namespace (empty for all of them), path or connection.
     pub scope: String,
+}
+
+/// How the scope of a watch on lease ConfigMaps starts, which tells it from a `--leases` path.
+const CONFIG_MAPS: &str = "in ConfigMaps";
+
+impl SourceInstance {
+    /// The watch on a kind of object in one namespace, or in all of them if that is empty.
+    pub(crate) fn watch(kind: OriginKind, namespace: &str) -> Self {
+        let scope = match (kind, namespace) {
+            (OriginKind::LeaseFile, "") => CONFIG_MAPS.into(),
+            (OriginKind::LeaseFile, _) => format!("{CONFIG_MAPS} of {namespace}"),
+            _ => namespace.into(),
+        };
+        Self { kind, scope }
+    }
+
+    pub(crate) fn is_sent(&self) -> bool {
+        self.kind == OriginKind::LeaseFile && self.scope.starts_with(CONFIG_MAPS)
+    }
+
+    pub(crate) fn is_local(&self) -> bool {
+        matches!(self.kind, OriginKind::LeaseFile | OriginKind::LibvirtDomain) && !self.is_sent()
+    }
 }
 
 impl fmt::Display for SourceInstance {
@@ -186,6 +223,8 @@ pub struct Details {
     pub aliases: Vec<Observation>,
     /// When Metal3 finished writing a BareMetalHost's image, in Unix seconds.
     pub imaged_at: Option<i64>,
+    /// Why a part of a lease ConfigMap cannot be read.
+    pub fault: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

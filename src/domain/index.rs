@@ -19,6 +19,8 @@ pub struct HostIndex {
     details: BTreeMap<Arc<Origin>, Details>,
     by_mac: HashMap<Mac, Vec<(Arc<Origin>, Observation)>>,
     by_address: HashMap<IpAddr, Vec<Mac>>,
+    /// Why the operator may know machines that this index lacks.
+    pub(crate) blind_spot: Option<String>,
 }
 
 impl HostIndex {
@@ -71,15 +73,27 @@ impl HostIndex {
         self.sources.iter()
     }
 
-    pub(crate) fn files_with_leases_without_mac(&self) -> impl Iterator<Item = &Origin> {
-        self.lease_details("").filter(|(_, details)| details.has_leases_without_mac).map(|(origin, _)| origin)
+    /// Of the lease files and ConfigMaps that have any.
+    pub(crate) fn lease_details(&self) -> impl Iterator<Item = (&Origin, &Details)> {
+        let first = Origin { kind: OriginKind::LeaseFile, key: Key::new("", "") };
+        let following = self.details.range::<Origin, _>(&first..).map(|(origin, details)| (&**origin, details));
+        following.take_while(|(origin, _)| origin.kind == OriginKind::LeaseFile)
     }
 
-    fn lease_details(&self, namespace: &str) -> impl Iterator<Item = (&Origin, &Details)> {
-        let first = Origin { kind: OriginKind::LeaseFile, key: Key::new(namespace, "") };
-        let following = self.details.range::<Origin, _>(&first..).map(|(origin, details)| (&**origin, details));
-        following
-            .take_while(move |(origin, _)| origin.kind == first.kind && origin.key.namespace == first.key.namespace)
+    pub(crate) fn has_leases_without_mac(&self, origin: &Origin) -> bool {
+        self.details.get(origin).is_some_and(|details| details.has_leases_without_mac)
+    }
+
+    pub(crate) fn fault(&self, origin: &Origin) -> Option<&str> {
+        self.details.get(origin)?.fault.as_deref()
+    }
+
+    /// The lease files and libvirt domains that say anything, in order.
+    pub(crate) fn local_origins(&self) -> BTreeMap<&Origin, &Facts> {
+        static NOTHING: Facts = Facts { sightings: Vec::new(), host: None };
+        let detailed = self.lease_details().map(|(origin, _)| (origin, &NOTHING));
+        let all = detailed.chain(self.origins.iter().map(|(origin, facts)| (&**origin, facts)));
+        all.filter(|(origin, _)| origin.is_local()).collect()
     }
 
     pub(crate) fn aliases(&self, origin: &Origin) -> &[Observation] {

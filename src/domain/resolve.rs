@@ -16,7 +16,7 @@ use super::{
 /// Whose evidence counts for one cluster, and when.
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
-    /// The namespaces whose pods and VMIs are believed. `None` is all of them.
+    /// The namespaces whose pods and VMIs are believed, with the cluster's own last. `None` is all of them.
     pub vm_namespaces: Option<Vec<String>>,
     /// The namespaces, besides the cluster's own, that pools may take BareMetalHosts from.
     pub host_namespaces: Vec<String>,
@@ -24,6 +24,15 @@ pub struct Scope {
     pub accept_expired_leases: bool,
     /// Unix seconds.
     pub now: i64,
+}
+
+impl Scope {
+    fn believes(&self, origin: &Origin) -> bool {
+        self.vm_namespaces.as_ref().is_none_or(|namespaces| match origin.is_sent() {
+            true => namespaces.last() == Some(&origin.key.namespace),
+            false => !origin.kind.source().is_tenant_written() || namespaces.contains(&origin.key.namespace),
+        })
+    }
 }
 
 /// What became of one piece of evidence.
@@ -168,7 +177,11 @@ pub fn not_synced_reason(index: &HostIndex, resolution: &Resolution, scope: &Sco
             _ => None,
         }
     });
-    unsynced_source.or_else(|| {
+    let mut believed =
+        index.lease_details().filter(|(origin, _)| leases_matter && !scope.virtlet_only && scope.believes(origin));
+    let unreadable =
+        || believed.find_map(|(origin, details)| Some(format!("{origin} cannot be read: {}", details.fault.as_ref()?)));
+    unsynced_source.or_else(unreadable).or_else(|| {
         let chosen = resolution.evidence.iter().find(|piece| piece.verdict == Verdict::Chosen)?;
         let is_unconfirmed = chosen.sighting.caveat == Some(ObservationFlag::Unconfirmed);
         is_unconfirmed
@@ -189,9 +202,8 @@ pub(super) fn rank(origin: &Origin, observation: &Observation, now: i64) -> u8 {
 /// What rules an observation out, whatever else is known.
 fn objection(index: &HostIndex, origin: &Origin, observation: &Observation, scope: &Scope) -> Option<Verdict> {
     let source = origin.kind.source();
-    let is_believed = scope.vm_namespaces.as_ref().is_none_or(|believed| believed.contains(&origin.key.namespace));
     Some(match observation.address {
-        _ if source.is_tenant_written() && !is_believed => Verdict::OtherNamespace,
+        _ if !scope.believes(origin) => Verdict::OtherNamespace,
         _ if origin.kind == OriginKind::HardwareData && index.host(&origin.key).is_none() => Verdict::NoBareMetalHost,
         _ if observation.caveat == Some(ObservationFlag::Masquerade) => Verdict::Masquerade,
         None => Verdict::NoAddress,
@@ -207,7 +219,12 @@ fn better_claim(index: &HostIndex, origin: &Origin, observation: &Observation, s
     let is_better = |(rival_origin, rival): &(&Origin, &Observation)| {
         let rival_rank = rank(rival_origin, rival, scope.now);
         let is_newer = rival.renewed.zip(observation.renewed).is_some_and(|(theirs, ours)| theirs > ours);
+        // What a site has sent is about a network of its own, whose addresses other networks may have too.
+        let is_elsewhere = (origin.is_sent() || rival_origin.is_sent())
+            && origin != *rival_origin
+            && origin.kind.source() != Source::BareMetalHost;
         rival.mac != observation.mac
+            && !is_elsewhere
             && (rival_rank < own_rank || rival_rank == own_rank && is_newer)
             && objection(index, rival_origin, rival, scope).is_none()
     };
@@ -291,6 +308,7 @@ impl Evidence {
                 let when = self.sighting.expires.and_then(|at| Timestamp::from_second(at).ok()).unwrap_or_default();
                 format!("the lease expired at {when} (--accept-expired-leases would use it)")
             }
+            Verdict::OtherNamespace if self.origin.is_sent() => "a ConfigMap's leases count only in its own".into(),
             Verdict::OtherNamespace => "VMs of that namespace count only with --vm-namespace".into(),
             Verdict::NotVirtlet => "the label cluster-type=virtlet-vm admits only Virtlet VMs".into(),
             Verdict::NoBareMetalHost => "its BareMetalHost does not exist".into(),
@@ -346,17 +364,23 @@ impl Resolution {
                 let absent = index.sources().filter(|(instance, state)| {
                     instance.kind == OriginKind::LeaseFile && **state == SourceState::Absent
                 });
+                let without_mac = index
+                    .lease_details()
+                    .filter(|(origin, details)| details.has_leases_without_mac && scope.believes(origin));
                 let hints: Vec<_> =
                     near.into_iter()
                         .chain(absent.map(|(instance, _)| format!("there is no lease file at {}", instance.scope)))
-                        .chain(
-                            index.files_with_leases_without_mac().take(3).map(|file| {
-                                format!("{file} has leases that name no MAC, as those of DHCPv6 seldom do")
-                            }),
-                        )
+                        .chain(without_mac.take(3).map(|(file, _)| {
+                            format!("{file} has leases that name no MAC, as those of DHCPv6 seldom do")
+                        }))
                         .collect();
                 let hints = if hints.is_empty() { String::new() } else { format!(" ({})", hints.join("; ")) };
-                format!("no source knows this MAC{hints}; check it, or start the machine")
+                match &index.blind_spot {
+                    Some(cause) => {
+                        format!("this MAC is not among those that can be seen from here{hints}, and {cause}")
+                    }
+                    None => format!("no source knows this MAC{hints}; check it, or start the machine"),
+                }
             }
             Outcome::NoAddress => self.evidence.iter().take(3).map(Evidence::to_string).collect::<Vec<_>>().join("; "),
         }

@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 use crate::{crd::InstallerKind, manifests};
 
-#[derive(clap::Args, Clone, Debug)]
+#[derive(clap::Args, Clone, Debug, Serialize, Deserialize)]
 #[command(next_help_heading = "Installers")]
+#[serde(rename_all = "camelCase")]
 pub struct InstallerSettings {
     /// The image of the kud installer. No registry serves the default: it is the tag of your own build
     #[arg(long, value_name = "IMAGE", env = "BPA_KUD_IMAGE", default_value = super::kud::IMAGE)]
@@ -85,6 +87,7 @@ pub struct InstallerSettings {
 
     /// A folder whose templates replace the built-in ones
     #[arg(long, value_name = "DIR", env = "BPA_TEMPLATES")]
+    #[serde(skip)]
     pub templates: Option<PathBuf>,
 }
 

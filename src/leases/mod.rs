@@ -22,9 +22,10 @@ use std::{
 };
 
 pub use encoding::to_utf8;
+pub(crate) use isc::write;
 use journal::Journal;
 
-use crate::domain::Mac;
+use crate::domain::{Mac, Observation};
 
 /// Room for over a million leases in the wordiest format; a larger file is something else.
 pub const MAX_FILE_BYTES: u64 = 512 << 20;
@@ -51,6 +52,13 @@ pub struct Lease {
     pub expires: Option<i64>,
     /// The server has taken the address back, whatever `expires` says.
     pub reclaimed: bool,
+}
+
+impl Lease {
+    pub(crate) fn observation(&self) -> Observation {
+        let address = (self.address != NO_ADDRESS).then(|| self.address.to_canonical());
+        Observation { renewed: self.renewed, expires: self.expires, ..Observation::new(self.mac, address) }
+    }
 }
 
 /// What a lease file says.

@@ -174,7 +174,9 @@ fn cluster_role_rules() -> Vec<PolicyRule> {
             .map(String::from),
     );
     for resource in SOURCES.iter().map(|source| (source.resource)()) {
-        rules.push(rule(&resource.group, &[&resource.plural], &["list", "watch"]));
+        rules.extend(
+            (resource.plural != "configmaps").then(|| rule(&resource.group, &[&resource.plural], &["list", "watch"])),
+        );
         awaited_crds.extend((!resource.group.is_empty()).then(|| format!("{}.{}", resource.plural, resource.group)));
     }
     // Older servers do not have ServiceCIDR. Waiting for a CRD of that name saves polling for it.

@@ -1,8 +1,9 @@
 //! The sources that feed the host index: followed by `bpa run`, and read once by the other commands.
 
-mod leases;
+pub(crate) mod leases;
 mod libvirt;
 pub mod objects;
+pub(crate) mod operator_view;
 mod poll;
 mod shared_index;
 
@@ -10,16 +11,19 @@ use std::path::PathBuf;
 
 use kube::Client;
 pub use libvirt::{Hypervisor, NOT_BUILT_IN};
+use serde::{Deserialize, Serialize};
 pub use shared_index::{Notice, SharedIndex};
 use tokio::task::JoinSet;
 
 use crate::domain::{HostIndex, Scope};
 
-#[derive(clap::Args, Clone, Debug, Default)]
+#[derive(clap::Args, Clone, Debug, Default, Serialize, Deserialize)]
 #[command(next_help_heading = "Sources")]
+#[serde(rename_all = "camelCase")]
 pub struct SourceSettings {
     /// A DHCP lease file, or a folder of them; repeatable
     #[arg(long, value_name = "PATH", env = "BPA_LEASES", value_delimiter = ',')]
+    #[serde(skip)]
     pub leases: Vec<PathBuf>,
 
     /// Use a lease that has run out when there is no better evidence
@@ -28,6 +32,7 @@ pub struct SourceSettings {
 
     /// Ask this libvirt connection for the addresses of its domains, such as kvm1=qemu+tls://kvm1/system; repeatable
     #[arg(long = "libvirt", value_name = "NAME=URI", env = "BPA_LIBVIRT", value_delimiter = ',')]
+    #[serde(skip)]
     pub hypervisors: Vec<Hypervisor>,
 
     /// Read BareMetalHosts from this namespace only; repeatable [default: all]

@@ -10,9 +10,9 @@ use tokio::task::JoinSet;
 use super::{SharedIndex, SourceSettings};
 pub use crate::views::sources::{ObjectSource, SOURCES};
 use crate::{
-    domain::{Details, Facts, HostIndex, Key, Origin, SourceInstance, SourceState},
+    domain::{Details, Facts, HostIndex, Key, Origin, Source, SourceInstance, SourceState},
     raw_object::RawObject,
-    watch::{Change, LARGE_PAGE, Watch},
+    watch::{Change, LARGE_PAGE, SMALL_PAGE, Watch},
 };
 
 impl ObjectSource {
@@ -27,18 +27,27 @@ impl ObjectSource {
 
     /// One watch for each namespace that matters, or a single one over all.
     fn watches(&self, settings: &SourceSettings, provisioning_namespaces: &[String]) -> Vec<Watch> {
-        let mut namespaces = match self.kind.source().is_tenant_written() {
-            true if provisioning_namespaces.is_empty() => Vec::new(),
-            true => [provisioning_namespaces, &settings.vm_namespaces].concat(),
-            false => settings.host_namespaces.clone(),
+        let mut namespaces = match self.kind.source() {
+            Source::BareMetalHost => settings.host_namespaces.clone(),
+            source if source.is_vm() && !provisioning_namespaces.is_empty() => {
+                [provisioning_namespaces, &settings.vm_namespaces].concat()
+            }
+            _ => provisioning_namespaces.to_vec(),
         };
         namespaces.sort();
         namespaces.dedup();
         if namespaces.is_empty() {
             namespaces.push(String::new());
         }
-        let watches = namespaces.iter().map(|namespace| Watch::new((self.resource)(), namespace).fields(self.fields));
-        watches.map(|watch| if self.kind.source().is_vm() { watch } else { watch.pages_of(LARGE_PAGE) }).collect()
+        let watches = namespaces
+            .iter()
+            .map(|namespace| Watch::new((self.resource)(), namespace).fields(self.fields).labels(self.labels()));
+        let sized = |watch: Watch| match self.kind.source() {
+            Source::BareMetalHost => watch.pages_of(LARGE_PAGE),
+            Source::Lease => watch.pages_of(SMALL_PAGE),
+            Source::Virtlet | Source::KubeVirt | Source::Libvirt => watch,
+        };
+        watches.map(sized).collect()
     }
 }
 
@@ -51,8 +60,7 @@ pub(super) fn follow(
 ) {
     for source in SOURCES {
         for watch in source.watches(settings, namespaces) {
-            let (shared_index, instance) =
-                (shared_index.clone(), SourceInstance { kind: source.kind, scope: watch.namespace.clone() });
+            let (shared_index, instance) = (shared_index.clone(), SourceInstance::watch(source.kind, &watch.namespace));
             shared_index.set_state(&instance, SourceState::Syncing);
             tasks.spawn(watch.follow(client.clone(), move |change: Change<RawObject>| match change {
                 Change::Put(object) => {
@@ -76,7 +84,7 @@ pub async fn read_cluster(
     for source in SOURCES {
         for watch in source.watches(settings, namespaces) {
             let api = watch.api::<RawObject>(client);
-            let mut params = ListParams::default().fields(source.fields).limit(LARGE_PAGE);
+            let mut params = ListParams::default().fields(source.fields).labels(source.labels()).limit(LARGE_PAGE);
             loop {
                 let page = match api.list(&params).await {
                     Err(kube::Error::Api(status)) if status.code == 404 => break,

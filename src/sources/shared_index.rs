@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::{RwLock, RwLockReadGuard};
+use tokio::sync::Notify;
 
 use crate::domain::{Details, Facts, HostIndex, Mac, Origin, SourceInstance, SourceState};
 
@@ -18,12 +19,13 @@ pub enum Notice {
 pub struct SharedIndex {
     index: Arc<RwLock<HostIndex>>,
     notify: Arc<dyn Fn(Notice) + Send + Sync>,
+    local_change: Arc<Notify>,
 }
 
 impl SharedIndex {
     /// `notify` is called after each real change, with no lock held.
     pub fn new(notify: impl Fn(Notice) + Send + Sync + 'static) -> Self {
-        Self { index: Arc::default(), notify: Arc::new(notify) }
+        Self { index: Arc::default(), notify: Arc::new(notify), local_change: Arc::default() }
     }
 
     pub fn index(&self) -> RwLockReadGuard<'_, HostIndex> {
@@ -37,15 +39,38 @@ impl SharedIndex {
 
     pub(crate) fn put_detailed(&self, origin: Origin, facts: Facts, details: Details) {
         let revision = facts.host.as_ref().and_then(|host| host.revision.0.clone());
-        let changed = self.index.write().put_detailed(origin, facts, details);
+        let is_local = origin.is_local();
+        let mut index = self.index.write();
+        let is_other_fault = index.fault(&origin) != details.fault.as_deref();
+        let changed = index.put_detailed(origin, facts, details);
+        drop(index);
+        // Like a failing source, a fault concerns clusters whose MACs it does not name.
+        if is_other_fault {
+            (self.notify)(Notice::Feed(SourceState::Ready));
+        }
         if !changed.is_empty() {
+            if is_local {
+                self.announce_local_change();
+            }
             (self.notify)(Notice::Macs(changed, revision));
         }
+    }
+
+    /// Returns once a lease file or a hypervisor has said something new since the last call. It serves one caller.
+    pub(crate) async fn local_change(&self) {
+        self.local_change.notified().await;
+    }
+
+    pub(crate) fn announce_local_change(&self) {
+        self.local_change.notify_one();
     }
 
     pub fn set_state(&self, instance: &SourceInstance, state: SourceState) {
         if !self.index.write().set_state(instance.clone(), state.clone()) {
             return;
+        }
+        if instance.is_local() {
+            self.announce_local_change();
         }
         match &state {
             SourceState::Absent => tracing::info!("{instance} is absent"),

@@ -2,6 +2,7 @@
 
 pub mod baremetalhost;
 pub mod kubevirt;
+pub mod leases;
 pub mod networks;
 pub mod sources;
 pub mod virtlet;

@@ -1,10 +1,13 @@
 //! The kinds of Kubernetes object that are address sources. A new one needs a view here and a row in [`SOURCES`].
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::api::{ApiResource, DynamicObject, ObjectMeta};
 
-use super::{baremetalhost, kubevirt, virtlet};
-use crate::domain::{Details, Facts, OriginKind};
+use super::{baremetalhost, kubevirt, leases, virtlet};
+use crate::{
+    crd::keys,
+    domain::{Details, Facts, OriginKind},
+};
 
 pub struct ObjectSource {
     pub kind: OriginKind,
@@ -17,15 +20,19 @@ pub struct ObjectSource {
 }
 
 impl ObjectSource {
+    /// A label selector that spares us objects that cannot matter.
+    pub(crate) fn labels(&self) -> &'static str {
+        if self.kind == OriginKind::LeaseFile { keys::LEASES } else { "" }
+    }
+
     /// The facts, with what the released type has no room for.
     pub(crate) fn view(&self, object: &DynamicObject) -> (Facts, Details) {
         match self.kind {
             OriginKind::BareMetalHost => ((self.facts)(object), baremetalhost::host_details(object)),
             OriginKind::VirtletPod => virtlet::read_pod(object),
             OriginKind::VirtualMachineInstance => kubevirt::read_instance(object),
-            OriginKind::HardwareData | OriginKind::LeaseFile | OriginKind::LibvirtDomain => {
-                ((self.facts)(object), Details::default())
-            }
+            OriginKind::LeaseFile => leases::read_config_map(object),
+            OriginKind::HardwareData | OriginKind::LibvirtDomain => ((self.facts)(object), Details::default()),
         }
     }
 }
@@ -59,5 +66,12 @@ pub static SOURCES: &[ObjectSource] = &[
         fields: "",
         may_matter: |_| true,
         facts: |instance| kubevirt::read_instance(instance).0,
+    },
+    ObjectSource {
+        kind: OriginKind::LeaseFile,
+        resource: || ApiResource::erase::<ConfigMap>(&()),
+        fields: "",
+        may_matter: leases::is_labelled,
+        facts: |map| leases::read_config_map(map).0,
     },
 ];

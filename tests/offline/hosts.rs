@@ -93,6 +93,43 @@ fn a_file_that_is_understood_only_in_part_is_named() {
 }
 
 #[test]
+fn a_machine_is_listed_where_its_clusters_plan_finds_it() {
+    let [torn, written] = [1, 2].map(|slot| RACK.machine(slot));
+    let leases = [torn.lease(), torn.at("203.0.113.1").lease()].concat();
+    let ask = |spec: Value| {
+        let objects = documents(&[provisioning("edge", with(RACK.spec(&[1], &[]), spec))]);
+        bpa("hosts -f in.yaml --leases leases -o json", &[("in.yaml", &objects), ("leases", &leases)]).exits(0).json()
+    };
+    assert_mentions(&ask(json!({}))["hosts"][0]["message"], &["198.18.0.1, which is preferred to 203.0.113.1"]);
+
+    let worker = json!({"w1": {"mac-address": written.mac, "address": "203.0.113.2"}});
+    let listed = ask(json!({"nodeSubnet": "203.0.113.0/24", "workers": [worker]}));
+    assert_eq!(column(&listed["hosts"], "address"), ["203.0.113.1", "203.0.113.2"]);
+    assert_eq!(column(&listed["hosts"], "source"), ["lease", "spec"]);
+}
+
+#[test]
+fn a_lease_config_map_in_a_file_is_read_if_it_has_the_label() {
+    let machine = RACK.machine(1);
+    let ask = |labels: Value, content: Value| {
+        let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "far", "labels": labels}});
+        bpa(&format!("hosts {} -f in.yaml", machine.mac), &[("in.yaml", &with(map, content).to_string())])
+    };
+    let label = || json!({"bpa.akraino.org/leases": "true"});
+    let kea =
+        format!("address,hwaddr,valid_lifetime,expire,state\n{},{},60,4102444800,0", machine.address, machine.mac);
+    assert_mentions(ask(label(), json!({"data": {"kea": kea}})).exits(0).stdout, &["lease ConfigMap default/far"]);
+    ask(json!({}), json!({"data": {"kea": kea}})).exits(1);
+    for (content, cause) in [
+        (json!({"data": {"a": "lease 198.18.0.1 {"}}), "a: line 1: the last record is cut short"),
+        (json!({"data": {"a": 7}}), "a: it is not text"),
+        (json!({"binaryData": {"a": "?"}}), "a: it is not base64"),
+    ] {
+        assert_mentions(ask(label(), content).exits(1).stdout, &["default/far cannot be read", cause]);
+    }
+}
+
+#[test]
 fn ipv6_only_hosts_of_every_source_reach_the_inventory() {
     let [metal, pod, instance, kea, libvirt] =
         [1, 2, 3, 4, 5].map(|slot| RACK.machine(slot).at(&format!("2001:db8::{slot}")));

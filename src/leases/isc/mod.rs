@@ -2,10 +2,12 @@
 
 mod date;
 mod scanner;
+mod write;
 
 use std::{collections::BTreeMap, net::IpAddr};
 
 use scanner::Scanner;
+pub use write::write;
 
 use super::{Journal, Lease, NO_ADDRESS, Stop, fields};
 use crate::domain::Mac;

@@ -27,7 +27,7 @@ use crate::{
         Details, Facts, HostIndex, Key, Observation, ObservationFlag, Origin, OriginKind, SourceInstance, SourceState,
     },
     error::describe,
-    leases::{Lease, NO_ADDRESS},
+    leases::Lease,
 };
 
 /// An idle poll costs a few `stat` calls.
@@ -41,7 +41,7 @@ const GRACE: Duration = Duration::from_secs(3);
 /// How long the leases of a file that has left its folder are kept, unconfirmed, in case it comes back.
 const FORGET: Duration = Duration::from_secs(30);
 
-pub(super) fn follow(paths: &[PathBuf], shared_index: &SharedIndex, tasks: &mut JoinSet<()>) {
+pub fn follow(paths: &[PathBuf], shared_index: &SharedIndex, tasks: &mut JoinSet<()>) {
     for path in BTreeSet::from_iter(paths) {
         let mut follower = Follower::new(path);
         poll::spawn(instance(path), DEADLINES, shared_index, tasks, move |shared_index| {
@@ -52,7 +52,7 @@ pub(super) fn follow(paths: &[PathBuf], shared_index: &SharedIndex, tasks: &mut 
     }
 }
 
-pub(super) fn read_once(paths: &[PathBuf], index: &mut HostIndex) -> Result<(), Error> {
+pub fn read_once(paths: &[PathBuf], index: &mut HostIndex) -> Result<(), Error> {
     for path in BTreeSet::from_iter(paths) {
         let mut is_found = false;
         for database in files::list(path)? {
@@ -218,13 +218,8 @@ fn origin(path: &Path) -> Origin {
 fn facts<'a>(leases: impl Iterator<Item = (&'a Lease, bool)>) -> Facts {
     let now = Timestamp::now().as_second();
     let observation = |(lease, is_confirmed): (&Lease, bool)| {
-        let observation = Observation {
-            mac: lease.mac,
-            address: (lease.address != NO_ADDRESS).then(|| lease.address.to_canonical()),
-            renewed: lease.renewed,
-            expires: lease.expires,
-            caveat: (!is_confirmed).then_some(ObservationFlag::Unconfirmed),
-        };
+        let observation =
+            Observation { caveat: (!is_confirmed).then_some(ObservationFlag::Unconfirmed), ..lease.observation() };
         // A lease that the server took back before its time did not expire: it was revoked.
         (!lease.reclaimed || observation.is_expired(now)).then_some(observation)
     };

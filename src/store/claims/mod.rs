@@ -124,6 +124,10 @@ impl ClaimIndex {
         })
     }
 
+    pub(crate) fn stored(&self, owner: &Key) -> Option<&Claims> {
+        self.claims.get(&(owner.clone(), Basis::Stored)).map(Arc::as_ref)
+    }
+
     /// Everyone who has a run under way.
     pub fn active_runs(&self) -> BTreeSet<&Key> {
         self.running.iter().map(|(owner, _)| owner).collect()
