@@ -28,13 +28,25 @@ const RESERVED: [(&str, &str); 8] = [
 ];
 
 /// Until `PodSubnet: auto` has been picked, the topology has a default in its place.
-pub fn check(record: &Record, work: &Work, is_subnet_known: bool) -> Result<(), Invalid> {
+pub fn check(record: &Record, spec: &ClusterSpec, work: &Work, is_subnet_known: bool) -> Result<(), Invalid> {
     if work.first.is_none() {
         return Ok(());
     }
     let had = if record.cluster.installed { of(&record.cluster.topology, true) } else { Vec::new() };
     let new = of(&work.end, is_subnet_known).into_iter().find(|fault| !had.contains(fault));
-    new.map_or(Ok(()), |fault| Err(Invalid::Field(fault)))
+    let node_subnet = spec.additions.addressing.subnet.filter(|_| is_subnet_known);
+    new.or_else(|| node_subnet_fault(node_subnet?, &work.end)).map_or(Ok(()), |fault| Err(Invalid::Field(fault)))
+}
+
+/// A wider range may hold the cluster's own subnets, since it may be meant only to rule other addresses out.
+fn node_subnet_fault(nodes: IpNet, topology: &Topology) -> Option<String> {
+    let Subnets { pods, services } =
+        installer(topology.settings.installer).subnets(&topology.settings, topology.is_ipv6());
+    let subnets = [("PodSubnet", "pod", pods), ("serviceSubnet", "service", services)];
+    let (field, what, subnet) = subnets.into_iter().find(|(.., subnet)| subnet.contains(&nodes))?;
+    Some(format!(
+        "spec.nodeSubnet: {nodes} lies inside the {what} subnet {subnet}; set spec.{field} to a range that your network does not use"
+    ))
 }
 
 pub fn warnings(record: &Record, spec: &ClusterSpec, goal: Option<&Topology>) -> Vec<Warning> {
@@ -46,7 +58,23 @@ pub fn warnings(record: &Record, spec: &ClusterSpec, goal: Option<&Topology>) ->
     } else if goal.is_some_and(|goal| goal.is_ipv6() && goal.settings.installer == InstallerKind::Kud) {
         found.push("KUD needs each host to have an IPv4 address too; for IPv6 alone, use installer: kubeadm".into());
     }
+    found.extend(goal.filter(|_| !record.cluster.installed).and_then(doubtful_endpoint));
     found.into_iter().map(Warning::Installer).collect()
+}
+
+/// These can work, with a load balancer in the right place, but are more often slips.
+fn doubtful_endpoint(topology: &Topology) -> Option<String> {
+    let address: IpAddr = topology.settings.endpoint.as_ref()?.host.parse().ok()?;
+    let doubt = match topology.members.iter().find(|member| member.address == address && !member.roles.is_master()) {
+        Some(worker) => {
+            format!("is the address of the worker {}, so a load balancer must run there already", worker.name)
+        }
+        None if address.is_ipv6() != topology.is_ipv6() => {
+            "is not of the nodes' IP family, so each node needs a route to it".into()
+        }
+        None => return None,
+    };
+    Some(format!("spec.controlPlaneEndpoint: {address} {doubt}"))
 }
 
 fn of(topology: &Topology, is_pod_subnet_known: bool) -> Vec<String> {

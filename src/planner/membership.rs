@@ -81,7 +81,7 @@ fn for_idle_lane(cx: &Context, record: &Record, spec: &ClusterSpec) -> Result<Pr
             work
         }
     };
-    faults::check(record, &work, is_subnet_known)?;
+    faults::check(record, spec, &work, is_subnet_known)?;
     require_dead(cx, record, &work)?;
 
     let mut record = record.clone();

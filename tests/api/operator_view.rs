@@ -19,7 +19,7 @@ fn they_see_the_operators_leases_and_settings_unless_a_flag_replaces_them() {
     let site = Site::stopped(&[]);
     let templates = site.file("templates");
     std::fs::create_dir(&templates).unwrap();
-    let job = read(repo("templates/job.yaml.hbs")).replace("backoffLimit: 0", "backoffLimit: 7");
+    let job = read(repo("templates/job.yaml.hbs")).replace("backoffLimit: 0", "backoffLimit: 0\n  parallelism: 1");
     std::fs::write(templates.join("job.yaml.hbs"), job).unwrap();
     let templates = templates.to_str().unwrap();
     site.start(&["--kubeadm-image", "images.example/ours:1", "--accept-expired-leases", "--templates", templates]);
@@ -32,7 +32,7 @@ fn they_see_the_operators_leases_and_settings_unless_a_flag_replaces_them() {
     let plan = |flags: &[&str]| site.bpa(&[&["plan", "-f", "-", "-o", "json"], flags].concat(), &manifest);
     let planned = plan(&[]).exits(0).json()["clusters"][0].take();
     assert_eq!(column(&planned["nodes"], "address"), [&live.address, &expired.address]);
-    assert_mentions(&planned["job"], &["images.example/ours:1", "\"backoffLimit\":7"]);
+    assert_mentions(&planned["job"], &["images.example/ours:1", "\"parallelism\":1"]);
     assert_mentions(plan(&["--kubeadm-image", "images.example/next:2"]).exits(0).stdout, &["images.example/next:2"]);
 
     std::fs::write(site.file("other.leases"), live.lease()).unwrap();

@@ -120,11 +120,21 @@ fn an_address_or_a_node_subnet_that_cannot_work_is_refused() {
         (json!({"workers": [{"w1": at(2, "192.0.2.50"), "w2": at(3, "192.0.2.50")}]}), "w1 has 192.0.2.50 too"),
         (json!({"masters": [{"m1": at(1, "192.0.2.50")}], "workers": [{"m1": {"address": "192.0.2.51"}}]}), "keep one"),
         (json!({"nodeSubnet": "192.0.2.1/24"}), "spec.nodeSubnet: 192.0.2.1/24 has host bits set"),
+        (json!({"nodeSubnet": "10.244.3.0/24"}), "spec.nodeSubnet: 10.244.3.0/24 lies inside the pod subnet"),
         (json!({"nodeSubnet": "169.254.0.0/16"}), "no other machine can reach"),
     ] {
         let mut site = Site::new(kubeadm("m1:1", ""));
         site.edit(fields);
         site.assert_says(Reason::InvalidSpec, words);
+    }
+}
+
+#[test]
+fn an_endpoint_on_a_worker_or_of_the_other_family_is_warned_of() {
+    for (endpoint, words) in [("192.0.2.2", "the worker w1"), ("[2001:db8::5]:6443", "IP family")] {
+        let mut site = Site::new(kubeadm("m1:1", "w1:2"));
+        site.edit(json!({"controlPlaneEndpoint": endpoint}));
+        site.assert_warns(&["spec.controlPlaneEndpoint", words]);
     }
 }
 
