@@ -18,6 +18,7 @@ usage: $0 COMMAND
     --kind KIND            ${HOST_KINDS[*]}
     --password             user $SUDO_USER_NAME, sudo, port $SUDO_SSH_PORT, no key
     --ipv6, --dual-stack   an IPv6 address instead of the IPv4 one, or beside it
+    --behind N             on a network that only host N reaches
   stop N...                cut their power
   remove N...              destroy them
   mac N | address N        print a host's MAC or address

@@ -27,6 +27,7 @@ mod ssh_keys;
 mod store;
 pub mod templates;
 mod text;
+mod tunnel;
 mod views;
 pub mod watch;
 mod yaml;

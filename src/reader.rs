@@ -22,8 +22,8 @@ use crate::{
     client::{ApiResult, Objects, kind, typed},
     crd::{ClusterBackup, Provisioning, is_kind, keys},
     domain::{
-        Key, address_map_name, cloud_provider_name, cluster_name, inventory_name, is_dns_name, kubeconfig_name,
-        record_name, short_hash,
+        Bastion, BastionKeys, Jump, Key, address_map_name, cloud_provider_name, cluster_name, inventory_name,
+        is_dns_name, kubeconfig_name, record_name, short_hash,
     },
     planner::{
         Credentials, Lookups, Snapshot,
@@ -88,6 +88,23 @@ impl Reader<'_> {
         let secrets =
             try_join_all(names.iter().map(|name| self.get::<Secret>(Some(provisioning.sibling(name))))).await?;
         Ok(Some(secrets.into_iter().flatten().collect()))
+    }
+
+    /// The way to a cluster that has a bastion, and the Secret that it was read from. Files are taken on trust.
+    async fn jump(
+        self,
+        provisioning: &DynamicObject,
+        record: &StoredRecord,
+    ) -> ApiResult<Option<(Jump, Option<Secret>)>> {
+        let bastion = Bastion::in_force(provisioning, record.decoded().and_then(|record| record.bastion.as_ref()));
+        let (Self::Cluster(_), Some(bastion)) = (self, bastion) else { return Ok(None) };
+        let secret = self.get::<Secret>(Some(Key::of(provisioning).sibling(&bastion.secret))).await?;
+        Ok(Some((Jump { keys: BastionKeys::read(&bastion, secret.as_ref()), bastion }, secret)))
+    }
+
+    /// For the command line, whose user may be unable to read the record.
+    pub async fn jump_to(self, provisioning: &DynamicObject) -> ApiResult<Option<Jump>> {
+        Ok(self.jump(provisioning, &StoredRecord::Absent).await?.map(|(jump, _)| jump))
     }
 
     /// The ClusterBackups or ClusterRestores that name this Provisioning. The selector only saves reading the others.
@@ -156,6 +173,9 @@ impl Reader<'_> {
             self.cloud_provider(&provisioning, &record),
             self.is_uninstalling(&provisioning),
         )?;
+        let (jump, bastion_secret) = self.jump(&provisioning, &record).await?.unzip();
+        let mut credentials_stamp = ssh_secret.as_ref().map(Credentials::stamp).unwrap_or_default();
+        credentials_stamp.extend(bastion_secret.flatten().map(|secret| short_hash(&(secret.uid(), secret.data))));
         let credentials = match self {
             Self::Cluster(_) => Credentials::of(ssh_secret.as_ref()),
             Self::Files(_) => Credentials::Usable,
@@ -168,7 +188,8 @@ impl Reader<'_> {
             address_map,
             kubeconfig,
             credentials,
-            credentials_stamp: ssh_secret.as_ref().map(Credentials::stamp).unwrap_or_default(),
+            credentials_stamp,
+            jump,
             secrets_stamp: short_hash(&Vec::from_iter(secrets.iter().flatten().map(|it| (it.uid(), &it.data)))),
             secret_keys: secrets.map(|secrets| secrets.into_iter().map(keys_of).collect()),
             jobs,

@@ -3,6 +3,9 @@
 
 SUDO_USER_NAME=ops
 SUDO_SSH_PORT=2222
+# The network behind a bastion is the same for every bastion.
+SITE_GATEWAY=192.168.1.1
+SITE_HOST_ADDRESS=192.168.1.10
 
 runc() { command runc --root "$BPA_LAB_STATE/runc" "$@"; }
 
@@ -40,6 +43,24 @@ set_up_network() {
   echo "host$1" >"$root/etc/hostname"
   printf '%s\n' {127.0.0.1,::1}' localhost' "127.0.1.1 host$1" "$mirror $LAB_NAME" >"$root/etc/hosts"
   : >"$root/etc/resolv.conf"
+}
+
+# put_behind N BASTION: the host's one link leads to that host, which masquerades its way to the mirrors.
+put_behind() {
+  local dir=$BPA_LAB_STATE/hosts/$1
+  runc state "host$2" &>/dev/null || die "host $2 does not run, so no host can be behind it"
+  echo "$2" >"$dir/bastion"
+  echo $SITE_HOST_ADDRESS >"$dir/address"
+  printf '[Match]\nName=eth0\n[Network]\nAddress=%s/24\nGateway=%s\n' $SITE_HOST_ADDRESS $SITE_GATEWAY \
+    >"$dir/root/etc/systemd/network/lab.network"
+  printf '[Match]\nName=eth1\n[Network]\nAddress=%s/24\nIPMasquerade=ipv4\n' $SITE_GATEWAY |
+    on_host "$2" sh -c 'cat >/etc/systemd/network/site.network && networkctl reload'
+}
+
+# bastion_pid N: fails for a host that is behind none.
+bastion_pid() {
+  local file=$BPA_LAB_STATE/hosts/$1/bastion
+  [[ -e $file ]] && cat "$BPA_LAB_STATE/hosts/$(<"$file")/pid"
 }
 
 # set_up_login ROOT key|password
@@ -81,12 +102,14 @@ create_host() {
 }
 
 boot_host() {
-  local dir=$BPA_LAB_STATE/hosts/$1 bridge=lab
+  local bastion dir=$BPA_LAB_STATE/hosts/$1 bridge=lab
   [[ ! -e $dir/is-in-annex ]] || bridge=annex
   runc create --bundle "$dir" --pid-file "$dir/pid" "host$1" </dev/null &>"$dir/console" || die "host $1: $(<"$dir/console")"
   if [[ $(host_kind "$1") == guest ]]; then
     ip tuntap add "host$1" mode tap
     ip link set "host$1" up master $bridge
+  elif bastion=$(bastion_pid "$1"); then
+    ip link add eth1 netns "$bastion" type veth peer name eth0 address "$(host_mac "$1")" netns "$(<"$dir/pid")"
   else
     ip link add "host$1" up master $bridge type veth peer name eth0 address "$(host_mac "$1")" netns "$(<"$dir/pid")"
   fi
@@ -94,8 +117,9 @@ boot_host() {
 }
 
 host_answers() {
-  local address
+  local address bastion
   address=$(host_address "$1") || return
+  ! bastion=$(bastion_pid "$1") || { nsenter -t "$bastion" --net busybox nc -w 2 "$address" 22 -e true; return; }
   [[ $(host_kind "$1") != guest ]] || { on_guest "$1" true </dev/null; return; }
   busybox nc -w 2 "$address" 22 -e true || busybox nc -w 2 "$address" $SUDO_SSH_PORT -e true
 }
@@ -109,15 +133,16 @@ await_host() {
   rm "$new"
 }
 
-# start_hosts [--password] [--kind KIND] [--ipv6|--dual-stack] N...
+# start_hosts [--password] [--kind KIND] [--ipv6|--dual-stack|--behind N] N...
 # Makes the hosts that do not exist, boots them all, and waits for SSH.
 start_hosts() {
-  local login=key kind=debian12 network=ipv4 n
+  local login=key kind=debian12 network=ipv4 bastion='' n
   while [[ ${1:-} == --* ]]; do
     case $1 in
       --password) login=password ;;
       --ipv6 | --dual-stack) network=${1#--} ;;
       --kind) kind=${2:-} && shift ;;
+      --behind) bastion=${2:-} && check_host_numbers "$bastion" && shift ;;
       *) die "a host has no option $1" ;;
     esac
     shift || true
@@ -126,7 +151,10 @@ start_hosts() {
   (($#)) || die "name the hosts to start, by number"
   check_host_numbers "$@"
   for n; do
-    [[ -d $BPA_LAB_STATE/hosts/$n ]] || create_host "$n" "$kind" $login "$network"
+    if [[ ! -d $BPA_LAB_STATE/hosts/$n ]]; then
+      create_host "$n" "$kind" $login "$network"
+      [[ -z $bastion ]] || put_behind "$n" "$bastion"
+    fi
     runc state "host$n" &>/dev/null || boot_host "$n"
   done
   for n; do await_host "$n"; done

@@ -4,11 +4,11 @@ use anyhow::anyhow;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Client, api::DynamicObject};
 
-use super::{Answer, Connection, connection::find, print};
+use super::{Answer, Connection, connection::find, print, say, tunnel::Door};
 use crate::{
     client::{Objects, typed},
     crd::{self, Provisioning, ProvisioningStatus},
-    domain::{KUBECONFIG_KEY, Key, Kubeconfig, cluster_name, kubeconfig_name},
+    domain::{Bastion, KUBECONFIG_KEY, Key, Kubeconfig, cluster_name, kubeconfig_name},
     store::owner,
 };
 
@@ -20,18 +20,40 @@ use crate::{
 pub struct Args {
     /// The Provisioning
     name: String,
+
+    /// For a cluster behind a bastion: name its own address, for use at the site, and not that of `bpa tunnel`
+    #[arg(long, conflicts_with = "port")]
+    direct: bool,
+
+    #[command(flatten)]
+    door: Door,
 }
 
-pub async fn run(Args { name }: Args, connection: &Connection) -> anyhow::Result<Answer> {
+pub async fn run(Args { name, direct, door }: Args, connection: &Connection) -> anyhow::Result<Answer> {
     let client = connection.client().await?;
     let provisioning = find::<Provisioning>(&client, &name).await?;
-    match published(&client, &provisioning).await? {
-        Some(kubeconfig) => print(&kubeconfig.to_yaml(&cluster_of(&provisioning))).map(|()| Answer::Yes),
-        None => {
-            let status = connection.suggest(format_args!("status {name}"));
-            Answer::no(format!("no run has published a kubeconfig for {name}; see `{status}`"))
-        }
+    let Some(mut kubeconfig) = published(&client, &provisioning).await? else {
+        return not_published(&name, connection);
+    };
+    if let Some(Bastion { at, user, .. }) = Bastion::in_force(&provisioning, None).filter(|_| !direct) {
+        let (server, address) = (kubeconfig.endpoint().map_err(anyhow::Error::msg)?, door.address(&provisioning));
+        kubeconfig = kubeconfig.through(address).map_err(anyhow::Error::msg)?;
+        let port = door.port.map(|port| format!(" --port {port}")).unwrap_or_default();
+        let forward = format!("{address}:{server}");
+        say(format_args!(
+            "{name} is behind a bastion, so this kubeconfig works while one of these runs:\n  {}\n  ssh -N -L {} -p {} {user}@{}",
+            connection.suggest(format_args!("tunnel {name}{port}")),
+            shlex::try_quote(&forward)?,
+            at.port,
+            at.host,
+        ));
     }
+    print(&kubeconfig.to_yaml(&cluster_of(&provisioning))).map(|()| Answer::Yes)
+}
+
+pub fn not_published(name: &str, connection: &Connection) -> anyhow::Result<Answer> {
+    let status = connection.suggest(format_args!("status {name}"));
+    Answer::no(format!("no run has published a kubeconfig for {name}; see `{status}`"))
 }
 
 fn cluster_of(provisioning: &DynamicObject) -> String {

@@ -22,6 +22,7 @@ mod retry;
 mod send_leases;
 mod status;
 mod tree;
+mod tunnel;
 mod watch;
 mod world;
 
@@ -77,6 +78,7 @@ enum Verb {
     Watch(watch::Args),
     Logs(logs::Args),
     Kubeconfig(kubeconfig::Args),
+    Tunnel(tunnel::Args),
     Inventory(inventory::Args),
     Approve(approve::Args),
     Retry(retry::Args),
@@ -144,6 +146,7 @@ async fn run(verb: Verb, connection: &Connection) -> anyhow::Result<Answer> {
         Verb::Watch(args) => watch::run(args, connection).await,
         Verb::Logs(args) => logs::run(args, connection).await,
         Verb::Kubeconfig(args) => kubeconfig::run(args, connection).await,
+        Verb::Tunnel(args) => tunnel::run(args, connection).await,
         Verb::Inventory(args) => inventory::run(args, connection).await,
         Verb::Approve(args) => approve::run(args, connection).await,
         Verb::Retry(args) => retry::run(args, connection).await,

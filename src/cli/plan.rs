@@ -22,7 +22,7 @@ use crate::{
     planner::{self, Action, Input, Plan, PodFacts, Snapshot, backup_objects::Found},
     reader::Reader,
     sources::{SourceSettings, operator_view::or_operators},
-    store::{ActiveRun, Basis, Claims, Record, owner},
+    store::{ActiveRun, Basis, Record, owner},
     templates::Templates,
     views::networks::networks_of,
     yaml,
@@ -106,7 +106,7 @@ pub async fn run(args: Args, connection: &Connection) -> anyhow::Result<Answer> 
             templates: &templates,
         });
         // The first cluster to want a machine keeps it, as it would when applied.
-        world.claim_index.set(&key, Basis::Planned, plan.effects.outcome.as_ref().map(Claims::of));
+        world.claim_index.set_record(&key, Basis::Planned, plan.effects.outcome.as_ref());
         let installed =
             snapshot.record.decoded().filter(|record| record.cluster.installed).map(|record| &record.cluster.topology);
         let before = installed.map(|layout| installer(layout.settings.installer).inventory(layout, &[]).render());

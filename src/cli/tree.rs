@@ -19,10 +19,12 @@ use super::{
 };
 use crate::{
     client::{self, Objects},
-    controller::health::connect,
+    controller::health::connect_by,
     crd::{NodeStatus, Phase, Provisioning},
     domain::Key,
     error::describe,
+    reader::Reader,
+    tunnel::Route,
 };
 
 const ANSWER_DEADLINE: Duration = Duration::from_secs(8);
@@ -96,7 +98,8 @@ async fn children(
 ) -> Result<Vec<Cluster>, String> {
     let kubeconfig = kubeconfig::published(manager, provisioning).await.map_err(|error| describe(error.as_ref()))?;
     let Some(kubeconfig) = kubeconfig else { return Ok(Vec::new()) };
-    let client = connect(&kubeconfig).await?;
+    let route = Route::new(Reader::Cluster(manager).jump_to(provisioning).await.map_err(|error| describe(&error))?);
+    let client = connect_by(&route, &kubeconfig).await?;
     let listed = timeout(ANSWER_DEADLINE, Objects::of::<Provisioning>(&client, "").list("")).await;
     let theirs =
         listed.or(Err("does not answer"))?.map_err(|error| format!("does not answer: {}", describe(&error)))?;

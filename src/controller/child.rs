@@ -14,7 +14,7 @@ use kube::{
 };
 use tokio::time::{Instant, sleep, timeout};
 
-use super::health::connect;
+use super::health::connect_by;
 use crate::{
     client::{ApiResult, Objects, kind, server_minor, typed},
     crd::{Provisioning, keys},
@@ -25,6 +25,7 @@ use crate::{
     planner::{child::ChildOperator, why_pod_waits},
     ssh_keys::new_key,
     text::clip,
+    tunnel::Route,
     watch::{Metadata, Watch},
 };
 
@@ -38,12 +39,18 @@ const WATCH_SECONDS: u32 = 25;
 const KEY_NAMESPACE: &str = "default";
 
 /// Never returns. `parent` is the cluster that this operator runs in.
-pub async fn maintain(parent: Client, kubeconfig: &Kubeconfig, wanted: &ChildOperator, publish: impl Fn(ChildState)) {
+pub async fn maintain(
+    parent: Client,
+    route: &Route,
+    kubeconfig: &Kubeconfig,
+    wanted: &ChildOperator,
+    publish: impl Fn(ChildState),
+) {
     let mut reconciler = Reconciler { parent, wanted, applied: None };
     let mut has_just_failed = false;
     loop {
         let round = async {
-            let child = connect(kubeconfig).await.map_err(anyhow::Error::msg)?;
+            let child = connect_by(route, kubeconfig).await.map_err(anyhow::Error::msg)?;
             let (state, deployment) = reconciler.round(&child).await?;
             anyhow::Ok((child, state, deployment))
         };

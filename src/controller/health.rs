@@ -24,11 +24,12 @@ use super::{child, state::State};
 use crate::{
     client::{Objects, kind},
     crd::{items, parsed},
-    domain::{ChildState, Health, Key, Kubeconfig, NodeHealth, SourceState},
+    domain::{ChildState, Health, Jump, Key, Kubeconfig, NodeHealth, SourceState},
     error::describe,
     jitter::jittered,
     planner::WorkloadWatch,
     raw_object::RawObject,
+    tunnel::Route,
     watch::{Change, Ended, Watch},
 };
 
@@ -48,6 +49,7 @@ type Condition = (Health, BTreeSet<String>);
 
 struct Monitor {
     workload: WorkloadWatch,
+    jump: Option<Jump>,
     health: Arc<Mutex<Option<Condition>>>,
     child: Arc<Mutex<Option<ChildState>>>,
     task: AbortHandle,
@@ -86,34 +88,39 @@ impl Monitors {
 
     /// Starts, replaces or stops a cluster's monitor.
     pub fn set(&self, key: &Key, workload: Option<WorkloadWatch>) {
+        self.set_through(key, workload, None);
+    }
+
+    pub(crate) fn set_through(&self, key: &Key, workload: Option<WorkloadWatch>, jump: Option<Jump>) {
         let mut running = self.running.lock();
-        if running.get(key).map(|monitor| &monitor.workload) == workload.as_ref() {
+        if running.get(key).is_some_and(|it| Some(&it.workload) == workload.as_ref() && it.jump == jump) {
             return;
         }
         running.remove(key);
         let Some(workload) = workload else { return };
         let ((health, publish_health), (child, publish_child)) = (self.mailbox(key), self.mailbox(key));
-        let (parent, watched) = (self.client.clone(), workload.clone());
+        let (parent, watched, route) = (self.client.clone(), workload.clone(), Route::new(jump.clone()));
         let work = async move {
-            let maintain = |wanted| child::maintain(parent, &watched.kubeconfig, wanted, publish_child);
+            let maintain = |wanted| child::maintain(parent, &route, &watched.kubeconfig, wanted, publish_child);
             let operator = OptionFuture::from(watched.operator.as_ref().map(maintain));
-            tokio::join!(monitor(&watched, publish_health), operator);
+            tokio::join!(monitor(&route, &watched, publish_health), operator);
         };
         let task = tokio::spawn(work.instrument(tracing::info_span!(parent: None, "monitor", object = %key)));
-        running.insert(key.clone(), Monitor { workload, health, child, task: task.abort_handle() });
+        running.insert(key.clone(), Monitor { workload, jump, health, child, task: task.abort_handle() });
     }
 }
 
 async fn monitor(
+    route: &Route,
     WorkloadWatch { kubeconfig, fallbacks, provider_ids, .. }: &WorkloadWatch,
     publish: impl Fn(Condition),
 ) {
     loop {
-        if let Some(cause) = follow_nodes(kubeconfig, provider_ids, &publish).await {
+        if let Some(cause) = follow_nodes(route, kubeconfig, provider_ids, &publish).await {
             // One dropped connection is no reason to report the cluster unreachable, or to try another server.
-            if answers(kubeconfig).await.is_err() {
+            if answers(route, kubeconfig).await.is_err() {
                 let health =
-                    survivor(kubeconfig, fallbacks).await.map_or(Health::Unreachable(cause), Health::AnswersAt);
+                    survivor(route, kubeconfig, fallbacks).await.map_or(Health::Unreachable(cause), Health::AnswersAt);
                 publish((health, BTreeSet::new()));
             }
         }
@@ -123,11 +130,12 @@ async fn monitor(
 
 /// Publishes the Nodes' health until the watch ends. Returns the error, or `None` if the watch merely expired.
 async fn follow_nodes(
+    route: &Route,
     kubeconfig: &Kubeconfig,
     provider_ids: &BTreeMap<String, String>,
     publish: &impl Fn(Condition),
 ) -> Option<String> {
-    let client = match connect(kubeconfig).await {
+    let client = match connect_by(route, kubeconfig).await {
         Ok(client) => client,
         Err(cause) => return Some(cause),
     };
@@ -185,16 +193,21 @@ fn node_health(node: &DynamicObject) -> NodeHealth {
 }
 
 /// Finds another control-plane node that has the same CA and accepts the same credentials. The first to answer wins.
-async fn survivor(kubeconfig: &Kubeconfig, servers: &[String]) -> Option<String> {
+async fn survivor(route: &Route, kubeconfig: &Kubeconfig, servers: &[String]) -> Option<String> {
     let probes = servers
         .iter()
-        .map(|server| Box::pin(async move { answers(&kubeconfig.with_server(server)).await.map(|()| server) }));
+        .map(|server| Box::pin(async move { answers(route, &kubeconfig.with_server(server)).await.map(|()| server) }));
     if servers.is_empty() { None } else { select_ok(probes).await.ok().map(|(server, _)| server.clone()) }
 }
 
-async fn answers(kubeconfig: &Kubeconfig) -> Result<(), ()> {
-    let nodes = Watch::new(kind::<Node>(), "").api::<RawObject>(&connect(kubeconfig).await.map_err(drop)?);
+async fn answers(route: &Route, kubeconfig: &Kubeconfig) -> Result<(), ()> {
+    let nodes = Watch::new(kind::<Node>(), "").api::<RawObject>(&connect_by(route, kubeconfig).await.map_err(drop)?);
     timeout(ANSWER_DEADLINE, nodes.list(&ListParams::default().limit(1))).await.map_err(drop)?.map(drop).map_err(drop)
+}
+
+/// The client works for as long as the route is kept.
+pub(crate) async fn connect_by(route: &Route, kubeconfig: &Kubeconfig) -> Result<Client, String> {
+    connect(&route.reach(kubeconfig).await?).await
 }
 
 pub async fn connect(kubeconfig: &Kubeconfig) -> Result<Client, String> {

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{ResourceExt, api::DynamicObject};
 
 use crate::{
-    domain::{ClusterSpec, Key, Mac, MultiMap, Ssh, cluster_name, short_hash},
+    domain::{Bastion, ClusterSpec, Key, Mac, MultiMap, Ssh, cluster_name, short_hash},
     planner::Lookups,
 };
 
@@ -50,7 +50,8 @@ impl ProvisioningIndex {
         let spec = ClusterSpec::parse(provisioning).ok();
         let secret = spec.as_ref().map_or_else(|| Ssh::default().secret, |spec| spec.settings.ssh.secret.clone());
         let mut index_keys = vec![IndexKey::Cluster(cluster_name(provisioning)), IndexKey::Secret(key.sibling(secret))];
-        let secrets = Lookups::secrets(provisioning, spec.as_ref());
+        let mut secrets = Lookups::secrets(provisioning, spec.as_ref());
+        secrets.extend(Bastion::in_force(provisioning, None).map(|bastion| bastion.secret));
         index_keys.extend(secrets.iter().map(|name| IndexKey::Secret(key.sibling(name))));
         index_keys.extend(spec.iter().flat_map(|spec| &spec.nodes).map(|node| IndexKey::Mac(node.mac)));
         for index_key in &index_keys {

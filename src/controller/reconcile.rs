@@ -22,7 +22,7 @@ use crate::{
     error::describe,
     planner::{self, Decision, Input, Plan, Snapshot, backup_objects::Found},
     reader::Reader,
-    store::{Basis, Claims, Record, StoredRecord},
+    store::{Basis, Record, StoredRecord},
 };
 
 /// How long a new cluster waits so that an older one that wants the same machine can claim it first. This is only for
@@ -66,7 +66,7 @@ pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
     snapshot.child_operator = context.monitors.child_operator(&key);
 
     let mut plan = decide(&context, &mut snapshot);
-    context.monitors.set(&key, plan.workload.clone());
+    context.monitors.set_through(&key, plan.workload.clone(), snapshot.jump.clone());
     let mut provisioning = snapshot.provisioning.clone();
     match apply::apply(&context, &snapshot, &plan.effects, &mut provisioning).await {
         Ok(_) if plan.effects.remove_finalizer => Ok(ReconcileResult::default()),
@@ -144,7 +144,7 @@ fn decide(context: &Context, snapshot: &mut Snapshot) -> Plan {
     // A host event takes the claim index's lock before it looks for pools that are choosing. Setting this under the
     // same lock means that a host which changes during the plan is not missed.
     state.set_choosing(&key, plan.wants_any_host);
-    let freed = claim_index.set(&key, Basis::Planned, plan.effects.outcome.as_ref().map(Claims::of));
+    let freed = claim_index.set_record(&key, Basis::Planned, plan.effects.outcome.as_ref());
     // The marks count at once, since the watch on the Provisionings may run ahead of the one that will confirm them.
     for machine in &plan.effects.mark {
         claim_index.set_released(&machine.key(), Some(machine.clone()));

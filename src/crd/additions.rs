@@ -44,6 +44,31 @@ pub struct SpecAdditions {
     /// Whether a node is moved when its machine gets another address. With Workers (the default), a master's move waits
     /// for approval. Always approves every move, and Never makes none. Only kubeadm can move a node.
     pub follow_addresses: Option<FollowAddresses>,
+    pub ssh: Option<SshAdditions>,
+}
+
+/// Beside `SshSpec`.
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default)]
+pub struct SshAdditions {
+    /// The SSH server through which the Jobs and the operator reach the site. Not for kud.
+    pub bastion: Option<BastionSpec>,
+}
+
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct BastionSpec {
+    /// Its DNS name or address.
+    #[schemars(length(min = 1, max = 253))]
+    pub host: String,
+    /// The port that its sshd listens on. Default: 22.
+    #[schemars(range(min = 1, max = 65535))]
+    pub port: Option<i32>,
+    /// The user to log in as, who needs only TCP forwarding. Default: root.
+    #[schemars(length(min = 1, max = 32))]
+    pub user: Option<String>,
+    /// A Secret in this namespace with a private key as id_rsa or ssh-privatekey, and the bastion's host key as known_hosts.
+    #[schemars(length(min = 1, max = 253))]
+    pub secret_name: String,
 }
 
 /// Beside `NodeSpec`.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Addressing, BackupPolicy, FieldSettings, MachineTemplate, Pool, settings::Placement};
+use super::{Addressing, BackupPolicy, Bastion, FieldSettings, MachineTemplate, Pool, settings::Placement};
 use crate::crd::{FirstBoot, NodeAdditions, PoolAdditions, SpecAdditions};
 
 /// It is hashed into the spec's fingerprint. So a field is skipped while it has its default, or a new release would take
@@ -18,14 +18,18 @@ pub struct Additions {
     pub backup: Option<BackupPolicy>,
     #[serde(skip_serializing_if = "Addressing::is_unset")]
     pub addressing: Addressing,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bastion: Option<Bastion>,
 }
 
 impl Additions {
     /// `pools` are those of the same spec, in its order.
     pub fn parse(written: &SpecAdditions, pools: &[Pool], addressing: Addressing) -> Result<Self, String> {
+        let bastion = written.ssh.as_ref().and_then(|ssh| ssh.bastion.clone());
         let mut additions = Self {
             backup: written.backup.as_ref().map(BackupPolicy::parse).transpose()?,
             addressing,
+            bastion: bastion.map(Bastion::try_from).transpose()?,
             ..Self::default()
         };
         for (position, (pool, written)) in pools.iter().zip(written.pools.iter().flatten()).enumerate() {

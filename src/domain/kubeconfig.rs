@@ -3,12 +3,12 @@
 //! A kubeconfig can run programs and read files on whoever loads it. This type keeps only a server and inline
 //! credentials, and its errors never quote the input.
 
-use std::fmt;
+use std::{fmt, net::SocketAddr};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Map, Value, json};
 
-use super::Validity;
+use super::{Endpoint, Validity};
 use crate::crd::items;
 
 /// The key of a kubeconfig Secret, by Cluster API's convention.
@@ -82,6 +82,22 @@ impl Kubeconfig {
         let mut moved = self.clone();
         moved.cluster.insert("server".into(), server.into());
         moved
+    }
+
+    pub(crate) fn endpoint(&self) -> Result<Endpoint, String> {
+        let url = self.server().parse::<http::Uri>().ok();
+        let endpoint = url.and_then(|url| {
+            Some(Endpoint { host: url.host()?.trim_matches(['[', ']']).into(), port: url.port_u16().unwrap_or(443) })
+        });
+        endpoint.ok_or_else(|| "the kubeconfig's server is not a URL".into())
+    }
+
+    /// For a tunnel that begins at `door`. The server still has to prove its own name.
+    pub(crate) fn through(&self, door: SocketAddr) -> Result<Self, String> {
+        let path = self.server().splitn(4, '/').nth(3).map(|path| format!("/{path}")).unwrap_or_default();
+        let mut moved = self.with_server(&format!("https://{door}{path}"));
+        moved.cluster.entry("tls-server-name").or_insert(self.endpoint()?.host.into());
+        Ok(moved)
     }
 
     /// Entries are named after the cluster, so that users can merge several of these files.

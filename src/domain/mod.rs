@@ -3,6 +3,7 @@
 mod additions;
 mod addressing;
 mod backups;
+mod bastion;
 mod certificates;
 mod evidence;
 mod health;
@@ -33,6 +34,7 @@ mod version;
 use additions::Additions;
 pub use addressing::Addressing;
 pub use backups::{BackupPolicy, BackupState, BackupStore, Catalog, Ticket};
+pub use bastion::{Bastion, BastionKeys, Jump};
 pub use certificates::{Certificates, KubeconfigDates, NodeCertificates, Validity};
 pub use evidence::{
     Capacity, Consumer, Details, Exclusion, Facts, HostState, Labels, Observation, ObservationFlag, Origin, OriginKind,

@@ -28,7 +28,7 @@ const API_SERVER_PORT: u16 = 6443;
 const MAX_USER_BYTES: usize = 255;
 
 static PLUGIN: LazyLock<Regex> = LazyLock::new(|| pattern("^[A-Za-z0-9][-A-Za-z0-9_.]{0,62}$"));
-static USER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[A-Za-z0-9_][-A-Za-z0-9_.@+]*(\\[-A-Za-z0-9_.@+]+)?$"));
+pub(super) static USER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[A-Za-z0-9_][-A-Za-z0-9_.@+]*(\\[-A-Za-z0-9_.@+]+)?$"));
 
 pub(super) fn pattern(source: &'static str) -> Regex {
     Regex::new(source).expect("a literal pattern compiles")

@@ -76,6 +76,7 @@ pub(super) fn secrets_of_spec(spec: &ClusterSpec) -> Vec<String> {
         .chain([&spec.settings.ssh.secret])
         .chain(fields.secrets())
         .chain(spec.additions.backup.iter().map(|backup| &backup.store.secret))
+        .chain(spec.additions.bastion.iter().map(|bastion| &bastion.secret))
         .cloned()
         .collect()
 }
@@ -91,5 +92,20 @@ fn strings_in(value: &Value) -> Vec<String> {
         Value::Array(values) => values.iter().flat_map(strings_in).collect(),
         Value::Object(fields) => fields.values().flat_map(strings_in).collect(),
         _ => Vec::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_move_takes_the_bastions_secret_too() {
+        let ssh = json!({"secretName": "hosts", "bastion": {"host": "gw", "secretName": "jump"}});
+        let spec = json!({"masters": [{"m1": {"mac-address": "02:00:00:00:00:01"}}], "ssh": ssh});
+        let provisioning = serde_json::from_value(json!({"metadata": {"name": "edge"}, "spec": spec})).unwrap();
+        assert_eq!(secrets_of_spec(&ClusterSpec::parse(&provisioning).unwrap()), ["hosts", "jump"]);
     }
 }

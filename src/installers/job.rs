@@ -6,13 +6,14 @@ use std::{
 };
 
 use serde_json::{Value, json};
+use ssh_key::PublicKey;
 
 use super::{Installer, InstallerSettings, Invocation, Privilege, installer, runner};
 use crate::{
     crd::items,
     domain::{
-        FORMER_KEY, HostKeys, SshTarget, Topology, inventory_name, kubeconfig_name, render_known_hosts, reporter_name,
-        short_hash,
+        Bastion, FORMER_KEY, HostKeys, SshTarget, Topology, inventory_name, kubeconfig_name, render_known_hosts,
+        reporter_name, short_hash,
     },
     ops::Operation,
     templates::{self, Templates},
@@ -24,6 +25,7 @@ pub const REQUEST_KEY: &str = "request.json";
 pub const LIFELINE: &str = "lifeline";
 const CONFIG_FOLDER: &str = "/run/bpa/config";
 const SECRETS_FOLDER: &str = "/run/bpa/secrets";
+const BASTION_FOLDER: &str = "/run/bpa/bastion";
 const VOLUME_FOLDER: &str = "/run/bpa/volume";
 const PRELUDE: &str = include_str!("../../templates/job/prelude.sh");
 
@@ -177,11 +179,9 @@ pub fn spec(
 
 /// Done here, so that a template of the first release serves every operation.
 fn add_volumes(pod: &mut Value, container: &str, request: Request) {
-    let push = |list: &mut Value, item| *list = Value::from_iter(items(list).iter().cloned().chain([item]));
     let names = BTreeSet::from_iter(
         request.operation.secrets(request.topology).into_iter().map(|secret| secret.name).chain(request.former_key()),
     );
-    let position = items(&pod["containers"]).iter().position(|it| it["name"] == container).unwrap_or_default();
     let secrets = names.into_iter().enumerate().map(|(number, name)| {
         let mount = json!({"mountPath": format!("{SECRETS_FOLDER}/{name}"), "readOnly": true});
         (format!("named-secret-{number}"), mount, json!({"secret": {"secretName": name, "defaultMode": 0o440}}))
@@ -189,14 +189,41 @@ fn add_volumes(pod: &mut Value, container: &str, request: Request) {
     let claim = request.operation.claim().map(|claim| {
         ("claim".into(), json!({"mountPath": VOLUME_FOLDER}), json!({"persistentVolumeClaim": {"claimName": claim}}))
     });
-    for (name, mut mount, mut volume) in secrets.chain(claim) {
-        let Some(container) = pod.pointer_mut(&format!("/containers/{position}")).filter(|it| it.is_object()) else {
-            return;
-        };
-        (mount["name"], volume["name"]) = (json!(name), json!(name));
-        push(&mut container["volumeMounts"], mount);
+    secrets.chain(claim).for_each(|(name, mount, volume)| add_volume(pod, container, &name, mount, volume));
+}
+
+/// Sends all of a Job's SSH through the bastion. The prelude gets just the host keys that the operator itself accepts.
+pub fn add_bastion(spec: &mut Value, request: Request, Bastion { at, user, secret }: &Bastion, pinned: &[PublicKey]) {
+    let (pod, container) = (&mut spec["template"]["spec"], runner(request.operation, request.topology).to_string());
+    let mount = json!({"mountPath": BASTION_FOLDER, "readOnly": true});
+    add_volume(pod, &container, "bastion", mount, json!({"secret": {"secretName": secret, "defaultMode": 0o440}}));
+    for (name, value) in [
+        ("BPA_BASTION", BASTION_FOLDER.into()),
+        ("BPA_BASTION_HOST", at.host.clone()),
+        ("BPA_BASTION_PORT", at.port.to_string()),
+        ("BPA_BASTION_USER", user.clone()),
+        ("BPA_BASTION_KEYS", Vec::from_iter(pinned.iter().map(ToString::to_string)).join("\n")),
+    ] {
+        add_to_container(pod, &container, "env", json!({"name": name, "value": verbatim(&value)}));
+    }
+}
+
+fn add_volume(pod: &mut Value, container: &str, name: &str, mut mount: Value, mut volume: Value) {
+    (mount["name"], volume["name"]) = (json!(name), json!(name));
+    if add_to_container(pod, container, "volumeMounts", mount) {
         push(&mut pod["volumes"], volume);
     }
+}
+
+/// Returns whether the template has given the pod a container.
+fn add_to_container(pod: &mut Value, container: &str, list: &str, item: Value) -> bool {
+    let position = items(&pod["containers"]).iter().position(|it| it["name"] == container).unwrap_or_default();
+    let container = pod.pointer_mut(&format!("/containers/{position}")).filter(|it| it.is_object());
+    container.map(|container| push(&mut container[list], item)).is_some()
+}
+
+fn push(list: &mut Value, item: Value) {
+    *list = Value::from_iter(items(list).iter().cloned().chain([item]));
 }
 
 /// The prelude and an installer's own part, less what only a reader of the source needs.

@@ -5,12 +5,12 @@ use std::{borrow::Cow, collections::HashMap, sync::LazyLock};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::ResourceExt;
 
-use super::{Input, Snapshot, hold::Hold, restore};
+use super::{Input, Snapshot, hold::Hold, restore, sites};
 use crate::{
     crd::keys,
     domain::{
-        Addressing, ClusterSpec, HostIndex, Key, Kubeconfig, KubeconfigDates, Located, Locator, Mac, Policy, Requests,
-        Scope, cluster_name, requests_of, short_hash, unhandled,
+        Addressing, Bastion, ClusterSpec, HostIndex, Key, Kubeconfig, KubeconfigDates, Located, Locator, Mac, Policy,
+        Requests, Scope, cluster_name, requests_of, short_hash, unhandled,
     },
     installers::InstallerSettings,
     store::{ActiveRun, ClaimIndex, Record},
@@ -30,6 +30,7 @@ pub struct Context<'a> {
     pub key: Key,
     pub spec: Result<ClusterSpec, String>,
     pub policy: Policy,
+    pub bastion: Option<Bastion>,
     /// The published kubeconfig, or why it is refused.
     pub kubeconfig: Option<Result<Kubeconfig, String>>,
     pub kubeconfig_dates: KubeconfigDates,
@@ -67,7 +68,8 @@ impl<'a> Context<'a> {
             None => spec.fingerprint(),
         });
         let kubeconfig = snapshot.parsed_kubeconfig();
-        Self {
+        let mut cx = Self {
+            bastion: Bastion::in_force(&snapshot.provisioning, stored.and_then(|record| record.bastion.as_ref())),
             key: Key::of(&snapshot.provisioning),
             policy: Policy::read(&snapshot.provisioning),
             kubeconfig_dates: kubeconfig.iter().flatten().next().map(KubeconfigDates::of).unwrap_or_default(),
@@ -85,7 +87,11 @@ impl<'a> Context<'a> {
             spec,
             locator,
             resolutions,
-        }
+        };
+        let again = |first: &Resolution| Some((first.mac, resolve(&sites::excerpt(&cx, first)?, first.mac, &cx.scope)));
+        let within_site = Vec::from_iter(cx.resolutions.values().filter_map(again));
+        cx.resolutions.extend(within_site);
+        cx
     }
 
     /// The record as it was read, or a blank one.

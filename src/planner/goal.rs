@@ -10,7 +10,7 @@ use super::{
     context::Context,
     diff::continues_as,
     hold::{FormerCluster, Hold, NodeCause, NodeHold},
-    hosts, subnets,
+    hosts, sites, subnets,
     warnings::Warning,
 };
 use crate::{
@@ -125,6 +125,7 @@ fn newcomer(cx: &Context, spec: &ClusterSpec, node: &WantedNode) -> Result<Membe
     if let Some(holder) = hosts::other_cluster(cx, &member) {
         return Err(NodeCause::Taken(holder));
     }
+    sites::require_free_address(cx, &member)?;
     match cloud_provider::awaits_instance(cx, spec, &member) {
         true => Err(NodeCause::NoInstance(source)),
         false => Ok(member),

@@ -68,8 +68,12 @@ pub fn prepare(cx: &Context, record: &Record, Step { operation, mut topology }: 
     if files.values().map(String::len).sum::<usize>() > MAX_CONFIG_MAP_BYTES {
         return Err(Invalid::TooLarge { what: "inventory" }.into());
     }
-    let job_spec =
+    let mut job_spec =
         job::spec(&name, request, &invocation, &cx.key.name, cx.settings, cx.templates).map_err(Refusal::Template)?;
+    if let Some(bastion) = &cx.bastion {
+        let keys = cx.snapshot.jump.iter().flat_map(|jump| &jump.keys).next();
+        job::add_bastion(&mut job_spec, request, bastion, keys.map_or(&[], |keys| &keys.pinned));
+    }
     let contacted = topology.members.iter().filter(|member| targets.iter().any(|target| target.mac == member.mac));
     let claims = contacted
         .filter_map(|member| member.host.clone())
@@ -133,8 +137,9 @@ fn require_secret(cx: &Context, NamedSecret { name, keys }: &NamedSecret) -> Res
 }
 
 pub fn require_credentials(cx: &Context, ssh: &Ssh) -> Result<(), Hold> {
+    let about_bastion = cx.snapshot.jump.as_ref().and_then(|jump| jump.keys.as_ref().err());
     match cx.snapshot.credentials {
-        Credentials::Usable => Ok(()),
+        Credentials::Usable => about_bastion.map_or(Ok(()), |cause| Err(Hold::BastionSecret(cause.clone()))),
         Credentials::NoSecret => Err(Hold::NoSecret(cx.key.sibling(&ssh.secret))),
         Credentials::NoKey => Err(Hold::NoCredential(cx.key.sibling(&ssh.secret))),
     }

@@ -37,6 +37,7 @@ mod rules;
 mod runs;
 mod schedule;
 mod settings;
+mod sites;
 mod situation;
 mod snapshot;
 pub mod software;

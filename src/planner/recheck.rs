@@ -35,7 +35,8 @@ pub fn next(cx: &Context, outcome: &Outcome, conclusion: &Conclusion) -> Option<
         timed.map(|at| Duration::from_secs(at.saturating_sub(cx.scope.now).clamp(1, LONGEST_SECONDS).unsigned_abs()));
 
     let is_passing = matches!(conclusion.hold(), Some(Hold::Recording | Hold::Renaming));
-    let is_unwatched = matches!(conclusion.reason(), Reason::NameConflict | Reason::AdoptionBlocked);
+    let is_unwatched = matches!(conclusion.reason(), Reason::NameConflict | Reason::AdoptionBlocked)
+        || conclusion.hold().is_some_and(Hold::awaits_address);
     // Rewriting every waiting status each time the queue moves would take writes by the square of its length. So only
     // the head is told at once, and a cluster further back looks again after as many seconds as its position.
     let queued = queue_position(outcome).map(|position| Duration::from_secs(position.max(PROMPT_PLACES) as u64));

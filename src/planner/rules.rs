@@ -6,7 +6,7 @@ use super::{
     cloud_provider,
     context::Context,
     diff,
-    hold::{Hold, Refusal},
+    hold::{CloudProviderRefusal, Hold, Refusal},
     situation, subnets,
 };
 use crate::{
@@ -52,6 +52,11 @@ pub fn check(cx: &Context, record: &Record, spec: &ClusterSpec) -> Result<(), Ho
     }
     if spec.additions.backup.is_some() && !can(kind, Capability::OwnPlaybooks) {
         return Err(Refusal::Backups(kind).into());
+    }
+    match (&spec.additions.bastion, kind, spec.settings.cloud_provider) {
+        (Some(_), InstallerKind::Kud, _) => return Err(Refusal::KudBastion.into()),
+        (Some(_), _, Some(_)) => return Err(Refusal::from(CloudProviderRefusal::Bastion).into()),
+        _ => {}
     }
     installer(kind).check(spec).map_err(Refusal::Installer)?;
     check_named_pool_machines(record, spec)?;

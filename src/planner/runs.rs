@@ -70,6 +70,7 @@ pub fn absorb(cx: &Context, mut record: Record) -> Absorbed {
         }
     }
     forget_deleted_software(cx, &mut record);
+    record.bastion.clone_from(&cx.bastion);
     record.cluster.follow_requests(cx.requests.clone());
     settings::note_inherited(cx, &mut record);
     following::observe(cx, &mut record);

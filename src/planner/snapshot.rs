@@ -18,8 +18,8 @@ use super::{LEGACY_JOB_NAMESPACE, PodFacts, backup_objects, cloud_provider};
 use crate::{
     crd::{InstallerKind, keys},
     domain::{
-        ChildState, ClusterSpec, FieldSettings, Health, KUBECONFIG_KEY, Key, Kubeconfig, Networks, Policy, RESULT_KEY,
-        RunResult, is_dns_name, job_name, requests_of, short_hash,
+        ChildState, ClusterSpec, FieldSettings, Health, Jump, KUBECONFIG_KEY, Key, Kubeconfig, Networks, Policy,
+        RESULT_KEY, RunResult, is_dns_name, job_name, requests_of, short_hash,
     },
     ops::rotate_key,
     store::{Record, StoredRecord, owner},
@@ -37,8 +37,10 @@ pub struct Snapshot {
     pub address_map: Option<ConfigMap>,
     pub kubeconfig: Option<Secret>,
     pub credentials: Credentials,
-    /// See [`Credentials::stamp`]. Empty if there is no SSH Secret.
+    /// See [`Credentials::stamp`]. It covers the bastion's Secret too, and is empty if there is neither.
     pub credentials_stamp: String,
+    /// `None` for a cluster with no bastion. It also takes a bastion's Secret on trust.
+    pub jump: Option<Jump>,
     /// The keys of those of [`Lookups::secrets`] that exist. `None` takes them on trust.
     pub secret_keys: Option<BTreeMap<String, Vec<String>>>,
     /// Changes with their content, and is salted as the other stamp is.
@@ -78,6 +80,7 @@ impl Snapshot {
             kubeconfig: None,
             credentials: Credentials::Usable,
             credentials_stamp: String::new(),
+            jump: None,
             secret_keys: None,
             secrets_stamp: String::new(),
             backups: backup_objects::Found::default(),

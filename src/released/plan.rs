@@ -84,6 +84,8 @@ pub struct Plan {
 }
 
 pub fn plan(Input { observed, index, ledger: claims, scope, settings, templates }: Input) -> Plan {
+    // A `WorkloadWatch` cannot say that its addresses are another site's.
+    let is_local = observed.provisioning.data["spec"]["ssh"]["bastion"].is_null();
     let input = planner::Input { snapshot: &observed.to_current(), index, claims, scope, settings, templates };
     let planner::Plan {
         action,
@@ -104,7 +106,7 @@ pub fn plan(Input { observed, index, ledger: claims, scope, settings, templates 
         inventory,
         pod_subnet,
         writes: Writes::from_current(effects),
-        follow,
+        follow: follow.filter(|_| is_local),
         recheck,
         wants_any_host,
     }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::UnknownFields;
 use crate::{
     crd::FirstBoot,
-    domain::{ClusterState, Failure, Key, Mac, Member, NodeName, PoolMachine, Run, SshTarget, Topology},
+    domain::{Bastion, ClusterState, Failure, Key, Mac, Member, NodeName, PoolMachine, Run, SshTarget, Topology},
     ops::{Lane, Operation},
 };
 
@@ -35,6 +35,9 @@ pub struct Record {
     /// What `PodSubnet: auto` stands for. It holds through every try at the install.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub picked_subnet: Option<IpNet>,
+    /// The last one that the spec named. It says which site the addresses belong to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bastion: Option<Bastion>,
     /// The change lane's run: under way, or failed and not yet tried again.
     #[serde(rename = "attempt", skip_serializing_if = "Option::is_none")]
     pub change: Option<ActiveRun>,

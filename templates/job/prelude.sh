@@ -15,6 +15,7 @@ request="$BPA_CONFIG/request.json"
 work=$(mktemp -d)
 : >"$work/left-out"
 child=
+bastion=
 # This exit status tells the operator that no host was changed.
 untouched=90
 
@@ -110,6 +111,55 @@ load_credentials() {
     [ -n "$methods" ] || fail "the SSH Secret has none of the keys id_rsa, ssh-privatekey and password"
 }
 
+# All hosts are reached over one connection to the bastion. It has a configuration of its own, so that neither hop is
+# offered the other's key or password.
+open_bastion() {
+    load_key "$BPA_BASTION" bastion-key "the bastion's Secret"
+    printf '%s\n' "$BPA_BASTION_KEYS" | sed 's/^/bastion /' >"$work/bastion_hosts"
+    cat >"$work/bastion_config" <<CONFIG
+Host bastion
+  HostName $BPA_BASTION_HOST
+  Port $BPA_BASTION_PORT
+  User "$BPA_BASTION_USER"
+  IdentityFile "$work/bastion-key"
+  IdentitiesOnly yes
+  IdentityAgent none
+  PreferredAuthentications publickey
+  BatchMode yes
+  HostKeyAlias bastion
+  UserKnownHostsFile "$work/bastion_hosts"
+  GlobalKnownHostsFile /dev/null
+  StrictHostKeyChecking yes
+  CheckHostIP no
+  UpdateHostKeys no
+  ConnectTimeout 15
+  ServerAliveInterval 10
+  ServerAliveCountMax 6
+  ControlPath "$work/bastion.sock"
+  LogLevel ERROR
+CONFIG
+    # With a target, this is the hosts' ProxyCommand. If the connection has dropped, the lock lets only one open the next.
+    cat >"$work/jump" <<'SCRIPT'
+cd "${0%/*}" || exit
+flock -o bastion.lock sh -c 'ssh -F bastion_config -O check bastion 2>/dev/null ||
+    { rm -f bastion.sock && ssh -F bastion_config -fMN bastion 2>bastion.error; }' </dev/null >/dev/null || exit
+[ -z "${1-}" ] || exec ssh -F bastion_config -W "[$1]:$2" bastion
+SCRIPT
+    bastion="the bastion $BPA_BASTION_HOST port $BPA_BASTION_PORT"
+    for pause in 0 5 10; do
+        sleep "$pause"
+        ! sh "$work/jump" || return 0
+        why=$(tr -d '\r' <"$work/bastion.error" | tail -n 1)
+        case $why in
+        *"Host key verification failed"*)
+            fail "the SSH host key of $bastion is not the one pinned in its Secret; if it has a new key, put that in known_hosts there"
+            ;;
+        *"Permission denied"*) fail "SSH login as $BPA_BASTION_USER at $bastion was refused; check its Secret and spec.ssh.bastion ($why)" ;;
+        esac
+    done
+    fail "$bastion is unreachable over SSH (${why:-no answer})"
+}
+
 # The connection on which a host is checked stays open, and the installer goes on using it.
 common_ssh_config() {
     cat <<CONFIG
@@ -135,6 +185,7 @@ Host *
   LogLevel ERROR
 CONFIG
     [ ! -e "$work/former-key" ] || echo "  IdentityFile \"$work/former-key\""
+    [ -z "$bastion" ] || echo "  ProxyCommand sh '$work/jump' %h %p"
 }
 
 # check_host NAME ADDRESS MAC NEED: leaves NAME.passed, NAME.absent or NAME.refused in $work/check.
@@ -173,7 +224,9 @@ check_host() {
             denials=$((denials + 1))
             problem="SSH login as $BPA_SSH_USER at $2 was refused; check the SSH Secret and spec.ssh ($why)"
             ;;
-        255:* | 124:*) problem="unreachable over SSH at $2 port $BPA_SSH_PORT (${why:-no answer})" ;;
+        255:* | 124:*)
+            problem="unreachable over SSH at $2 port $BPA_SSH_PORT${bastion:+ from $bastion, which must allow TCP forwarding there} (${why:-no answer})"
+            ;;
         *)
             # Cloud images take root's key, and only say whom to log in as.
             denials=$((denials + 1))
@@ -240,6 +293,7 @@ case ${2-} in
 esac
 
 step "Checking hosts"
+[ -z "${BPA_BASTION-}" ] || asks bpa_needs_no_host || open_bastion
 load_credentials
 check_hosts
 

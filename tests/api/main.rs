@@ -7,6 +7,7 @@ mod support;
 mod admission;
 mod approvals;
 mod backups;
+mod bastion;
 mod changes;
 mod check;
 mod claims;

@@ -21,11 +21,12 @@ const PURE: [&str; 12] = [
     "store",
     "planner",
 ];
-const IMPURE: [&str; 15] = [
+const IMPURE: [&str; 16] = [
     "error",
     "jitter",
     "shutdown",
     "ssh_keys",
+    "tunnel",
     "raw_object",
     "client",
     "watch",

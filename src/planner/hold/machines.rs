@@ -23,6 +23,12 @@ pub enum NodeCause {
     Unresolved(String),
     Conflict(String),
     Taken(Holder),
+    /// Another cluster of the site has a node at its address.
+    AddressTaken {
+        address: IpAddr,
+        owner: Key,
+        node: NodeName,
+    },
     /// The cloud provider needs the node's VMI to report the address, and only this source does.
     NoInstance(Source),
 
@@ -56,7 +62,10 @@ impl NodeCause {
     pub fn reason(&self) -> Reason {
         match self {
             Self::Unresolved(_) | Self::NoInstance(_) => Reason::WaitingForHosts,
-            Self::Conflict(_) | Self::MemberConflict(_) | Self::AddressReassigned { .. } => Reason::AddressConflict,
+            Self::Conflict(_)
+            | Self::AddressTaken { .. }
+            | Self::MemberConflict(_)
+            | Self::AddressReassigned { .. } => Reason::AddressConflict,
             Self::Taken(_) | Self::MemberTaken(_) | Self::LostClaim(_) => Reason::HostClaimed,
         }
     }
@@ -78,6 +87,11 @@ impl fmt::Display for NodeHold {
                 };
                 write!(out, "node {node} ({mac}): {holder}; {way_out}name another machine")
             }
+            NodeCause::AddressTaken { address, owner, node: theirs } => write!(
+                out,
+                "node {node} ({mac}): Provisioning {owner} has its node {theirs} at {address} too; if they are at \
+                 different sites, give each its spec.ssh.bastion, and otherwise give one machine another address"
+            ),
             NodeCause::NoInstance(source) => write!(
                 out,
                 "node {node}: the cloud provider needs its VMI to report the address, and only the source {source} does; \

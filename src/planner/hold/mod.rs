@@ -106,6 +106,8 @@ pub enum Hold {
     NoSecret(Key),
     #[error("the SSH Secret {} has none of the keys {}; add one", .0.name, CREDENTIAL_KEYS.join(", "))]
     NoCredential(Key),
+    #[error("{0}")]
+    BastionSecret(String),
     #[error("there is no Secret {name:?} with the key {key}; create it")]
     NoNamedSecret { name: String, key: String },
     #[error("number {position} in line to {title}, as the operator runs with --max-concurrent-installs")]
@@ -239,7 +241,9 @@ impl Hold {
                 Reason::WaitingForHosts
             }
             Self::AwaitingApproval { .. } => Reason::AwaitingApproval,
-            Self::NoSecret(_) | Self::NoCredential(_) | Self::NoNamedSecret { .. } => Reason::WaitingForSecret,
+            Self::NoSecret(_) | Self::NoCredential(_) | Self::BastionSecret(_) | Self::NoNamedSecret { .. } => {
+                Reason::WaitingForSecret
+            }
             Self::Queued { .. } => Reason::Queued,
             Self::Renaming
             | Self::Recording
@@ -254,6 +258,11 @@ impl Hold {
             }
             Self::ChildOperatorDown { .. } => Reason::WaitingForOperator,
         }
+    }
+
+    /// Whether it waits for an address to be given up, which wakes only those who name the machine.
+    pub fn awaits_address(&self) -> bool {
+        matches!(self, Self::Nodes(nodes) if nodes.iter().any(|it| matches!(it.cause, NodeCause::AddressTaken { .. })))
     }
 
     pub fn is_lost_record(&self) -> bool {

@@ -101,6 +101,8 @@ pub enum Refusal {
     FieldSettings(InstallerKind),
     #[error("{0} cannot take backups; remove spec.backup and back etcd up yourself, or use installer: kubeadm")]
     Backups(InstallerKind),
+    #[error("kud cannot go through a bastion; remove spec.ssh.bastion, or use installer: kubeadm or kubespray")]
+    KudBastion,
     #[error("spec.cloudProvider: {0}, or remove the field")]
     CloudProvider(#[from] CloudProviderRefusal),
     #[error("the plan was stopped, because it would {0}")]
@@ -132,6 +134,8 @@ fn lacking(capability: Capability, node: Option<&NodeName>, has_joined: bool) ->
 pub enum CloudProviderRefusal {
     #[error("the {0} installer cannot set kubelets to an external cloud provider; use installer: kubeadm")]
     Installer(InstallerKind),
+    #[error("its pod has to reach the cluster directly; remove spec.ssh.bastion")]
+    Bastion,
     #[error("every node must be a KubeVirt VM; make {0} a kubevirt pool")]
     Pool(String),
     #[error("node {node} is the VMI {vmi} of another namespace; use a VM of this one")]

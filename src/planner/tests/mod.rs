@@ -22,5 +22,6 @@ mod retries;
 mod runs;
 mod settings;
 mod site;
+mod sites;
 mod specs;
 mod versions;

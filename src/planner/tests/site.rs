@@ -222,7 +222,7 @@ impl Site {
     pub fn add_neighbour(&mut self, name: &str, spec: Value) -> Record {
         let mut record = Self::installed(spec).record().clone();
         record.cluster.topology.settings.name = name.into();
-        self.claims.set(&key().sibling(name), Basis::Stored, Some(Claims::of(&record)));
+        self.claims.set_record(&key().sibling(name), Basis::Stored, Some(&record));
         record
     }
 
@@ -309,7 +309,7 @@ impl Site {
             RecordWrite::Delete => self.snapshot.record = StoredRecord::Absent,
             RecordWrite::Keep => {}
         }
-        self.claims.set(&key(), Basis::Stored, self.snapshot.record.decoded().map(Claims::of));
+        self.claims.set_record(&key(), Basis::Stored, self.snapshot.record.decoded());
         if crash <= Crash::BeforeJob {
             return plan;
         }

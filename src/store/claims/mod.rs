@@ -7,6 +7,7 @@ mod presumed;
 
 use std::{
     collections::{BTreeSet, HashMap},
+    net::IpAddr,
     sync::Arc,
 };
 
@@ -17,7 +18,7 @@ use self::presumed::Presumed;
 use super::Record;
 use crate::{
     crd::InstallerKind,
-    domain::{Key, Mac, Member, MultiMap},
+    domain::{Endpoint, Key, Mac, Member, MultiMap},
     installers::installer,
 };
 
@@ -77,11 +78,24 @@ pub struct ClaimIndex {
     claims: HashMap<Entry, Arc<Claims>>,
     by_mac: MultiMap<Mac, Arc<Entry>>,
     by_cluster: MultiMap<String, Arc<Entry>>,
+    by_address: MultiMap<IpAddr, Arc<Entry>>,
+    /// The bastion of each record that has one.
+    sites: HashMap<Entry, Endpoint>,
     running: BTreeSet<Entry>,
     presumed: Presumed,
 }
 
 impl ClaimIndex {
+    /// As [`Self::set`], with what the released [`Claims`] have no room for.
+    pub(crate) fn set_record(&mut self, owner: &Key, basis: Basis, record: Option<&Record>) -> Option<Claims> {
+        let entry = (owner.clone(), basis);
+        match record.and_then(|record| record.bastion.as_ref()) {
+            Some(bastion) => self.sites.insert(entry, bastion.at.clone()),
+            None => self.sites.remove(&entry),
+        };
+        self.set(owner, basis, record.map(Claims::of))
+    }
+
     /// Returns the claims that these replace, if they differ, since others may be waiting for what was freed.
     pub fn set(&mut self, owner: &Key, basis: Basis, held: Option<Claims>) -> Option<Claims> {
         let entry = (owner.clone(), basis);
@@ -90,14 +104,19 @@ impl ClaimIndex {
         }
         let old = self.claims.remove(&entry);
         self.running.remove(&entry);
+        if held.is_none() {
+            self.sites.remove(&entry);
+        }
         let shared = Arc::new(entry.clone());
         if let Some(old) = &old {
             self.by_cluster.remove(&old.cluster, &shared);
             old.macs().for_each(|mac| self.by_mac.remove(&mac, &shared));
+            old.machines.iter().for_each(|machine| self.by_address.remove(&machine.address, &shared));
         }
         if let Some(held) = held {
             self.by_cluster.insert(held.cluster.clone(), shared.clone());
             held.macs().for_each(|mac| self.by_mac.insert(mac, shared.clone()));
+            held.machines.iter().for_each(|machine| self.by_address.insert(machine.address, shared.clone()));
             self.running.extend(held.is_running.then(|| entry.clone()));
             let both = [Basis::Stored, Basis::Planned].map(|basis| self.claims.get(&(owner.clone(), basis)));
             let same = both.into_iter().flatten().find(|other| ***other == held).cloned();
@@ -126,6 +145,23 @@ impl ClaimIndex {
 
     pub(crate) fn stored(&self, owner: &Key) -> Option<&Claims> {
         self.claims.get(&(owner.clone(), Basis::Stored)).map(Arc::as_ref)
+    }
+
+    /// Everyone, at any site, who holds a machine at this address. May repeat one.
+    pub(crate) fn at(&self, address: IpAddr) -> impl Iterator<Item = (&Key, &Member)> {
+        self.by_address.get(&address).iter().flat_map(move |entry| {
+            let machines = self.claims.get(&**entry).into_iter().flat_map(|held| &held.machines);
+            machines.filter(move |machine| machine.address == address).map(|machine| (&entry.0, machine))
+        })
+    }
+
+    pub(crate) fn site_of(&self, owner: &Key) -> Option<&Endpoint> {
+        [Basis::Planned, Basis::Stored].into_iter().find_map(|basis| self.sites.get(&(owner.clone(), basis)))
+    }
+
+    /// The machines of every cluster that has a bastion. May repeat one.
+    pub(crate) fn remote_machines(&self) -> impl Iterator<Item = &Member> {
+        self.sites.keys().filter_map(|entry| self.claims.get(entry)).flat_map(|held| &held.machines)
     }
 
     /// Everyone who has a run under way.

@@ -58,7 +58,7 @@ impl ClaimIndex {
         match (StoredRecord::read(stored, &owner).decoded(), stored) {
             // It also keeps whatever it claimed when it could last be read.
             (None, Some(stored)) => drop(self.presumed.unreadable.insert(owner.clone(), macs_mentioned_in(stored))),
-            (record, _) => freed.claims = self.set(&owner, Basis::Stored, record.map(Claims::of)),
+            (record, _) => freed.claims = self.set_record(&owner, Basis::Stored, record),
         }
         freed.macs.extend(self.review_provisioning(&owner));
         Freed { owner: Some(owner), ..freed }

@@ -36,7 +36,7 @@ pub struct Sshd {
     address: SocketAddr,
     user: String,
     folder: TempDir,
-    _daemon: Daemon,
+    daemon: Daemon,
 }
 
 impl Sshd {
@@ -45,6 +45,10 @@ impl Sshd {
     }
 
     pub fn with_options(site: &Site, options: &[&str]) -> Self {
+        Self::admitting(&site.file("id_rsa.pub"), options)
+    }
+
+    pub fn admitting(public_key: &Path, options: &[&str]) -> Self {
         let (address, folder) = (free_address(), tempfile::tempdir().unwrap());
         let user = run(isolated(tool("id"), folder.path()).arg("-un"), "").exits(0).stdout.trim().to_owned();
         generate_key(&folder.path().join("host_key"));
@@ -56,7 +60,7 @@ impl Sshd {
         command.args(["-D", "-e", "-f", "/dev/null", "-h"]).arg(folder.path().join("host_key"));
         for option in [
             &format!("ListenAddress={address}"),
-            &format!("AuthorizedKeysFile={}", site.file("id_rsa.pub").display()),
+            &format!("AuthorizedKeysFile={}", public_key.display()),
             "AuthenticationMethods=publickey",
             "StrictModes=no",
             "PidFile=none",
@@ -66,12 +70,23 @@ impl Sshd {
         command.args(options.iter().flat_map(|option| ["-o", option]));
         let daemon = Daemon::start(&command, &folder.path().join("log"));
         eventually(|| if daemon.log().contains("Server listening") { Ok(()) } else { Err(daemon.log()) });
-        Self { address, user, folder, _daemon: daemon }
+        Self { address, user, folder, daemon }
     }
 
     /// The part of a spec that logs in here.
     pub fn login(&self) -> Value {
         json!({"ssh": {"user": self.user, "port": self.address.port()}})
+    }
+
+    /// The part of a spec that goes through here.
+    pub fn as_bastion(&self, secret: &str) -> Value {
+        let (host, port) = (self.address.ip(), self.address.port());
+        json!({"ssh": {"bastion": {"host": host, "port": port, "user": self.user, "secretName": secret}}})
+    }
+
+    /// How many lines of its log have these words.
+    pub fn logged(&self, words: &str) -> usize {
+        self.daemon.log().matches(words).count()
     }
 
     pub fn machine(&self) -> Machine {
@@ -92,36 +107,42 @@ fn own_mac() -> String {
     usable.next().expect("these tests need a network interface with a MAC address")
 }
 
-/// The volumes of a kud Job's pod, as folders.
+/// The volumes of a Job's pod, as folders.
 pub struct Sandbox<'a> {
     job: &'a Value,
     folder: TempDir,
 }
 
 impl<'a> Sandbox<'a> {
-    const VOLUMES: [(&'static str, &'static str); 4] = [
+    const VOLUMES: [(&'static str, &'static str); 5] = [
         ("BPA_CONFIG", "/run/bpa/config"),
         ("BPA_SSH", "/.ssh"),
         ("BPA_OUT", "/run/bpa/out"),
         ("BPA_KUD_ROOT", "/opt/kud/multi-cluster"),
+        ("BPA_BASTION", "/run/bpa/bastion"),
     ];
+
+    /// Those that the Job's environment names.
+    fn volumes(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        Self::VOLUMES.into_iter().filter(|(name, _)| column(&installer(self.job)["env"], "name").contains(name))
+    }
 
     /// The operator never hands out a loopback address, so in the Job's files `actual` takes the place of slot 1.
     pub fn new(site: &Site, job: &'a Value, actual: &Machine) -> Self {
         let (sandbox, planned) = (Self { job, folder: tempfile::tempdir().unwrap() }, site.machine(1));
-        for (_, path) in Self::VOLUMES {
+        for (_, path) in sandbox.volumes() {
             fs::create_dir_all(sandbox.path(path)).unwrap();
             let volume = volume_at(job, installer(job), path);
             assert!(volume.is_object(), "no volume for {path}");
+            let secret = volume["secret"]["secretName"].as_str().map(|name| site.get("Secret", name));
+            for (name, content) in secret.iter().flat_map(|secret| secret["data"].as_object().unwrap()) {
+                fs::write(sandbox.path(path).join(name), decode(content)).unwrap();
+            }
         }
         for (name, content) in site.config_of(job).as_object().unwrap() {
             let content = text(content).replace(&planned.address, &actual.address).replace(&planned.mac, &actual.mac);
             assert!(!content.contains("198.18."), "{name} would lead off loopback:\n{content}");
             fs::write(sandbox.path("/run/bpa/config").join(name), content).unwrap();
-        }
-        let secret = site.get("Secret", text(&volume_at(job, installer(job), "/.ssh")["secret"]["secretName"]));
-        for (name, content) in secret["data"].as_object().unwrap() {
-            fs::write(sandbox.path("/.ssh").join(name), decode(content)).unwrap();
         }
         sandbox
     }
@@ -145,7 +166,7 @@ impl<'a> Sandbox<'a> {
             command.env(name, text(&variable["value"]));
         }
         assert!(!line.concat().contains("$$"), "Kubernetes would rewrite $$");
-        command.envs(Self::VOLUMES.map(|(name, path)| (name, self.path(path))));
+        command.envs(self.volumes().map(|(name, path)| (name, self.path(path))));
         command.env("HOME", self.folder.path()).env("BPA_TERMINATION_LOG", self.path("termination-log"));
         run(&mut command, "")
     }
