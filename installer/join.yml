@@ -84,5 +84,9 @@
         probe_network:
           names: "{{ groups.bpa_targets }}"
 
+    - name: Try the virtual IP
+      bpa_node: {await_virtual_ip: {}}
+      when: bpa_virtual_ip is defined
+
 - name: Report on the hosts
   ansible.builtin.import_playbook: report.yml

@@ -38,3 +38,10 @@
 
     - name: Store what joins and upgrades read
       bpa_node: {upload_config: {}}
+
+    - name: Try the virtual IP
+      bpa_node: {await_virtual_ip: {}}
+      when: bpa_virtual_ip is defined
+
+    - name: Hand over the kubeconfig, whose address may have changed
+      bpa_node: {kubeconfig: {}}

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # What sets the kinds of host apart. docs/lab.md describes them. These functions run inside the lab.
 
-HOST_KINDS=(debian12 python debian13 containerd2 resolved firewalld sudo-rs flatcar guest)
+HOST_KINDS=(debian12 python debian13 containerd2 resolved firewalld keepalived sudo-rs flatcar guest)
 
 # check_kind KIND key|password
 check_kind() {
@@ -12,6 +12,7 @@ check_kind() {
 # system_of KIND: prints the folder of its file system, once that and its repositories are there.
 system_of() {
   [[ ! $1 =~ ^(containerd2|sudo-rs)$ ]] || on_demand sid >/dev/null
+  [[ $1 != keepalived ]] || on_demand keepalived >/dev/null
   case $1 in
     debian13 | sudo-rs) on_demand debian13 ;;
     flatcar | guest) on_demand "$1" ;;
@@ -27,6 +28,7 @@ set_up_apt() {
     debian13) repositories=(debian13) ;;
     sudo-rs) repositories=(debian13 sid) ;;
     containerd2) repositories=(debian12 sid) ;;
+    keepalived) repositories=(debian12 keepalived) ;;
     *) repositories=(debian12) ;;
   esac
   printf 'deb [trusted=yes] %s ./\n' "${repositories[@]/#/$BINARY_MIRROR/apt/}" >"$1/etc/apt/sources.list"

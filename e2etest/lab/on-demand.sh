@@ -41,6 +41,14 @@ build_sid() {
   mkdir "$1"
 }
 
+build_keepalived() {
+  build_image --target host -t lab-debian12 "$LAB/host"
+  build_image -t lab-keepalived "$LAB/parts/keepalived"
+  rm -rf "$PREPARED/files/apt/keepalived"
+  export_repository lab-keepalived "$PREPARED/files/apt/keepalived"
+  mkdir "$1"
+}
+
 build_flatcar() {
   on_debian13 build_image --target host -t lab-debian13 "$LAB/host"
   sid_image

@@ -37,6 +37,10 @@ pub struct SpecAdditions {
     /// Mirrors for workloads' images, by the registry that they stand in for, such as docker.io. Only for kubeadm.
     #[schemars(extend("maxProperties" = 32))]
     pub registries: Option<BTreeMap<String, Registry>>,
+    /// A free address in the masters' network, at which outside clients find a ready API server. Only for kubeadm.
+    #[serde(rename = "virtualIP")]
+    #[schemars(length(max = 45))]
+    pub virtual_ip: Option<String>,
     /// How the cluster's certificates are looked after.
     pub certificates: Option<CertificatesSpec>,
     /// Where backups go, and how often one is taken. Only for kubeadm.

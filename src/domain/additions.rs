@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Addressing, BackupPolicy, Bastion, FieldSettings, MachineTemplate, Pool, settings::Placement};
+use super::{Addressing, BackupPolicy, Bastion, FieldSettings, MachineTemplate, Pool, settings::Placement, spec::optional};
 use crate::crd::{FirstBoot, NodeAdditions, PoolAdditions, SpecAdditions};
 
 /// It is hashed into the spec's fingerprint. So a field is skipped while it has its default, or a new release would take
@@ -62,7 +62,10 @@ pub fn field_settings(written: &SpecAdditions, pools: &[Pool]) -> Result<FieldSe
         }
     }
     placements.retain(|_, placement| *placement != Placement::default());
-    Ok(FieldSettings { registries: written.registries.clone().unwrap_or_default(), placements })
+    let virtual_ip = optional("virtualIP", &written.virtual_ip, |text| {
+        text.parse().map_err(|_| format!("{text:?} is not an address; write one without a prefix, such as 192.0.2.5"))
+    })?;
+    Ok(FieldSettings { registries: written.registries.clone().unwrap_or_default(), placements, virtual_ip })
 }
 
 fn first_boot(pool: &Pool, written: &PoolAdditions) -> Result<FirstBoot, &'static str> {

@@ -1,10 +1,11 @@
 //! The settings that a running kubeadm cluster can be given, and which of its nodes lack them.
 //!
-//! They are all variables of the inventory. `registries`, `labels` and `taints` become variables of names that no user
-//! may set, so that one record, one comparison and one playbook serve them all.
+//! They are all variables of the inventory. `registries`, `labels`, `taints` and `virtualIP` become variables of names
+//! that no user may set, so that one record, one comparison and one playbook serve them all.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
     sync::LazyLock,
 };
 
@@ -12,7 +13,7 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{ClusterState, Member, NodeName, Vars, is_dns_name, metadata::check_label, short_hash, spec::pattern};
+use super::{ClusterState, Member, NodeName, Vars, is_dns_name, is_usable, metadata::check_label, short_hash, spec::pattern};
 use crate::{
     crd::{Registry, Taint},
     text::clip,
@@ -22,7 +23,8 @@ use crate::{
 pub const FORMER_KEY: &str = "bpa_former_key";
 const REGISTRIES: &str = "bpa_registries";
 const PLACEMENTS: &str = "bpa_placements";
-/// Only masters have it.
+/// Only masters have these two.
+const VIRTUAL_IP: &str = "bpa_virtual_ip";
 const CONTROL_PLANE: &str = "kubeadm_cluster_config";
 /// A node that joins gets these from the cluster, whatever its run's inventory says.
 const SHARED: [&str; 3] = [CONTROL_PLANE, "kubeadm_kubelet_config", "kubeadm_proxy_config"];
@@ -79,6 +81,8 @@ pub struct FieldSettings {
     /// By node, or as `POOL-*` for the nodes of a pool.
     #[serde(rename = "bpa_placements", skip_serializing_if = "BTreeMap::is_empty")]
     pub placements: BTreeMap<String, Placement>,
+    #[serde(rename = "bpa_virtual_ip", skip_serializing_if = "Option::is_none")]
+    pub virtual_ip: Option<IpAddr>,
 }
 
 /// What steers pods to a node, or away from it.
@@ -92,7 +96,7 @@ pub struct Placement {
 }
 
 impl FieldSettings {
-    pub const VARIABLES: [&str; 2] = [REGISTRIES, PLACEMENTS];
+    pub const VARIABLES: [&str; 3] = [REGISTRIES, PLACEMENTS, VIRTUAL_IP];
 
     pub fn occur_in(vars: &Vars) -> bool {
         Self::VARIABLES.iter().any(|name| vars.contains_key(*name))
@@ -114,6 +118,11 @@ impl FieldSettings {
     }
 
     pub fn check(&self) -> Result<(), String> {
+        if let Some(address) = self.virtual_ip.filter(|&address| !is_usable(address)) {
+            return Err(format!(
+                "spec.virtualIP: no host can have {address}; choose a free address beside the masters'"
+            ));
+        }
         for (name, registry) in &self.registries {
             check_registry(name, registry).map_err(|cause| format!("spec.registries[{name:?}]: {cause}"))?;
         }
@@ -124,6 +133,10 @@ impl FieldSettings {
         }
         Ok(())
     }
+}
+
+pub fn virtual_ip_of(vars: &Vars) -> Option<IpAddr> {
+    vars.get(VIRTUAL_IP)?.as_str()?.parse().ok()
 }
 
 fn check_registry(name: &str, Registry { mirror, secret_name }: &Registry) -> Result<(), &'static str> {
@@ -170,9 +183,13 @@ fn stamp(shared: &Vars, own: &Vars, member: &Member) -> String {
     let name = member.name.as_str();
     let pool = name.rsplit_once('-').filter(|(_, number)| number.bytes().all(|byte| byte.is_ascii_digit()));
     let placement = own.get(PLACEMENTS).and_then(|all| all.get(name).or_else(|| all.get(format!("{}-*", pool?.0))));
+    // The names in a master's certificate come from the cluster, and its share in the address from its own run.
+    let virtual_ip = [shared, own].map(|vars| vars.get(VIRTUAL_IP));
+    let virtual_ip = (member.roles.is_master() && virtual_ip != [None, None]).then_some(virtual_ip);
     let shared =
         SHARED.iter().filter(|name| member.roles.is_master() || **name != CONTROL_PLANE).map(|name| shared.get(*name));
-    let all = shared.chain(PER_HOST.map(|name| own.get(name))).chain([placement]);
+    let all =
+        shared.chain(PER_HOST.map(|name| own.get(name))).chain([placement]).chain(virtual_ip.into_iter().flatten());
     let mut all = Value::from_iter(all.map(|value| meaning(value).clone()));
     all.sort_all_objects();
     short_hash(&all)
@@ -184,7 +201,7 @@ pub fn settings_hash(vars: &Vars) -> String {
 }
 
 fn is_applied(name: &str) -> bool {
-    SHARED.iter().chain(&PER_HOST).chain(&FOR_RUNS).chain(&[PLACEMENTS]).any(|known| *known == name)
+    SHARED.iter().chain(&PER_HOST).chain(&FOR_RUNS).chain(&[PLACEMENTS, VIRTUAL_IP]).any(|known| *known == name)
 }
 
 /// The variables that differ, and that no reconfiguration would bring to a node.
@@ -228,10 +245,11 @@ pub fn differences(old: &Vars, new: &Vars) -> Vec<String> {
         }
     }
     let mut found = Vec::new();
-    for name in SHARED.into_iter().chain(PER_HOST).chain([PLACEMENTS]) {
+    for name in SHARED.into_iter().chain(PER_HOST).chain([PLACEMENTS, VIRTUAL_IP]) {
         let label = match name {
             REGISTRIES => "registries",
             PLACEMENTS => "nodes",
+            VIRTUAL_IP => "virtualIP",
             name => name,
         };
         compare(label, meaning(old.get(name)), meaning(new.get(name)), &mut found);

@@ -156,6 +156,11 @@ impl ClusterSpec {
         let ungraceful = spec.ungraceful_removals.iter().flatten().map(|name| name.parse());
         let pools = pools(&spec, settings.virtlet_only)?;
         let field_settings = additions::field_settings(&additions, &pools)?;
+        if field_settings.virtual_ip.is_some() && settings.endpoint.is_some() {
+            return Err(
+                "spec.virtualIP: spec.controlPlaneEndpoint already gives the API its address; remove one".into()
+            );
+        }
         if field_settings != Default::default() {
             field_settings.write_to(&mut settings.vars);
             check_all_vars(&settings.vars)?;
@@ -208,7 +213,7 @@ impl ClusterSpec {
 }
 
 /// An empty string is the same as no field, as it was to the Go operator.
-fn optional<T>(
+pub(super) fn optional<T>(
     field: &str,
     text: &Option<String>,
     parse: impl Fn(&str) -> Result<T, String>,

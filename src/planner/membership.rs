@@ -20,7 +20,7 @@ use super::{
     lanes::{self, Cleared},
     pools::{self, Assignment},
     proposal::{Conclusion, Next, Proposal},
-    restore, rules, runs, schedule, settings, subnets,
+    restore, rules, runs, schedule, settings, subnets, virtual_ip,
     warnings::Warning,
 };
 use crate::{
@@ -69,6 +69,7 @@ fn for_idle_lane(cx: &Context, record: &Record, spec: &ClusterSpec) -> Result<Pr
     let picked_subnet = subnets::pick(cx, record, spec, &goal)?;
     goal.topology.settings.pod_subnet = picked_subnet.or(goal.topology.settings.pod_subnet);
     goal.warnings.extend(subnets::check_nested(cx, record, spec, &goal)?);
+    goal.warnings.extend(virtual_ip::check(cx, record, &goal.topology)?);
     let is_subnet_known = !spec.picks_subnet || record.cluster.installed || picked_subnet.is_some();
     let check_network = |topology: &_| if is_subnet_known { subnets::check(topology) } else { Ok(()) };
     let work = match &cx.restore {

@@ -47,6 +47,7 @@ mod targets;
 #[cfg(test)]
 mod tests;
 mod versions;
+mod virtual_ip;
 mod vitals;
 mod warnings;
 mod workload;

@@ -37,6 +37,7 @@ pub fn next(cx: &Context, outcome: &Outcome, conclusion: &Conclusion) -> Option<
     let is_passing = matches!(conclusion.hold(), Some(Hold::Recording | Hold::Renaming));
     let is_unwatched = matches!(conclusion.reason(), Reason::NameConflict | Reason::AdoptionBlocked)
         || conclusion.hold().is_some_and(Hold::awaits_address);
+    let is_unwatched = is_unwatched || matches!(conclusion.hold(), Some(Hold::VirtualIpTaken { .. }));
     // Rewriting every waiting status each time the queue moves would take writes by the square of its length. So only
     // the head is told at once, and a cluster further back looks again after as many seconds as its position.
     let queued = queue_position(outcome).map(|position| Duration::from_secs(position.max(PROMPT_PLACES) as u64));

@@ -13,7 +13,7 @@ use crate::{
     crd::{DeletionPolicy, InstallerKind},
     domain::{
         ClusterSettings, ClusterSpec, ClusterState, FieldSettings, Key, MachineState, Topology, changed_fixed_setting,
-        settings_hash,
+        settings_hash, virtual_ip_of,
     },
     installers::{can, installer},
     ops::{Capability, Change, Operation, reconfigure},
@@ -46,6 +46,9 @@ pub fn check(cx: &Context, record: &Record, spec: &ClusterSpec) -> Result<(), Ho
             has_joined: true,
         }
         .into());
+    }
+    if virtual_ip_of(&spec.settings.vars).is_some() && !can(kind, Capability::OwnPlaybooks) {
+        return Err(Refusal::VirtualIp(kind).into());
     }
     if FieldSettings::occur_in(&spec.settings.vars) && !can(kind, Capability::OwnPlaybooks) {
         return Err(Refusal::FieldSettings(kind).into());

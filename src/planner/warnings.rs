@@ -96,6 +96,8 @@ pub enum Warning {
     SeveralNics { node: NodeName, host: Key, mac: Mac, address: IpAddr, others: String },
     #[error("node {node}: the spec says {address}, but {by} gives that address to {to}")]
     WrittenAddressIsTaken { node: NodeName, address: IpAddr, to: Mac, by: Origin },
+    #[error("spec.virtualIP {address} may be in use twice, as {user}; keep it out of the DHCP range")]
+    VirtualIpTaken { address: IpAddr, user: String },
     #[error("Job {job} cannot start: {cause}")]
     MaintenanceStuck { job: String, cause: String },
     #[error(

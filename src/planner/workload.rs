@@ -2,8 +2,11 @@
 
 use std::{collections::BTreeMap, net::SocketAddr};
 
-use super::{child, context::Context};
-use crate::{domain::Kubeconfig, store::Record};
+use super::{child, context::Context, situation};
+use crate::{
+    domain::{Kubeconfig, virtual_ip_of},
+    store::Record,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct WorkloadWatch {
@@ -19,9 +22,10 @@ pub struct WorkloadWatch {
 pub fn watch(cx: &Context, record: &Record) -> Option<WorkloadWatch> {
     let kubeconfig = cx.kubeconfig.clone()?.ok().filter(|_| record.cluster.installed)?;
     let topology = &record.cluster.topology;
-    // With a load balancer in front, finding a live control plane is its job.
+    // With a load balancer or a virtual IP in front, finding a live control plane is its job.
     let current = kubeconfig.server().strip_prefix("https://").and_then(|rest| rest.parse::<SocketAddr>().ok());
-    let current = current.filter(|_| topology.settings.endpoint.is_none());
+    let virtual_ip = virtual_ip_of(situation::wanted_vars(cx, record).unwrap_or(&topology.settings.vars));
+    let current = current.filter(|current| topology.settings.endpoint.is_none() && Some(current.ip()) != virtual_ip);
     let fallbacks = current.into_iter().flat_map(|current| {
         let others = topology.masters().filter(move |master| master.has_joined() && master.address != current.ip());
         others.map(move |master| format!("https://{}", SocketAddr::new(master.address, current.port())))

@@ -25,7 +25,15 @@ PROGRAMS = Path(os.environ.get("BPA_HOST_PROGRAMS", "/usr/lib/bpa"))
 SECRETS = Path(os.environ.get("BPA_SECRETS", "/run/bpa/secrets"))
 ABSENT = 97
 MIRRORS = ("binary_mirror", "image_mirror", "http_proxy", "https_proxy", "no_proxy")
-USERS_VARIABLES = ("kube_network_plugin", "kubeadm_", "containerd_", "host_", "cluster_", "bpa_placements")
+USERS_VARIABLES = (
+    "kube_network_plugin",
+    "kubeadm_",
+    "containerd_",
+    "host_",
+    "cluster_",
+    "bpa_placements",
+    "bpa_virtual_ip",
+)
 NODE_VARIABLES = {
     "name": "inventory_hostname",
     "cluster": "bpa_cluster",

@@ -76,6 +76,8 @@ pub enum Hold {
     SameMachine { first: NodeName, second: NodeName, machine: Key },
     #[error("nodes {first} and {second} have the one address {address}; correct a MAC, or the source that is stale")]
     SameAddress { first: NodeName, second: NodeName, address: std::net::IpAddr },
+    #[error("spec.virtualIP {address} is in use, as {user}; choose a free address outside the DHCP range")]
+    VirtualIpTaken { address: std::net::IpAddr, user: String },
     #[error("pool {pool}: {trouble}")]
     HostSource { pool: String, trouble: SourceTrouble },
     #[error(transparent)]
@@ -236,7 +238,9 @@ impl Hold {
             | Self::ResetWithoutRecord { .. } => Reason::RecordUnavailable,
             Self::NameTaken { .. } | Self::ClusterNameTaken { .. } => Reason::NameConflict,
             Self::Nodes(nodes) => nodes.first().map_or(Reason::WaitingForHosts, |node| node.cause.reason()),
-            Self::SameMachine { .. } | Self::SameAddress { .. } => Reason::AddressConflict,
+            Self::SameMachine { .. } | Self::SameAddress { .. } | Self::VirtualIpTaken { .. } => {
+                Reason::AddressConflict
+            }
             Self::HostSource { .. } | Self::Shortage(_) | Self::Machines(_) | Self::NotDead { .. } => {
                 Reason::WaitingForHosts
             }

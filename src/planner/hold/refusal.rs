@@ -97,6 +97,8 @@ pub enum Refusal {
          name and role for it, or name it only once the pool has given it up"
     )]
     NamesPoolMachine { node: NodeName, pool_node: NodeName },
+    #[error("{0} cannot keep a virtual IP; remove spec.virtualIP and bring a load balancer, or use installer: kubeadm")]
+    VirtualIp(InstallerKind),
     #[error("{0} cannot set registries, labels or taints; remove them and use its own vars, or use installer: kubeadm")]
     FieldSettings(InstallerKind),
     #[error("{0} cannot take backups; remove spec.backup and back etcd up yourself, or use installer: kubeadm")]

@@ -25,3 +25,4 @@ mod site;
 mod sites;
 mod specs;
 mod versions;
+mod virtual_ip;

@@ -8,6 +8,7 @@ mod overlay;
 pub mod peers;
 mod proxy;
 pub mod tunnel;
+pub mod virtual_ip;
 
 use std::{
     net::SocketAddr,

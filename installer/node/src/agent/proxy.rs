@@ -96,7 +96,7 @@ pub fn run(listen: SocketAddr, mut servers: Servers, known: watch::Receiver<Vec<
     })
 }
 
-fn is_ready(server: SocketAddr) -> bool {
+pub fn is_ready(server: SocketAddr) -> bool {
     let probe = || -> Result<bool> {
         // A node that has not joined yet has no authority. The probe sends nothing secret, and clients verify for themselves.
         let ca = fs::read(paths::CA).unwrap_or_default();

@@ -8,6 +8,9 @@ use crate::model::settings::Settings;
 /// The chains of kube-proxy, the kubelet, the agent and the portmap plugin.
 const OUR_CHAINS: [&str; 4] = ["KUBE-", "BPA-", "CNI-HOSTPORT-", "CNI-DN-"];
 
+/// By number, since its name needs `/etc/protocols`.
+const VRRP: &str = "112";
+
 /// The output of `iptables-save` without our chains and the rules that lead to them.
 pub fn without_our_rules(saved: &str) -> String {
     let is_ours = |line: &str| {
@@ -47,25 +50,28 @@ pub fn pod_chains(pods: IpNet) -> [Chain; 2] {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Opening {
     pub zone: String,
-    /// `port` or `source`, as firewall-cmd spells its options.
+    /// `port`, `protocol` or `source`, as firewall-cmd spells its options.
     pub kind: String,
     pub values: Vec<String>,
 }
 
-pub fn openings(Settings { node, vars, .. }: &Settings, uplink_zone: &str) -> [Opening; 2] {
+pub fn openings(settings @ Settings { node, vars, .. }: &Settings, uplink_zone: &str) -> Vec<Opening> {
     let vxlan = format!("{}/udp", vars.host_vxlan_port);
     let mut ports = vec!["10250/tcp", "10256/tcp", "30000-32767/tcp", "30000-32767/udp", &vxlan];
     if node.is_control_plane() {
         ports.extend(["6443/tcp", "2379-2380/tcp"]);
     }
-    [
+    let mut openings = vec![
         Opening {
             zone: uplink_zone.into(),
             kind: "port".into(),
             values: ports.into_iter().map(String::from).collect(),
         },
         Opening { zone: "trusted".into(), kind: "source".into(), values: vec![node.pod_subnet.to_string()] },
-    ]
+    ];
+    let vrrp = Opening { zone: uplink_zone.into(), kind: "protocol".into(), values: vec![VRRP.into()] };
+    openings.extend(settings.virtual_ip().map(|_| vrrp));
+    openings
 }
 
 #[cfg(test)]

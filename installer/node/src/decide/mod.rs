@@ -12,3 +12,4 @@ pub mod packages;
 pub mod preflight;
 pub mod readdress;
 pub mod restore;
+pub mod virtual_ip;

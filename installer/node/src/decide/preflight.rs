@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::ownership::namesake;
+use super::{ownership::namesake, virtual_ip};
 use crate::model::{
     facts::{Facts, Operation},
     record::{Progress, Record},
@@ -142,6 +142,11 @@ impl Run {
         });
         if let Some(leader) = leader.filter(|_| self.operation == Operation::Add) {
             found.insert(leader.name(), leader.differences(&[CLUSTER_SETTINGS]));
+        }
+        let findings = || self.hosts.iter().filter_map(|host| host.facts.virtual_ip.as_ref());
+        for host in self.targets() {
+            let obstacle = host.facts.virtual_ip.as_ref().and_then(|own| virtual_ip::obstacle(own, findings()));
+            found.entry(host.name()).or_default().extend(obstacle);
         }
         found.retain(|_, reasons| !reasons.is_empty());
         let refusals = BTreeMap::from_iter(found.into_iter().map(|(name, reasons)| (name.clone(), reasons.join("; "))));

@@ -8,6 +8,7 @@ use super::{
     platform::Platform,
     record::{Progress, Record},
     version::Version,
+    virtual_ip::Finding,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -31,6 +32,10 @@ impl Operation {
     pub fn joins_nodes(self) -> bool {
         matches!(self, Self::Install | Self::Add)
     }
+
+    pub fn applies_settings(self) -> bool {
+        matches!(self, Self::Install | Self::Add | Self::Upgrade | Self::Reconfigure)
+    }
 }
 
 /// One host's report, from which the run is planned.
@@ -46,6 +51,7 @@ pub struct Facts {
     pub needs_cni_plugins: bool,
     /// Whether its kubelet has no certificate that is still valid.
     pub has_kubelet_lapsed: bool,
+    pub virtual_ip: Option<Finding>,
     /// Unix seconds.
     pub clock: i64,
 }

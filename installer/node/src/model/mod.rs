@@ -12,3 +12,4 @@ pub mod platform;
 pub mod record;
 pub mod settings;
 pub mod version;
+pub mod virtual_ip;

@@ -9,6 +9,7 @@ pub const PROGRESS: &str = "/etc/bpa/progress";
 /// The authority that the host joined under, which tells if its owner has since put it in another cluster.
 pub const JOINED_CA: &str = "/etc/bpa/joined-ca.crt";
 pub const AGENT_CONFIG: &str = "/etc/bpa/agent.json";
+pub const VIRTUAL_IP: &str = "/etc/bpa/virtual-ip.json";
 pub const KUBELET_DROP_INS: &str = "/etc/bpa/kubelet.d";
 pub const KUBEADM_PATCHES: &str = "/etc/bpa/patches";
 
@@ -31,6 +32,8 @@ pub const ARCHIVE: &str = "/var/lib/bpa/backup/archive.tar.gz";
 pub const UNFINISHED_MOVE: &str = "/var/lib/bpa/move.json";
 pub const AGENT_STATE: &str = "/var/lib/bpa-agent";
 pub const POD_ADDRESSES: &str = "/run/bpa-ipam";
+/// keepalived gives the address up while this holds anything but 0.
+pub const VIRTUAL_IP_UNREADY: &str = "/run/bpa-virtual-ip/unready";
 pub const LOCK: &str = "/run/bpa-installer.lock";
 
 pub const CNI_CONFIGS: &str = "/etc/cni/net.d";

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use serde_with::{DisplayFromStr, PickFirst, serde_as};
 
-use super::{record::Record, version::Version};
+use super::{record::Record, version::Version, virtual_ip::Share};
 
 pub const API_PORT: u16 = 6443;
 /// Without an endpoint of the user's, every node reaches the API servers through its own agent, on this port.
@@ -119,6 +119,8 @@ pub struct Vars {
     pub bpa_registries: BTreeMap<String, Registry>,
     /// From the spec's labels and taints: by node, or as `POOL-*` for the nodes of a pool.
     pub bpa_placements: BTreeMap<String, Placement>,
+    /// From `spec.virtualIP`.
+    pub bpa_virtual_ip: Option<IpAddr>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -154,6 +156,7 @@ impl Default for Vars {
             cluster_drain_timeout: 300,
             bpa_registries: BTreeMap::new(),
             bpa_placements: BTreeMap::new(),
+            bpa_virtual_ip: None,
         }
     }
 }
@@ -190,6 +193,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn virtual_ip(&self) -> Option<Share> {
+        let address = self.vars.bpa_virtual_ip.filter(|_| self.node.is_control_plane())?;
+        Some(Share { address, node: self.node.name.clone() })
+    }
+
     pub fn needs_agent(&self) -> bool {
         self.vars.has_pod_network() || self.node.own_endpoint.is_none()
     }

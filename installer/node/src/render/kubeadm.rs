@@ -7,7 +7,7 @@ use crate::model::{
     objects::CONTROL_PLANE,
     paths,
     platform::Family,
-    settings::{Node, Settings},
+    settings::{Node, Settings, Table},
 };
 
 const API: &str = "kubeadm.k8s.io/v1beta4";
@@ -46,6 +46,11 @@ pub fn cluster(Settings { node, vars, .. }: &Settings) -> Value {
     });
     let mut cluster = Value::Object(vars.kubeadm_cluster_config.clone());
     fixed.as_object().into_iter().for_each(|fixed| merge(&mut cluster, fixed));
+    if let Some(address) = vars.bpa_virtual_ip {
+        let names = cluster["apiServer"]["certSANs"].as_array().into_iter().flatten().cloned().chain([json!(address)]);
+        let server = Table::from_iter([("apiServer".into(), json!({"certSANs": Value::from_iter(names)}))]);
+        merge(&mut cluster, &server);
+    }
     cluster
 }
 
@@ -123,6 +128,16 @@ mod tests {
         assert_eq!(kubelet["failSwapOn"], true);
         let flags = json!([{"name": "node-ip", "value": "192.0.109.1"}, {"name": "v", "value": "2"}]);
         assert_eq!(init["nodeRegistration"]["kubeletExtraArgs"], flags);
+    }
+
+    #[test]
+    fn the_virtual_ip_joins_the_users_own_names() {
+        let with = |own: Value| {
+            let vars = json!({"bpa_virtual_ip": "192.0.2.5", "kubeadm_cluster_config": {"apiServer": own}});
+            cluster(&settings("m1", vars))["apiServer"].take()
+        };
+        assert_eq!(with(json!({"certSANs": ["api"], "a": 1})), json!({"certSANs": ["api", "192.0.2.5"], "a": 1}));
+        assert_eq!(with(json!("mistaken")), json!({"certSANs": ["192.0.2.5"]}));
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 pub mod cluster_objects;
 pub mod containerd;
+pub mod keepalived;
 pub mod kubeadm;
 pub mod services;
 

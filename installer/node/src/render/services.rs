@@ -17,6 +17,7 @@ use crate::model::{
 pub const KUBELET: &str = "kubelet";
 pub const CONTAINERD: &str = "containerd";
 pub const AGENT: &str = "bpa-agent";
+pub const VIRTUAL_IP: &str = "bpa-virtual-ip";
 pub const KERNEL: &str = "bpa-kernel";
 /// These reboot Flatcar and Fedora CoreOS soon after an update arrives, which is on all nodes at about the same time.
 pub const REBOOTERS: [&str; 2] = ["locksmithd", "zincati"];

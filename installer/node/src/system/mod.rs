@@ -7,6 +7,7 @@ pub mod etcd;
 pub mod etcd_image;
 pub mod files;
 pub mod http;
+pub mod link;
 pub mod lock;
 pub mod netlink;
 pub mod static_pods;

@@ -3,7 +3,6 @@
 use std::{
     collections::BTreeMap,
     fs,
-    net::SocketAddr,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -13,13 +12,10 @@ use jiff::Timestamp;
 use ring::rand::{SystemRandom, generate};
 use serde::{Deserialize, Serialize};
 
-use super::nodes::API_SECONDS;
+use super::{nodes::API_SECONDS, virtual_ip};
 use crate::{
     decide::manifests,
-    model::{
-        paths,
-        settings::{API_PORT, Node},
-    },
+    model::{paths, settings::Node},
     render::cluster_objects::{self, AGENT_ROLE, TOKEN_LABEL},
     system::{
         api::{self, Api, SYSTEM},
@@ -79,7 +75,7 @@ pub fn close(api: &Api) -> Result<()> {
 
 /// The admin kubeconfig, with an address that works from outside the host.
 pub fn kubeconfig(node: &Node) -> Result<String> {
-    let server = node.own_endpoint.clone().unwrap_or_else(|| SocketAddr::new(node.address, API_PORT).to_string());
+    let server = node.own_endpoint.clone().unwrap_or(virtual_ip::outside_address(node.address)?.to_string());
     let mut config = api::admin_kubeconfig()?;
     config["clusters"][0]["cluster"]["server"] = format!("https://{server}").into();
     Ok(config.to_string())

@@ -47,7 +47,16 @@ pub fn facts(node: &Node, operation: Operation, settings: Option<&Settings>) -> 
         false => Some("it is not a working control plane".into()),
     };
     let (has_kubelet_lapsed, clock) = (certificates::has_kubelet_lapsed(), Timestamp::now().as_second());
-    Ok(Facts { wanted, membership, api_complaint, objections, needs_cni_plugins, has_kubelet_lapsed, clock })
+    Ok(Facts {
+        wanted,
+        membership,
+        api_complaint,
+        objections,
+        needs_cni_plugins,
+        has_kubelet_lapsed,
+        virtual_ip: None,
+        clock,
+    })
 }
 
 pub fn membership() -> Result<Membership> {

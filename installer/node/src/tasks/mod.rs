@@ -20,6 +20,7 @@ mod restore;
 mod setup;
 mod ssh_keys;
 mod survey;
+mod virtual_ip;
 mod wipe;
 
 use std::{
@@ -204,6 +205,8 @@ enum Task {
     OpenAdmission {},
     CloseAdmission {},
     Kubeconfig {},
+    /// Fails unless the API answers at the virtual IP, if this control plane has a share in one.
+    AwaitVirtualIp {},
     /// Fails unless all of etcd is healthy within that time.
     CheckEtcd {
         seconds: u32,
@@ -337,7 +340,10 @@ fn carry_out(Request { task, node, vars, mirrors }: Request) -> Result<Reply> {
         Task::Inspect { operation, targets } => {
             let node = node()?;
             let sets_up = (operation.joins_nodes() || operation == Operation::Upgrade) && targets.contains(&node.name);
-            let facts = inspect::facts(&node, operation, sets_up.then(settings).transpose()?.as_ref())?;
+            let mut facts = inspect::facts(&node, operation, sets_up.then(settings).transpose()?.as_ref())?;
+            if node.is_control_plane() && operation.applies_settings() {
+                facts.virtual_ip = virtual_ip::inspect(&settings()?)?;
+            }
             return Ok(Reply::Inspected { facts: Box::new(facts) });
         }
         Task::Plan(run) => return Ok(Reply::Planned(run.plan())),
@@ -425,6 +431,7 @@ fn carry_out(Request { task, node, vars, mirrors }: Request) -> Result<Reply> {
         }
         Task::ReconfigureProxy {} => kube_proxy::reconfigure(&Api::local()?, &settings()?, &Lock::take()?),
         Task::UploadConfig {} => reconfigure::upload(&settings()?, &Lock::take()?),
+        Task::AwaitVirtualIp {} => virtual_ip::await_answer(),
         Task::CloseAdmission {} => admission::close(&Api::local()?),
         Task::CheckEtcd { seconds } => etcd::await_health(node()?.address, seconds),
         Task::CheckEtcdRemoval { name, address } => etcd::check_removal(node()?.address, &name, address),

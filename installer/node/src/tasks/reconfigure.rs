@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 
-use super::{certificates, etcd, kubeadm::Kubeadm, setup, survey};
+use super::{certificates, etcd, kubeadm::Kubeadm, setup, survey, virtual_ip};
 use crate::{
     decide::manifests,
     model::{
@@ -43,7 +43,8 @@ struct Saved {
 }
 
 fn save() -> Result<()> {
-    let fixed = [paths::KUBELET_CONFIG, paths::KUBELET_FLAGS, paths::CONTAINERD_CONFIG].map(PathBuf::from);
+    let fixed =
+        [paths::KUBELET_CONFIG, paths::KUBELET_FLAGS, paths::CONTAINERD_CONFIG, paths::VIRTUAL_IP].map(PathBuf::from);
     let all = fixed.into_iter().chain([paths::drop_in(CONTAINERD, DROP_IN)]).chain(setup::registry_files());
     let all = all
         .chain(files::list(paths::KUBELET_DROP_INS))
@@ -60,6 +61,8 @@ fn save() -> Result<()> {
 /// Puts back what a reconfiguration that did not pass has changed. Returns whether there was one.
 pub fn undo(_: &Lock) -> Result<bool> {
     let Some(saved) = files::read_json::<BTreeMap<PathBuf, Saved>>(FORMER_FILES)? else { return Ok(false) };
+    let share = saved.get(Path::new(paths::VIRTUAL_IP)).map(|former| serde_json::from_str(&former.text)).transpose()?;
+    virtual_ip::converge(share.as_ref())?;
     let added = Vec::from_iter(setup::registry_files().into_iter().filter(|path| !saved.contains_key(path)));
     added.iter().try_for_each(files::remove)?;
     let has_differed = |path: &Path, text: &String| !files::read(path).is_ok_and(|present| present == *text);
@@ -85,6 +88,8 @@ pub fn undo(_: &Lock) -> Result<bool> {
 pub fn run(settings: &Settings, lock: &Lock) -> Result<()> {
     undo(lock)?;
     let rendered = render(settings, lock)?;
+    // A package that cannot be had must not cost a restart of the API server.
+    virtual_ip::prepare(settings)?;
     save()?;
     apply(settings, &rendered).or_else(|cause| conclude(settings, &format!("{cause:#}"), lock))
 }

@@ -14,7 +14,7 @@ use super::{
     binaries, etcd, firewalld, inspect,
     kubeadm::{self, Kubeadm},
     packages::Manager,
-    survey,
+    survey, virtual_ip,
 };
 use crate::{
     decide::{fitness, packages},
@@ -109,6 +109,11 @@ fn install_packages(settings: &Settings, family: Family) -> Result<()> {
     objection.map_or(Ok(()), |objection| Err(anyhow!(objection)))
 }
 
+/// By the name that is listed there, although /opt may be a link.
+pub fn own_program() -> Result<PathBuf> {
+    Ok(Path::new(paths::PROGRAMS).join(env::current_exe()?.file_name().unwrap_or_default()))
+}
+
 fn write(file: &File) -> Result<bool> {
     files::write(&file.path, &file.text, file.mode)
 }
@@ -144,8 +149,7 @@ pub fn start_services(settings: &Settings, family: Family, starts_kubelet: bool)
         has_resolved: files::exists(RESOLVED_SERVERS) && systemd::is_active("systemd-resolved"),
         router_advertised: survey::router_advertised(),
         pause_image: kubeadm::image(settings, "pause")?,
-        // By the name that is listed there, although /opt may be a link.
-        program: Path::new(paths::PROGRAMS).join(env::current_exe()?.file_name().unwrap_or_default()),
+        program: own_program()?,
     };
     let rebooters = Vec::from_iter(REBOOTERS.into_iter().filter(|_| family == Family::Immutable));
     rebooters.iter().try_for_each(|name| write(&services::held_rebooter(name)).map(drop))?;
@@ -175,6 +179,8 @@ pub fn start_services(settings: &Settings, family: Family, starts_kubelet: bool)
     if starts_kubelet {
         await_kubelet()?;
     }
+    virtual_ip::prepare(settings)?;
+    virtual_ip::converge(settings.virtual_ip().as_ref())?;
     files::remove(paths::PYTHON_AGENT)?;
     files::list(paths::PROGRAMS).into_iter().filter(|path| *path != host.program).try_for_each(files::remove)
 }

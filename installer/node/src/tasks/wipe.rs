@@ -6,7 +6,7 @@ use std::{fs, path::PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
-use super::{binaries, firewalld, inspect, kubeadm};
+use super::{binaries, firewalld, inspect, kubeadm, virtual_ip};
 use crate::{
     agent::tunnel,
     decide::firewall,
@@ -58,6 +58,7 @@ pub fn wipe(node: &Node, lock: &Lock) -> Result<()> {
     let Some(record) = mark_leaving(node, lock)? else {
         return files::remove(paths::PROGRAMS).map(|()| drop(fs::remove_dir(paths::HOME)));
     };
+    virtual_ip::converge(None)?;
     for service in SERVICES {
         program("systemctl", &["disable", "--now", "--no-reload", service]).attempt()?;
     }

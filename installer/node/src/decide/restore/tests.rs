@@ -11,6 +11,7 @@ fn fresh(name: &str) -> Inspected {
         objections: Vec::new(),
         needs_cni_plugins: false,
         has_kubelet_lapsed: false,
+        virtual_ip: None,
         clock: NOW,
     };
     Inspected {
