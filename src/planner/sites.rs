@@ -3,10 +3,15 @@
 use std::collections::BTreeMap;
 
 use super::{context::Context, hold::NodeCause, hosts};
-use crate::domain::{Endpoint, Facts, HostIndex, Mac, Member, Origin, OriginKind, Resolution, Verdict};
+use crate::domain::{Endpoint, Facts, HostIndex, Key, Mac, Member, Origin, OriginKind, Resolution, Verdict};
 
 fn own<'a>(cx: &'a Context) -> Option<&'a Endpoint> {
     cx.bastion.as_ref().map(|bastion| &bastion.at)
+}
+
+/// Whether this is another cluster of the same site.
+pub fn is_neighbour(cx: &Context, owner: &Key) -> bool {
+    *owner != cx.key && cx.claims.site_of(owner) == own(cx)
 }
 
 /// Whether a machine that `origin` reports is at this cluster's site. No source says where it is, so unless a cluster has
@@ -43,9 +48,10 @@ pub fn excerpt(cx: &Context, resolution: &Resolution) -> Option<HostIndex> {
 
 /// Refuses a new node at the address of another cluster's. Tenants' VMs are exempt, as their addresses are soon reused.
 pub fn require_free_address(cx: &Context, new: &Member) -> Result<(), NodeCause> {
-    let mut others = cx.claims.at(new.address).filter(|(owner, held)| {
-        **owner != cx.key && cx.claims.site_of(owner) == own(cx) && new.tenant().or(held.tenant()).is_none()
-    });
+    let mut others = cx
+        .claims
+        .at(new.address)
+        .filter(|(owner, held)| is_neighbour(cx, owner) && new.tenant().or(held.tenant()).is_none());
     match others.find(|(_, held)| held.mac != new.mac && hosts::moved_to(cx, held).is_none()) {
         Some((owner, held)) => {
             Err(NodeCause::AddressTaken { address: new.address, owner: owner.clone(), node: held.name.clone() })

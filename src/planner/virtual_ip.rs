@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use super::{
     context::Context,
     hold::{Hold, Invalid},
+    sites,
     warnings::Warning,
 };
 use crate::{
@@ -44,6 +45,10 @@ fn check_layout(address: IpAddr, Topology { settings, members }: &Topology) -> R
 
 /// In words.
 fn other_user(cx: &Context, goal: &Topology, address: IpAddr) -> Option<String> {
+    let mut owners = cx.claims.with_virtual_ip(address).chain(cx.claims.at(address).map(|(owner, _)| owner));
+    if let Some(owner) = owners.find(|owner| sites::is_neighbour(cx, owner)) {
+        return Some(format!("Provisioning {owner} has it"));
+    }
     // A master that is a VM reports the address while it holds it.
     let is_own = |origin: &Origin, mac: Mac| origin.kind.source().is_vm() && goal.masters().any(|it| it.mac == mac);
     let is_believed = |origin: &Origin, mac: Mac| {
@@ -51,6 +56,7 @@ fn other_user(cx: &Context, goal: &Topology, address: IpAddr) -> Option<String> 
         evidence.iter().any(|it| it.origin == *origin && it.sighting.address == Some(address) && it.is_candidate())
     };
     let mut seen = cx.index.observations_at(address).map(|(origin, observation)| (origin, observation.mac));
-    let (origin, mac) = seen.find(|&(origin, mac)| !is_own(origin, mac) && is_believed(origin, mac))?;
+    let (origin, mac) = seen
+        .find(|&(origin, mac)| !is_own(origin, mac) && sites::is_here(cx, mac, origin) && is_believed(origin, mac))?;
     Some(format!("{origin} gives it to {mac}"))
 }

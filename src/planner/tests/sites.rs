@@ -101,3 +101,25 @@ fn what_cannot_go_through_a_bastion_is_refused() {
     let kubespray = refusal(json!({"installer": "kubespray", "masters": nodes("m1:1")}));
     assert_eq!(kubespray.reason(), Reason::Installing);
 }
+
+#[test]
+fn a_virtual_ip_must_be_free_only_within_its_site() {
+    let with = |masters, address: &str| {
+        let mut spec = kubeadm(masters, "");
+        spec["virtualIP"] = address.into();
+        spec
+    };
+    for (address, words) in
+        [("192.0.2.100", "default/other has it"), ("192.0.2.1", "default/other has it"), ("192.0.2.9", "gives it to")]
+    {
+        for (ours, is_conflict) in [(None, true), (Some("a"), false)] {
+            let mut site = Site::new(behind(ours, with("m1:20", address)));
+            lease_file(&mut site, "ours", 1, &[(20, 20)]);
+            site.add_neighbour("other", with("m9:1", "192.0.2.100"));
+            match is_conflict {
+                true => site.assert_says(Reason::AddressConflict, words),
+                false => assert_eq!(site.reason(), Reason::Installing),
+            }
+        }
+    }
+}

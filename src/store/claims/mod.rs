@@ -18,7 +18,7 @@ use self::presumed::Presumed;
 use super::Record;
 use crate::{
     crd::InstallerKind,
-    domain::{Endpoint, Key, Mac, Member, MultiMap},
+    domain::{Endpoint, Key, Mac, Member, MultiMap, virtual_ip_of},
     installers::installer,
 };
 
@@ -81,6 +81,8 @@ pub struct ClaimIndex {
     by_address: MultiMap<IpAddr, Arc<Entry>>,
     /// The bastion of each record that has one.
     sites: HashMap<Entry, Endpoint>,
+    /// Of each record that has one, and of its change run.
+    virtual_ips: HashMap<Entry, Vec<IpAddr>>,
     running: BTreeSet<Entry>,
     presumed: Presumed,
 }
@@ -89,6 +91,13 @@ impl ClaimIndex {
     /// As [`Self::set`], with what the released [`Claims`] have no room for.
     pub(crate) fn set_record(&mut self, owner: &Key, basis: Basis, record: Option<&Record>) -> Option<Claims> {
         let entry = (owner.clone(), basis);
+        let topologies = record
+            .into_iter()
+            .flat_map(|record| record.change.iter().map(|active| &active.topology).chain([&record.cluster.topology]));
+        match Vec::from_iter(topologies.filter_map(|topology| virtual_ip_of(&topology.settings.vars))) {
+            none if none.is_empty() => self.virtual_ips.remove(&entry),
+            addresses => self.virtual_ips.insert(entry.clone(), addresses),
+        };
         match record.and_then(|record| record.bastion.as_ref()) {
             Some(bastion) => self.sites.insert(entry, bastion.at.clone()),
             None => self.sites.remove(&entry),
@@ -106,6 +115,7 @@ impl ClaimIndex {
         self.running.remove(&entry);
         if held.is_none() {
             self.sites.remove(&entry);
+            self.virtual_ips.remove(&entry);
         }
         let shared = Arc::new(entry.clone());
         if let Some(old) = &old {
@@ -153,6 +163,11 @@ impl ClaimIndex {
             let machines = self.claims.get(&**entry).into_iter().flat_map(|held| &held.machines);
             machines.filter(move |machine| machine.address == address).map(|machine| (&entry.0, machine))
         })
+    }
+
+    /// Everyone, at any site, who has this virtual IP. May repeat one.
+    pub(crate) fn with_virtual_ip(&self, address: IpAddr) -> impl Iterator<Item = &Key> {
+        self.virtual_ips.iter().filter(move |(_, own)| own.contains(&address)).map(|((owner, _), _)| owner)
     }
 
     pub(crate) fn site_of(&self, owner: &Key) -> Option<&Endpoint> {
