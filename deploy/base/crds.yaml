@@ -133,6 +133,15 @@ spec:
                 - null
                 nullable: true
                 type: string
+              followAddresses:
+                description: Whether a node is moved when its machine gets another address. With Workers (the default), a master's move waits for approval. Always approves every move, and Never makes none. Only kubeadm can move a node.
+                enum:
+                - Workers
+                - Always
+                - Never
+                - null
+                nullable: true
+                type: string
               installer:
                 description: "What installs the cluster: kud (the default), kubespray or kubeadm. Fixed once installed."
                 enum:
@@ -574,6 +583,37 @@ spec:
                 description: How the installer logs in to the machines.
                 nullable: true
                 properties:
+                  bastion:
+                    description: The SSH server through which the Jobs and the operator reach the site. Not for kud.
+                    nullable: true
+                    properties:
+                      host:
+                        description: Its DNS name or address.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      port:
+                        description: "The port that its sshd listens on. Default: 22."
+                        format: int32
+                        maximum: 65535
+                        minimum: 1
+                        nullable: true
+                        type: integer
+                      secretName:
+                        description: A Secret in this namespace with a private key as id_rsa or ssh-privatekey, and the bastion's host key as known_hosts.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      user:
+                        description: "The user to log in as, who needs only TCP forwarding. Default: root."
+                        maxLength: 32
+                        minLength: 1
+                        nullable: true
+                        type: string
+                    required:
+                    - host
+                    - secretName
+                    type: object
                   port:
                     description: "The port that sshd listens on. Default: 22."
                     format: int32
@@ -613,6 +653,11 @@ spec:
                 nullable: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              virtualIP:
+                description: A free address in the masters' network, at which outside clients find a ready API server. Only for kubeadm.
+                maxLength: 45
+                nullable: true
+                type: string
               workers:
                 description: "The worker nodes, each as `NAME: {mac-address: MAC}`. Write a master as `NAME: {}` to give it both roles."
                 items:
@@ -1198,11 +1243,12 @@ spec:
                 description: The URL of its archive, or the archive's path in the PersistentVolumeClaim.
                 type: string
               phase:
-                description: Pending, Running, Completed, or Gone once the store no longer has it.
+                description: Pending, Running, Completed, Unreadable if it is damaged or the key does not open it, or Gone once the store no longer has it.
                 enum:
                 - Pending
                 - Running
                 - Completed
+                - Unreadable
                 - Gone
                 - null
                 nullable: true

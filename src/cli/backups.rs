@@ -190,9 +190,23 @@ async fn list(client: &Client, name: Option<String>, all_namespaces: bool, outpu
         ]
         .map(|text| cell(text.as_ref()))
     };
-    let header = ["NAMESPACE", "NAME", "PROVISIONING", "PHASE", "TAKEN", "AGE", "SIZE", "VERSION", "CLUSTER ID", "LOCATION", "NOTE"];
-    let is_shown =
-        |column: &str| (column != "NAMESPACE" || all_namespaces) && (!["CLUSTER ID", "LOCATION"].contains(&column) || output == Output::Wide);
+    let header = [
+        "NAMESPACE",
+        "NAME",
+        "PROVISIONING",
+        "PHASE",
+        "TAKEN",
+        "AGE",
+        "SIZE",
+        "VERSION",
+        "CLUSTER ID",
+        "LOCATION",
+        "NOTE",
+    ];
+    let is_shown = |column: &str| {
+        (column != "NAMESPACE" || all_namespaces)
+            && (!["CLUSTER ID", "LOCATION"].contains(&column) || output == Output::Wide)
+    };
     let shown =
         |cells: [String; 11]| Vec::from_iter(header.iter().zip(cells).filter(|it| is_shown(it.0)).map(|it| it.1));
     let rows = [header.map(String::from)].into_iter().filter(|_| !all.is_empty()).chain(all.iter().map(row));

@@ -12,8 +12,8 @@ mod software;
 mod status;
 
 pub use additions::{
-    BastionSpec, FollowAddresses, HealthSummary, NodeAdditions, PoolAdditions, Registry, Renewal, SpecAdditions, Status,
-    StatusAdditions, Taint,
+    BastionSpec, FollowAddresses, HealthSummary, NodeAdditions, PoolAdditions, Registry, Renewal, SpecAdditions,
+    Status, StatusAdditions, Taint,
 };
 pub use backup::{
     BackupPhase, BackupSpec, ClusterBackup, ClusterBackupSpec, ClusterBackupStatus, ClusterRestore, ClusterRestoreSpec,

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Addressing, BackupPolicy, Bastion, FieldSettings, MachineTemplate, Pool, settings::Placement, spec::optional};
+use super::{
+    Addressing, BackupPolicy, Bastion, FieldSettings, MachineTemplate, Pool, settings::Placement, spec::optional,
+};
 use crate::crd::{FirstBoot, NodeAdditions, PoolAdditions, SpecAdditions};
 
 /// It is hashed into the spec's fingerprint. So a field is skipped while it has its default, or a new release would take

@@ -64,6 +64,24 @@ impl HostIndex {
         changed
     }
 
+    /// An index of only these observations, with what else their origins and BareMetalHosts say.
+    pub(crate) fn excerpt<'a>(&self, kept: impl Iterator<Item = (&'a Origin, &'a Observation)>) -> Self {
+        let mut facts = BTreeMap::<Origin, Facts>::new();
+        for (origin, observation) in kept {
+            facts.entry(origin.clone()).or_default().sightings.push(*observation);
+            if let Some(host) = self.host(&origin.key) {
+                let origin = Origin { kind: OriginKind::BareMetalHost, key: origin.key.clone() };
+                facts.entry(origin).or_default().host = Some(Box::new(host.clone()));
+            }
+        }
+        let mut excerpt = Self::default();
+        for (origin, facts) in facts {
+            let details = self.details.get(&origin).cloned().unwrap_or_default();
+            excerpt.put_detailed(origin, facts, details);
+        }
+        excerpt
+    }
+
     /// Returns whether the state changed.
     pub fn set_state(&mut self, instance: SourceInstance, state: SourceState) -> bool {
         self.sources.insert(instance, state.clone()) != Some(state)

@@ -13,7 +13,9 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{ClusterState, Member, NodeName, Vars, is_dns_name, is_usable, metadata::check_label, short_hash, spec::pattern};
+use super::{
+    ClusterState, Member, NodeName, Vars, is_dns_name, is_usable, metadata::check_label, short_hash, spec::pattern,
+};
 use crate::{
     crd::{Registry, Taint},
     text::clip,

@@ -17,7 +17,8 @@ use super::{
     additions, check_vars, default_cluster_name, is_dns_name, metadata, short_hash, vars::check_all_vars,
 };
 use crate::crd::{
-    self, Approval, DeletionPolicy, FollowAddresses, MAX_NODES, NodeEntry, PoolRole, ProvisioningSpec, Renewal, SshSpec, keys,
+    self, Approval, DeletionPolicy, FollowAddresses, MAX_NODES, NodeEntry, PoolRole, ProvisioningSpec, Renewal,
+    SshSpec, keys,
 };
 
 /// The one plugin that is the operator's own, and never passed to an installer.
@@ -28,7 +29,8 @@ const API_SERVER_PORT: u16 = 6443;
 const MAX_USER_BYTES: usize = 255;
 
 static PLUGIN: LazyLock<Regex> = LazyLock::new(|| pattern("^[A-Za-z0-9][-A-Za-z0-9_.]{0,62}$"));
-pub(super) static USER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[A-Za-z0-9_][-A-Za-z0-9_.@+]*(\\[-A-Za-z0-9_.@+]+)?$"));
+pub(super) static USER: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^[A-Za-z0-9_][-A-Za-z0-9_.@+]*(\\[-A-Za-z0-9_.@+]+)?$"));
 
 pub(super) fn pattern(source: &'static str) -> Regex {
     Regex::new(source).expect("a literal pattern compiles")

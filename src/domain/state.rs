@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{BackupState, HostKeys, Indeterminate, Member, NodeCertificates, NodeName, Requests, Sighting, Topology, Version};
+use super::{
+    BackupState, HostKeys, Indeterminate, Member, NodeCertificates, NodeName, Requests, Sighting, Topology, Version,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -60,7 +60,9 @@ impl Definition for Locate {
     fn propose(situation: &Situation) -> Option<Self> {
         let ClusterState { topology, sightings, .. } = situation.cluster;
         let due = Vec::from_iter(
-            sightings.iter().filter(|(_, sighting)| due_time(situation, sighting).is_some_and(|at| at <= situation.now)),
+            sightings
+                .iter()
+                .filter(|(_, sighting)| due_time(situation, sighting).is_some_and(|at| at <= situation.now)),
         );
         let may_run = |(_, it): &(_, &Sighting)| !it.is(Finding::NoAnswer) || !situation.backing_off.contains(&NAME);
         let moves = due.iter().filter_map(|&(node, sighting)| {

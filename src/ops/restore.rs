@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    Capability, Deadline, Definition, Ending, Lane, NamedSecret, Need, Risk, Traits, install::with_leftovers, locate, located,
+    Capability, Deadline, Definition, Ending, Lane, NamedSecret, Need, Risk, Traits, install::with_leftovers, locate,
+    located,
 };
 use crate::{
     domain::{BackupStore, ClusterState, Debt, Indeterminate, Member, Move, NodeName, Ticket, Topology},
@@ -73,7 +74,9 @@ impl Definition for Restore {
         let lost = list(self.lost.iter().map(|Lost { name, address }| format!("{name} ({address})")), ", ");
         let joining = located(self.joining.iter().filter_map(|name| topology.member(name)));
         let moving = list(self.moves.iter().map(|it| format!("{} to {}", it.node, it.to)), ", ");
-        let clauses = [("giving up", lost), ("moving", moving), ("setting up", joining)].into_iter().filter(|(_, nodes)| !nodes.is_empty());
+        let clauses = [("giving up", lost), ("moving", moving), ("setting up", joining)]
+            .into_iter()
+            .filter(|(_, nodes)| !nodes.is_empty());
         clauses.fold(what, |title, (verb, nodes)| format!("{title}, {verb} {nodes}"))
     }
 

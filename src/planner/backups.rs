@@ -65,7 +65,9 @@ pub fn precedes(cx: &Context, record: &Record, operation: &Operation) -> bool {
 pub fn covers(cx: &Context, record: &Record, operation: &Operation) -> bool {
     let state = &record.cluster.backups;
     matches!(operation, Operation::Restore(_))
-        && (precedes(cx, record, operation) || state.taken_before == Some(short_hash(operation)) || state.is_half_restored)
+        && (precedes(cx, record, operation)
+            || state.taken_before == Some(short_hash(operation))
+            || state.is_half_restored)
 }
 
 /// The step itself, or the backup that has to come before it. A step that is tried again has had its backup.

@@ -88,7 +88,8 @@ impl<'a> Context<'a> {
             locator,
             resolutions,
         };
-        let again = |first: &Resolution| Some((first.mac, resolve(&sites::excerpt(&cx, first)?, first.mac, &cx.scope)));
+        let again =
+            |first: &Located| Some((first.mac, cx.locator.locate(&sites::excerpt(&cx, first)?, first.mac, &cx.scope)));
         let within_site = Vec::from_iter(cx.resolutions.values().filter_map(again));
         cx.resolutions.extend(within_site);
         cx

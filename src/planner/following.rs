@@ -66,10 +66,8 @@ fn obstacle(cx: &Context, record: &Record, member: &Member, to: IpAddr) -> Optio
     let is_endpoint = topology.settings.endpoint.as_ref().is_some_and(|it| it.host.parse() == Ok(member.address));
     let stays = |other: &&Member| sightings.get(&other.name).is_none_or(|it| !it.is(Finding::Moved));
     let occupant = topology.masters().filter(stays).find(|other| other.address == to && other.name != member.name);
-    let alone = Topology {
-        settings: topology.settings.clone(),
-        members: vec![Member { address: to, ..member.clone() }],
-    };
+    let alone =
+        Topology { settings: topology.settings.clone(), members: vec![Member { address: to, ..member.clone() }] };
     prohibition(cx, record, member)
         .or((to.is_ipv4() != member.address.is_ipv4()).then_some(Obstacle::Family))
         .or((is_endpoint && to != member.address).then_some(Obstacle::Endpoint))
@@ -132,7 +130,12 @@ fn next_run(cx: &Context, record: &Record) -> Option<Readdress> {
     moves.splice(..0, of_masters.into_iter().filter(|_| reach != Reach::NoMaster));
     let passed_over = topology.members.iter().filter(|it| !stays(it) && moves.iter().all(|own| own.node != it.name));
     let passed_over = passed_over.map(|member| member.name.clone()).collect();
-    Some(Readdress { moves, reach, absent: absent.into_iter().map(|master| master.name.clone()).collect(), passed_over })
+    Some(Readdress {
+        moves,
+        reach,
+        absent: absent.into_iter().map(|master| master.name.clone()).collect(),
+        passed_over,
+    })
 }
 
 /// A move comes before every other change, since those need the nodes to work.

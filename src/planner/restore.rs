@@ -151,7 +151,8 @@ pub fn work(cx: &Context, record: &Record, request: &Request, goal: &Topology) -
         topology.settings.id = Some(backup.cluster_id.clone());
     }
     let addresses = lost.iter().map(|member| Lost { name: member.name.clone(), address: member.address }).collect();
-    let operation = Operation::from(Restore { ticket: request.ticket.clone(), source, lost: addresses, joining, moves });
+    let operation =
+        Operation::from(Restore { ticket: request.ticket.clone(), source, lost: addresses, joining, moves });
     rules::require_capability(&operation, &topology)?;
     subnets::check(&topology)?;
     Ok(Work {

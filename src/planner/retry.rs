@@ -45,7 +45,8 @@ pub fn fail(active: &mut ActiveRun, failure: Failure, cause: FailureCause) {
 
 /// The run's retry, if one is planned.
 pub fn planned(active: &ActiveRun) -> Option<&Retry> {
-    let is_safe = active.failure.as_ref().is_some_and(|it| !it.may_have_changed_hosts || active.operation.is_repeatable());
+    let is_safe =
+        active.failure.as_ref().is_some_and(|it| !it.may_have_changed_hosts || active.operation.is_repeatable());
     active.retry.as_ref().filter(|retry| is_safe && retry.at.is_some())
 }
 

@@ -9,7 +9,9 @@ use k8s_openapi::{api::batch::v1::Job, apimachinery::pkg::apis::meta::v1::Time};
 use kube::ResourceExt;
 use serde_json::Value;
 
-use super::{JobState, LEGACY_JOB_NAMESPACE, PodFacts, context::Context, following, is_legacy_job, retry, settings, status};
+use super::{
+    JobState, LEGACY_JOB_NAMESPACE, PodFacts, context::Context, following, is_legacy_job, retry, settings, status,
+};
 use crate::{
     crd::{InstallerKind, items, keys, parsed},
     domain::{Failure, FailureCause, HostResults, Mac, Run, RunResult, Topology, job_name},

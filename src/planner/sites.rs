@@ -1,9 +1,7 @@
 //! Compares addresses within a site. The clusters behind one bastion are a site, and so are all that have none.
 
-use std::collections::BTreeMap;
-
 use super::{context::Context, hold::NodeCause, hosts};
-use crate::domain::{Endpoint, Facts, HostIndex, Key, Mac, Member, Origin, OriginKind, Resolution, Verdict};
+use crate::domain::{Endpoint, HostIndex, Key, Mac, Member, Origin, Resolution, Verdict};
 
 fn own<'a>(cx: &'a Context) -> Option<&'a Endpoint> {
     cx.bastion.as_ref().map(|bastion| &bastion.at)
@@ -33,17 +31,7 @@ pub fn excerpt(cx: &Context, resolution: &Resolution) -> Option<HostIndex> {
     let addresses = resolution.evidence.iter().filter_map(|piece| piece.sighting.address);
     let rivals = addresses.flat_map(|address| cx.index.observations_at(address));
     let kept = cx.index.observations(resolution.mac).chain(rivals.filter(|(by, rival)| is_here(cx, rival.mac, by)));
-    let mut facts = BTreeMap::<Origin, Facts>::new();
-    for (origin, observation) in kept {
-        facts.entry(origin.clone()).or_default().sightings.push(*observation);
-        if let Some(host) = cx.index.host(&origin.key) {
-            let origin = Origin { kind: OriginKind::BareMetalHost, key: origin.key.clone() };
-            facts.entry(origin).or_default().host = Some(Box::new(host.clone()));
-        }
-    }
-    let mut index = HostIndex::default();
-    facts.into_iter().for_each(|(origin, facts)| drop(index.put(origin, facts)));
-    Some(index)
+    Some(cx.index.excerpt(kept))
 }
 
 /// Refuses a new node at the address of another cluster's. Tenants' VMs are exempt, as their addresses are soon reused.

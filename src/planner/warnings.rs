@@ -12,14 +12,14 @@ use super::{
     hold::{Hold, Holder},
     hosts, nics,
     proposal::Outcome,
-    situation,
+    sites, situation,
     subnets::ParentRanges,
     versions, vitals,
 };
 use crate::{
     crd::InstallerKind,
     domain::{
-        Key, Mac, Minor, NodeName, Origin, Rival, Source, not_synced_reason, other_holder, record_name,
+        Key, Mac, Minor, NodeName, Origin, Rival, Sighting, Source, not_synced_reason, other_holder, record_name,
         request_annotation, unappliable,
     },
     installers::{DEFAULT_KUD_IMAGE, installer},
@@ -157,7 +157,8 @@ fn about_addresses(cx: &Context, record: &Record) -> Vec<Warning> {
         let resolution = cx.resolution(member.mac);
         let is_silent = resolution.address().is_some() || not_synced_reason(cx.index, &resolution, &cx.scope).is_some();
         (hosts::moved_to(cx, member).is_some() || !is_silent).then(|| {
-            let (node, address, evidence) = (member.name.clone(), member.address, resolution.explain(cx.index, &cx.scope));
+            let (node, address, evidence) =
+                (member.name.clone(), member.address, resolution.explain(cx.index, &cx.scope));
             match record.cluster.sightings.get(&node).is_some_and(Sighting::is_harmless) {
                 true => Warning::KeepsAddress { node, address, evidence },
                 false => Warning::AddressChanged { node, address, evidence },
@@ -177,7 +178,8 @@ fn about_choices(cx: &Context, outcome: &Outcome) -> Vec<Warning> {
         let located = cx.resolution(mac);
         let address = located.address()?;
         if located.is_from_spec {
-            let (to, by) = other_holder(cx.index, mac, address, &cx.scope)?;
+            let (to, by) =
+                other_holder(cx.index, mac, address, &cx.scope).filter(|(to, by)| sites::is_here(cx, *to, by))?;
             return Some(Warning::WrittenAddressIsTaken { node: node.clone(), address, to, by });
         }
         // A running node gains virtual addresses, and every host of a pool was inspected under another system.

@@ -11,7 +11,8 @@ fn site(spec: Value) -> Site {
     let mut site = Site::new(spec);
     site.reconcile();
     let cluster = json!({"server": "https://192.0.2.1:6443", "certificate-authority-data": "Q0E="});
-    let file = json!({"contexts": [{"context": {}}], "clusters": [{"cluster": cluster}], "users": [{"user": {"token": "t"}}]});
+    let file =
+        json!({"contexts": [{"context": {}}], "clusters": [{"cluster": cluster}], "users": [{"user": {"token": "t"}}]});
     site.snapshot.kubeconfig.as_mut().unwrap().data =
         Some([(KUBECONFIG_KEY.into(), ByteString(file.to_string().into()))].into());
     site.converge();

@@ -3,7 +3,12 @@
 use serde_json::{Value, json};
 
 use super::{backup_store::*, site::*};
-use crate::{crd::{Reason, StoredBackup}, domain::*, installers::EXIT_NOTHING_CHANGED, store::{Basis, Claims}};
+use crate::{
+    crd::{Reason, StoredBackup},
+    domain::*,
+    installers::EXIT_NOTHING_CHANGED,
+    store::{Basis, Claims},
+};
 
 fn ask(site: &mut Site, spec: Value) {
     site.ask_for("ClusterRestore", "undo", spec);
@@ -234,7 +239,11 @@ fn latest_is_the_stores_newest_but_for_a_state_that_was_being_undone() {
 fn latest_is_refused_where_it_may_be_another_clusters() {
     let old = backed_up();
     let mut site = another_manager(&old, kubeadm("m1:5", ""));
-    site.shelf.stored.push(StoredBackup { id: "theirs".into(), cluster_id: "other".into(), ..old.shelf.stored[0].clone() });
+    site.shelf.stored.push(StoredBackup {
+        id: "theirs".into(),
+        cluster_id: "other".into(),
+        ..old.shelf.stored[0].clone()
+    });
     ask(&mut site, json!({"backup": "latest"}));
     site.assert_says(Reason::Unsupported, "the latest backup may be theirs");
 

@@ -120,7 +120,8 @@ impl Store {
         let element = |name: &str| Some(cause.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
         let said = element("Code").zip(element("Message")).map(|(code, message)| format!("{code}: {message}"));
         let said = said.or(cause.contains("CaUsedAsEndEntity").then(|| {
-            "its certificate is that of an authority; give it one that ca.crt has signed, or one made with CA:FALSE".into()
+            "its certificate is that of an authority; give it one that ca.crt has signed, or one made with CA:FALSE"
+                .into()
         }));
         anyhow!("cannot {action} the store at {}: {}", self.location, said.unwrap_or(cause))
     }

@@ -162,7 +162,8 @@ mod tests {
     #[test]
     fn servers_are_forgotten_only_once_a_new_one_has_answered() {
         let mut servers = Servers::new(OWN, vec![OWN], 0);
-        let known = [Peer { name: "m1".into(), address: OTHER.to_string(), pod_subnet: String::new(), control_plane: true }];
+        let known =
+            [Peer { name: "m1".into(), address: OTHER.to_string(), pod_subnet: String::new(), control_plane: true }];
         for (answers, addresses) in [(false, &[OTHER, OWN][..]), (true, &[OTHER])] {
             servers.note([(OWN, true), (OTHER, answers)]);
             servers.follow(&known);

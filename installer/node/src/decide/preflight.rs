@@ -81,10 +81,8 @@ pub const CLUSTER_SETTINGS: &[Setting] = &[
     ("API endpoint", |record| record.endpoint.clone()),
     ("cloud provider", |record| record.cloud_provider.clone()),
 ];
-pub const NODE_SETTINGS: &[Setting] = &[
-    ("node name", |record| record.name.clone()),
-    ("control plane role", |record| record.control_plane.to_string()),
-];
+pub const NODE_SETTINGS: &[Setting] =
+    &[("node name", |record| record.name.clone()), ("control plane role", |record| record.control_plane.to_string())];
 const ADDRESS: &[Setting] = &[("address", |record| record.address.clone())];
 const VERSION: &[Setting] = &[("version", |record| record.version.to_string())];
 
@@ -220,7 +218,9 @@ impl Run {
                     membership.record.iter().filter(|own| membership.holds_cluster() && own.name != *host.name());
                 other.map(|own| format!("it is this cluster's node {}, so it was left alone", own.name)).collect()
             }
-            Operation::Renew | Operation::Reconfigure | Operation::Reboot | Operation::Readdress if !membership.has_joined() => {
+            Operation::Renew | Operation::Reconfigure | Operation::Reboot | Operation::Readdress
+                if !membership.has_joined() =>
+            {
                 vec!["it is not a member of the cluster".into()]
             }
             // New certificates are dated by the host's clock, which may have stopped while the site was off.

@@ -134,7 +134,8 @@ mod tests {
                 has_quorum,
                 is_rebuilding,
             });
-            EtcdMove { members: members.collect(), silent: silent.iter().map(|&it| it.into()).collect() }.way(1, "t".into())
+            EtcdMove { members: members.collect(), silent: silent.iter().map(|&it| it.into()).collect() }
+                .way(1, "t".into())
         };
         assert_eq!(way([(false, false), (true, false)], &["m3"]), Ok(Way::Through("m2".into())));
         for states in [[(false, false); 2], [(true, false), (false, true)]] {
@@ -152,7 +153,9 @@ mod tests {
             is_outdated(&serde_json::from_value(pod).unwrap(), at(9))
         };
         assert!(is_replaced(true, "192.0.2.1", Some("DaemonSet")));
-        assert!(!is_replaced(true, "192.0.2.9", Some("DaemonSet")) && !is_replaced(false, "10.244.0.3", Some("DaemonSet")));
+        assert!(
+            !is_replaced(true, "192.0.2.9", Some("DaemonSet")) && !is_replaced(false, "10.244.0.3", Some("DaemonSet"))
+        );
         assert!(!is_replaced(true, "192.0.2.1", None) && !is_replaced(true, "192.0.2.1", Some("Job")));
     }
 }

@@ -104,7 +104,8 @@ impl<'a> Kubeadm<'a> {
             let file = self.scratch("config", &config::init(&self.with_empty_pki(), survey::platform()?.family))?;
             self.call(&["init", "phase", "certs", phase, "--config", &file])
         })?;
-        let read = |kind| std::fs::read_to_string(new.with_extension(kind)).with_context(|| format!("kubeadm made no {name}"));
+        let read =
+            |kind| std::fs::read_to_string(new.with_extension(kind)).with_context(|| format!("kubeadm made no {name}"));
         Ok((read("crt")?, read("key")?))
     }
 

@@ -335,7 +335,8 @@ fn carry_out(Request { task, node, vars, mirrors }: Request) -> Result<Reply> {
         }
         Ok::<_, anyhow::Error>(lock)
     };
-    let (now, token) = (|| jiff::Timestamp::now().as_second().unsigned_abs(), || format!("bpa-{:x}", fastrand::u64(..)));
+    let (now, token) =
+        (|| jiff::Timestamp::now().as_second().unsigned_abs(), || format!("bpa-{:x}", fastrand::u64(..)));
     match task {
         Task::Inspect { operation, targets } => {
             let node = node()?;
@@ -364,7 +365,9 @@ fn carry_out(Request { task, node, vars, mirrors }: Request) -> Result<Reply> {
             return Ok(Reply::Found { findings: restore::inspect(&settings()?, backup.as_deref(), &lost)?.into() });
         }
         Task::PlanRestore(restore) => return Ok(Reply::PlannedRestore(restore.plan(now(), token()))),
-        Task::PlanEtcdMove(it) => return it.way(now(), token()).map(Reply::PlannedEtcdMove).map_err(|why| anyhow!(why)),
+        Task::PlanEtcdMove(it) => {
+            return it.way(now(), token()).map(Reply::PlannedEtcdMove).map_err(|why| anyhow!(why));
+        }
         Task::Locate(it) => {
             let keeps_address = Some(readdress::keeps_address(&node()?, it)?);
             let mut report = certificates::report(node()?.is_control_plane())?;
@@ -422,7 +425,9 @@ fn carry_out(Request { task, node, vars, mirrors }: Request) -> Result<Reply> {
         Task::UpdateMembers {} => readdress::update_members(&node()?),
         Task::FinishMove {} => readdress::finish(&node()?, &Lock::take()?),
 
-        Task::AwaitAddresses(moves) => readdress::await_addresses(&Api::local()?, &moves, vars()?.cluster_ready_timeout),
+        Task::AwaitAddresses(moves) => {
+            readdress::await_addresses(&Api::local()?, &moves, vars()?.cluster_ready_timeout)
+        }
         Task::DeleteOtherNodes { kept } => restore::delete_other_nodes(&Api::local()?, &kept),
         Task::UpdateSharedSettings {} => {
             let (settings, lock) = (as_installed()?, Lock::take()?);

@@ -121,7 +121,11 @@ pub fn run(settings: &Settings, lock: &Lock) -> Result<()> {
 /// Edited as text, so that a move applies no setting and undoes no edit by hand.
 fn files_with_address() -> impl Iterator<Item = PathBuf> {
     let kubeconfigs = KUBECONFIGS.map(|name| Path::new(paths::KUBERNETES).join(name));
-    [ETCD, API_SERVER].map(static_pods::held_manifest).into_iter().chain(kubeconfigs).chain([paths::KUBELET_FLAGS.into()])
+    [ETCD, API_SERVER]
+        .map(static_pods::held_manifest)
+        .into_iter()
+        .chain(kubeconfigs)
+        .chain([paths::KUBELET_FLAGS.into()])
 }
 
 fn reissue_certificates(settings: &Settings, lock: &Lock) -> Result<()> {
