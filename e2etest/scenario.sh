@@ -52,6 +52,21 @@ expect_none_cordoned() {
   expect "no node is left cordoned" equals "" guest "$NAME" get nodes --field-selector spec.unschedulable=true -o name
 }
 
+kept_data() { guest "$NAME" exec keeper -- cat /data/token; }
+
+# start_keeper NODE: a pod whose data is gone if the pod is ever made again.
+start_keeper() {
+  quietly guest "$NAME" apply -f - <<YAML
+{apiVersion: v1, kind: Pod, metadata: {name: keeper}, spec: {nodeName: $1, tolerations: [{operator: Exists}],
+  volumes: [{name: data, emptyDir: {}}], containers: [{name: keeper, image: "$VERIFY_IMAGE", volumeMounts: [{name: data, mountPath: /data}],
+    command: [sh, -c, "test -e /data/token || cp /proc/sys/kernel/random/uuid /data/token; exec sleep 1d"]}]}}
+YAML
+  expect "a pod has data of its own" kept_data
+  kept_data >"$SCRATCH/$NAME.kept"
+}
+
+expect_data_kept() { expect "the pod has its data" equals "$(<"$SCRATCH/$NAME.kept")" kept_data; }
+
 is_reset() {
   on_host "$1" sh -c '[ ! -e /etc/kubernetes/kubelet.conf ] && [ ! -e /var/lib/etcd/member ] && ! systemctl -q is-active kubelet'
 }

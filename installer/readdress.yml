@@ -22,6 +22,15 @@
         msg: it has {{ bpa_moves[inventory_hostname].from }} again, so it is not moved
       when: bpa_located.report.keepsAddress | default(false)
 
+    # The first master to boot at a new site is the only one that any source has seen there.
+    - name: Count the masters
+      ansible.builtin.fail:
+        msg: too few masters answer for a quorum, so none is moved yet
+      vars:
+        answering: "{{ groups.kube_control_plane | intersect(ansible_play_hosts) }}"
+        living: "{{ groups.kube_control_plane | difference(bpa_absent) }}"
+      when: bpa_moves_masters and inventory_hostname in answering and 2 * (answering | length) <= living | length
+
     - name: Check that the API server works
       bpa_node: {check_api: {}}
       when: inventory_hostname in groups.bpa_leader and not bpa_moves_masters

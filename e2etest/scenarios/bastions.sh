@@ -55,11 +55,15 @@ for site in "$FIRST" "$SECOND"; do
   "$BPA" tunnel "$site" &
   verify_cluster "$site"
 done
+start_keeper node-61
 never_leaks "a bastion's key" "$(sed -n 4p "$SCRATCH/$FIRST" | sed 's/+/\\+/g')"
 
-say "Cutting the power of the first bastion"
-stop_hosts 60
+say "Stopping the first bastion's SSH server"
+on_host 60 sh -c 'systemctl stop ssh && kill $(pidof sshd sshd-session)'
 expect "health names the bastion" matches 'the bastion' condition "$FIRST" ClusterHealthy message
 expect "the other site is healthy" equals True condition "$SECOND" ClusterHealthy status
+on_host 60 systemctl start ssh
+expect "the first is watched again" equals True condition "$FIRST" ClusterHealthy status
+expect_data_kept
 use_provisioning "$SECOND"
 use_provisioning "$FIRST"

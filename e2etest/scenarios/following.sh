@@ -15,8 +15,6 @@ lease_anew() {
 
 health() { condition "$NAME" ClusterHealthy message; }
 
-pod_data() { guest "$NAME" exec keeper -- cat /data/token; }
-
 # expect_followed NODE=HOST...
 expect_followed() {
   local entry address
@@ -28,7 +26,7 @@ expect_followed() {
   done
   verify
   expect "the cluster is healthy" equals Healthy field "$NAME" '{.status.health}'
-  expect "the pod has its data" equals "$token" pod_data
+  expect_data_kept
   expect "the Nodes are the same objects" matches "$first_nodes" guest "$NAME" get nodes master-1 worker-1 -o 'jsonpath={.items[*].metadata.uid}'
 }
 
@@ -39,13 +37,8 @@ operator_reads_leases yes
 start_hosts 70 71
 provision "$NAME" "{masters: $(nodes master-1=70), workers: $(nodes worker-1=71)}"
 verify
-quietly guest "$NAME" apply -f - <<YAML
-{apiVersion: v1, kind: Pod, metadata: {name: keeper}, spec: {nodeName: worker-1, tolerations: [{operator: Exists}],
-  volumes: [{name: data, emptyDir: {}}], containers: [{name: keeper, image: "$VERIFY_IMAGE", volumeMounts: [{name: data, mountPath: /data}],
-    command: [sh, -c, "test -e /data/token || cp /proc/sys/kernel/random/uuid /data/token; exec sleep 1d"]}]}}
-YAML
-expect "a pod has data of its own" pod_data
-token=$(pod_data) first_nodes=$(guest "$NAME" get nodes master-1 worker-1 -o 'jsonpath={.items[*].metadata.uid}')
+start_keeper worker-1
+first_nodes=$(guest "$NAME" get nodes master-1 worker-1 -o 'jsonpath={.items[*].metadata.uid}')
 
 say "Giving the worker a second address"
 former=$(host_address 71)

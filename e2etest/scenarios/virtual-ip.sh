@@ -45,6 +45,8 @@ on_host "$holder" sh -c 'kill -CONT $(pidof kube-apiserver)'
 expect "the API answers there" answers
 
 holder=$(holders)
+mapfile -t living < <(printf '%s\n' "${MASTERS[@]}" | grep -vx "$holder")
+start_keeper "master-${living[0]}"
 say "Cutting the power of master-$holder"
 cut=${EPOCHREALTIME/./}
 stop_hosts "$holder"
@@ -56,7 +58,6 @@ verify "master-$holder"
 expect "the kubeconfig still names it" equals "https://$VIRTUAL_IP:6443" server
 
 say "Removing the dead master"
-mapfile -t living < <(printf '%s\n' "${MASTERS[@]}" | grep -vx "$holder")
 edit "{masters: $(nodes "master-${living[0]}=${living[0]}" "master-${living[1]}=${living[1]}"),
   ungracefulRemovals: [\"master-$holder\"], requireApproval: \"Never\"}"
 await_reason "$NAME" Installed
@@ -69,3 +70,4 @@ await_reason "$NAME" Installed
 expect "no master holds it" equals "" holders
 expect "the kubeconfig names a master again" not equals "https://$VIRTUAL_IP:6443" server
 expect "the cluster answers there" guest "$NAME" get --raw /readyz
+expect_data_kept

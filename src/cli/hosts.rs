@@ -19,9 +19,10 @@ use super::{
 };
 use crate::{
     domain::{
-        Addressing, ClusterSpec, Evidence, Key, Located, Locator, Mac, Outcome, Scope, Source, SourceState, Verdict,
-        nearest, not_synced_reason,
+        Addressing, Bastion, ClusterSpec, Evidence, Key, Located, Locator, Mac, Outcome, Scope, Source, SourceState,
+        Verdict, nearest, not_synced_reason,
     },
+    planner::Site,
     sources::SourceSettings,
 };
 
@@ -136,7 +137,12 @@ fn located_in_clusters(world: &World, namespace: Option<&str>, scope: &Scope) ->
         let named = ClusterSpec::parse(provisioning).map(|spec| spec.nodes).unwrap_or_default();
         let macs = named.iter().map(|node| node.mac).chain(held.iter().map(|member| member.mac));
         let addressing = Addressing::parse(&provisioning.data["spec"]).unwrap_or_default();
-        located.extend(Locator::of_cluster(&world.index, scope, addressing, held, macs).1);
+        let (locator, machines) = Locator::of_cluster(&world.index, scope, addressing, held, macs);
+        let bastion = Bastion::in_force(provisioning, None);
+        let (index, claims) = (&world.index, &world.claim_index);
+        let site = Site { cluster: &key, bastion: bastion.as_ref(), machines: &machines, index, claims };
+        let corrections = site.corrections(&locator, scope);
+        located.extend(machines.into_iter().chain(corrections));
     }
     located
 }

@@ -58,8 +58,7 @@ pub async fn run(Args { site, leases, once }: Args, connection: &Connection) -> 
     let key = Key::new(client.default_namespace(), name);
     let maps = Objects::of::<ConfigMap>(&client, &key.namespace);
     if once {
-        let mut index = HostIndex::default();
-        sources::leases::read_once(&leases, &mut index)?;
+        let index = read_whole(&leases).await?;
         maps.apply(&config_map(&key, &index)?).await?;
         say(format_args!("Sent the leases of {} MACs to ConfigMap {key}.", index.macs().count()));
         return Ok(Answer::Yes);
@@ -72,6 +71,20 @@ pub async fn run(Args { site, leases, once }: Args, connection: &Connection) -> 
         () = stop => Ok(Answer::Yes),
         ended = tasks.join_next() => bail!("a background task stopped: {ended:?}"),
         never = keep_current(&maps, &key, &shared_index) => never,
+    }
+}
+
+/// A server empties its file before it writes it again, so a reading counts only if it lacks no MAC of the one before.
+async fn read_whole(leases: &[PathBuf]) -> anyhow::Result<HostIndex> {
+    let mut earlier: Option<HostIndex> = None;
+    loop {
+        let mut index = HostIndex::default();
+        sources::leases::read_once(leases, &mut index)?;
+        if earlier.is_some_and(|earlier| earlier.macs().all(|mac| index.observations(mac).next().is_some())) {
+            return Ok(index);
+        }
+        earlier = Some(index);
+        sleep(PAUSE).await;
     }
 }
 

@@ -120,8 +120,12 @@ async fn read_cluster(
     match sources::objects::read_cluster(client, settings, &[], index).await {
         Err(error) if is_refusal(&error) => {
             let own = SourceSettings { host_namespaces: vec![namespace.into()], ..SourceSettings::default() };
-            sources::objects::read_cluster(client, &own, &own.host_namespaces, index).await?;
-            let cause = format!("you may not read the machines and claims of namespaces other than {namespace}");
+            let cause = match sources::objects::read_cluster(client, &own, &own.host_namespaces, index).await {
+                Err(error) if is_refusal(&error) => format!("you {error}, not even in {namespace}"),
+                read => read.map(|()| {
+                    format!("you may not read the machines and claims of namespaces other than {namespace}")
+                })?,
+            };
             say(format_args!("warning: {cause}"));
             index.blind_spot.get_or_insert(cause);
             Ok(Objects::of::<ConfigMap>(client, namespace).list(keys::RECORD).await?)

@@ -1,6 +1,6 @@
 //! The SSH server through which a remote site is reached, and the login for it.
 
-use std::fmt;
+use std::{fmt, net::IpAddr};
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::DynamicObject;
@@ -11,7 +11,7 @@ use ssh_key::{
     known_hosts::{Entry, HostPatterns, Marker},
 };
 
-use super::{Endpoint, is_dns_name, spec::USER};
+use super::{Endpoint, is_dns_name, is_mistyped_address, is_usable, spec::USER};
 use crate::crd::BastionSpec;
 
 const PRIVATE_KEYS: [&str; 2] = ["id_rsa", "ssh-privatekey"];
@@ -34,9 +34,16 @@ impl TryFrom<BastionSpec> for Bastion {
 
     fn try_from(BastionSpec { host, port, user, secret_name }: BastionSpec) -> Result<Self, String> {
         let fault = |field: &str, complaint: &str| format!("spec.ssh.bastion.{field}: {complaint}");
-        let host = host.parse::<std::net::IpAddr>().map_or_else(|_| host.to_ascii_lowercase(), |it| it.to_string());
-        if !is_dns_name(&host) && host.parse::<std::net::IpAddr>().is_err() {
-            return Err(fault("host", &format!("{host:?} is no DNS name or address; write it without a user or port")));
+        let host = host.parse::<IpAddr>().map_or_else(|_| host.to_ascii_lowercase(), |it| it.to_string());
+        let is_valid = match host.parse::<IpAddr>() {
+            Ok(address) => is_usable(address) || address.is_loopback(),
+            Err(_) => is_dns_name(&host) && !is_mistyped_address(&host),
+        };
+        if !is_valid {
+            return Err(fault(
+                "host",
+                &format!("{host:?} is no machine's DNS name or address; write one, without a user or port"),
+            ));
         }
         let port = u16::try_from(port.unwrap_or(22)).ok().filter(|&port| port != 0);
         let port = port.ok_or_else(|| fault("port", "write a number from 1 to 65535"))?;
@@ -103,7 +110,7 @@ impl BastionKeys {
             let bytes = secret.data.as_ref()?.get(*key).filter(|bytes| !bytes.0.is_empty())?;
             Some(String::from_utf8_lossy(&bytes.0).into_owned())
         };
-        let private = PRIVATE_KEYS.iter().find_map(text).ok_or_else(|| {
+        let private = PRIVATE_KEYS.iter().find_map(text).map(|key| unpasted_key(&key)).ok_or_else(|| {
             format!("the bastion's Secret {name} has no private key under {}; add one", PRIVATE_KEYS.join(" or "))
         })?;
         match bastion.keys_in(&text(&KNOWN_HOSTS).unwrap_or_default()) {
@@ -114,6 +121,12 @@ impl BastionKeys {
             pinned => Ok(Self { private, pinned }),
         }
     }
+}
+
+/// A private key without what pasting and editors add, as a Job reads it.
+pub fn unpasted_key(text: &str) -> String {
+    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).filter(|line| !line.is_empty());
+    lines.flat_map(|line| [line, "\n"]).collect()
 }
 
 impl fmt::Debug for BastionKeys {
@@ -150,6 +163,9 @@ mod tests {
             ("host", json!("-oProxyCommand=x")),
             ("host", json!("gw\n ProxyCommand x")),
             ("host", json!("jump@gw:22")),
+            ("host", json!("192.0.2.300")),
+            ("host", json!("0.0.0.0")),
+            ("host", json!("224.0.0.1")),
             ("user", json!("a\" b")),
             ("port", json!(65536)),
             ("secretName", json!("../x")),
@@ -159,6 +175,15 @@ mod tests {
         }
         let bastion = read(json!({"host": "FD00:0::1"})).unwrap();
         assert_eq!((bastion.at.to_string(), read(json!(bastion))), ("[fd00::1]:2222".into(), Ok(bastion)));
+    }
+
+    #[test]
+    fn a_pasted_key_reads_like_a_clean_one() {
+        let data = [("id_rsa", "\u{feff}\n  -----BEGIN----- \r\n  AAAA\r\n\r\n  -----END-----"), (KNOWN_HOSTS, KEY)];
+        let data = data.map(|(name, text)| (name.into(), k8s_openapi::ByteString(text.into())));
+        let secret = Secret { data: Some(data.into()), ..Secret::default() };
+        let keys = BastionKeys::read(&read(json!({})).unwrap(), Some(&secret)).unwrap();
+        assert_eq!(keys.private, "-----BEGIN-----\nAAAA\n-----END-----\n");
     }
 
     #[test]

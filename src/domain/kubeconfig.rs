@@ -70,6 +70,11 @@ impl Kubeconfig {
         self.cluster.get("server").and_then(Value::as_str).unwrap_or_default()
     }
 
+    /// The server, unless it has a DNS name.
+    pub(crate) fn socket_address(&self) -> Option<std::net::SocketAddr> {
+        self.server().strip_prefix("https://")?.parse().ok()
+    }
+
     pub(crate) fn validity_of_client(&self) -> Option<Validity> {
         validity(self.user.get("client-certificate-data")?)
     }

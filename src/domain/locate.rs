@@ -38,6 +38,8 @@ pub struct Located {
     pub is_from_spec: bool,
     /// The usable addresses that lost, unless the spec chose between them.
     pub rivals: Vec<Rival>,
+    /// Where an installed node is seen, if that is only outside `nodeSubnet`.
+    pub strayed_to: Option<IpAddr>,
     /// Why usable evidence gives no address.
     obstacle: Option<String>,
 }
@@ -131,9 +133,9 @@ impl Locator {
 
     /// No source gives a mask. So this is `nodeSubnet`, unless that is too wide to be one network, or else the usual size.
     pub fn network_of(&self, address: IpAddr) -> IpNet {
-        let (widest, usual) = if address.is_ipv4() { (16, 24) } else { (64, 64) };
+        let widest = if address.is_ipv4() { 16 } else { 64 };
         let stated = self.addressing.subnet.filter(|subnet| subnet.contains(&address) && subnet.prefix_len() >= widest);
-        stated.unwrap_or_else(|| IpNet::new_assert(address, usual).trunc())
+        stated.unwrap_or_else(|| usual_network(address))
     }
 
     pub fn peers_beside(&self, address: IpAddr) -> usize {
@@ -142,7 +144,8 @@ impl Locator {
 
     pub fn locate(&self, index: &HostIndex, mac: Mac, scope: &Scope) -> Located {
         let resolution = weigh(index, mac, scope);
-        let mut located = Located { resolution, is_from_spec: false, rivals: Vec::new(), obstacle: None };
+        let mut located =
+            Located { resolution, is_from_spec: false, rivals: Vec::new(), strayed_to: None, obstacle: None };
         match (&located.outcome, self.addressing.written.get(&mac)) {
             (Outcome::Found { .. } | Outcome::NoAddress, Some(&address)) => {
                 located.is_from_spec = true;
@@ -159,6 +162,7 @@ impl Locator {
         let imaged_at = located.host.as_ref().and_then(|host| index.imaged_at(host));
         let standings = self.standings(index, scope, &located.evidence, imaged_at);
         let Some(&(best, chosen)) = standings.first() else {
+            located.strayed_to = self.strayed_to(located);
             let usable = located.evidence.iter().filter(|piece| piece.is_candidate()).map(Evidence::claim);
             let subnet = self.addressing.subnet.map(|subnet| subnet.to_string()).unwrap_or_default();
             return located.wait(format!("{}, which is outside spec.nodeSubnet {subnet}", list(usable, " and ")));
@@ -192,8 +196,20 @@ impl Locator {
                 rivals.push(Rival { address, origin, is_alias, lost_to: best.beats(other) });
             }
         }
+        // A reservation takes over when the lease misses its renewal, and no file changes then.
+        let contested_until = missed_renewal(&chosen.sighting).filter(|&at| scope.now < at && !rivals.is_empty());
+        located.resolution.valid_until = located.valid_until.into_iter().chain(contested_until).min();
         located.rivals = rivals;
         located.settle_on(best.address);
+    }
+
+    /// Metal3's inspection is older than the install, so it does not count.
+    fn strayed_to(&self, located: &Located) -> Option<IpAddr> {
+        let installed = self.installed.get(&located.mac)?;
+        let is_current =
+            |piece: &&Evidence| piece.is_candidate() && piece.origin.kind.source() != Source::BareMetalHost;
+        let seen = Vec::from_iter(located.evidence.iter().filter(is_current).filter_map(|it| it.sighting.address));
+        seen.first().copied().filter(|_| !seen.contains(installed))
     }
 
     /// The usable evidence within `nodeSubnet`, with the winner first.
@@ -210,9 +226,17 @@ impl Locator {
         let standing = |&(address, piece): &(IpAddr, &'a Evidence)| {
             let Evidence { origin, sighting: own, .. } = piece;
             let own_rank = rank(origin, own, scope.now);
+            // A running node renews the lease that it has, whatever is reserved for it.
+            let is_in_use = self.installed.get(&own.mac) == Some(&address)
+                && !own.is_expired(scope.now)
+                && missed_renewal(own).is_none_or(|at| scope.now < at);
             let is_superseded = usable.iter().any(|&(other, Evidence { origin, sighting: newer, .. })| {
-                let is_comparable = other != address && other.is_ipv4() == address.is_ipv4();
-                let has_left = self.network_of(other) == self.network_of(address)
+                let is_comparable =
+                    other != address && other.is_ipv4() == address.is_ipv4() && !(is_in_use && is_reservation(newer));
+                // A wide nodeSubnet may span VLANs, whose renewals must not decide.
+                let is_beside = self.network_of(other) == self.network_of(address)
+                    && usual_network(other) == usual_network(address);
+                let has_left = is_beside
                     || own.is_expired(scope.now)
                     || missed_renewal(own).zip(newer.renewed).is_some_and(|(missed, heard)| missed < heard)
                     || predates(own, imaged_at) && newer.renewed >= imaged_at;
@@ -240,7 +264,11 @@ impl Locator {
     }
 }
 
-/// A server gives a machine its reservation at the next contact, whatever lease it had.
+fn usual_network(address: IpAddr) -> IpNet {
+    IpNet::new_assert(address, if address.is_ipv4() { 24 } else { 64 }).trunc()
+}
+
+/// It has no times. A server gives it to the machine that next asks for an address.
 fn is_reservation(lease: &Observation) -> bool {
     lease.renewed.is_none() && lease.expires.is_none()
 }

@@ -34,7 +34,7 @@ mod version;
 use additions::Additions;
 pub use addressing::Addressing;
 pub use backups::{BackupPolicy, BackupState, BackupStore, Catalog, Ticket};
-pub use bastion::{Bastion, BastionKeys, Jump};
+pub use bastion::{Bastion, BastionKeys, Jump, unpasted_key};
 pub use certificates::{Certificates, KubeconfigDates, NodeCertificates, Validity};
 pub use evidence::{
     Capacity, Consumer, Details, Exclusion, Facts, HostState, Labels, Observation, ObservationFlag, Origin, OriginKind,
@@ -50,7 +50,7 @@ pub use moves::{Debt, Finding, Move, Sighting};
 pub use multimap::MultiMap;
 pub use names::{
     NodeName, address_map_name, cloud_provider_name, default_cluster_name, first_boot_secret_name, inventory_name,
-    is_dns_name, job_name, kubeconfig_name, record_name, reporter_name, short_hash, vm_name,
+    is_dns_name, is_mistyped_address, job_name, kubeconfig_name, record_name, reporter_name, short_hash, vm_name,
 };
 pub use networks::{Networks, free_range, overlap, surroundings};
 pub use packages::{Package, PackageLists};

@@ -59,6 +59,11 @@ pub fn is_dns_name(name: &str) -> bool {
     name.len() <= MAX_OBJECT_NAME && name.split('.').all(is_label)
 }
 
+/// For a host that is no valid address. No top-level domain is a number.
+pub fn is_mistyped_address(host: &str) -> bool {
+    host.rsplit('.').next().is_some_and(|last| last.bytes().all(|byte| byte.is_ascii_digit()))
+}
+
 /// Ten hex digits that stand for a value. Stored and compared across releases, so the method must not change.
 pub fn short_hash(value: &impl Serialize) -> String {
     let json = serde_json::to_vec(value).unwrap_or_default();

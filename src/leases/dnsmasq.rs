@@ -11,8 +11,8 @@ use super::{
 const OTHER_LINES: [&[u8]; 3] = [b"duid", b"vendorclass", b"agent-info"];
 
 /// A router with no clock writes a lease's length in place of its expiry, and takes the line out when the time is up.
-/// These are the lengths from dnsmasq's shortest to a year, which as times would all lie in 1970.
-const LENGTHS: RangeInclusive<i64> = 120..=366 * 24 * 60 * 60;
+/// These are the lengths from dnsmasq's shortest to ten years, which as times would all lie before 1981.
+const LENGTHS: RangeInclusive<i64> = 120..=10 * 366 * 24 * 60 * 60;
 
 pub(super) fn recognises(first_line: &[u8]) -> bool {
     let mut words = words(first_line);
@@ -64,7 +64,7 @@ mod tests {
 
     #[test]
     fn a_router_with_no_clock_writes_lengths_and_its_leases_last_while_they_are_listed() {
-        let text = "43200 <A> 192.0.2.5 * *\n1500000000 <B> 192.0.2.6 * *\n";
+        let text = "63072000 <A> 192.0.2.5 * *\n1500000000 <B> 192.0.2.6 * *\n";
         assert_eq!(summary(text), ["A 192.0.2.5 never", "B 192.0.2.6 1500000000"]);
     }
 

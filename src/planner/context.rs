@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::HashMap, sync::LazyLock};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::ResourceExt;
 
-use super::{Input, Snapshot, hold::Hold, restore, sites};
+use super::{Input, Snapshot, hold::Hold, restore, sites::Site};
 use crate::{
     crd::keys,
     domain::{
@@ -88,11 +88,13 @@ impl<'a> Context<'a> {
             locator,
             resolutions,
         };
-        let again =
-            |first: &Located| Some((first.mac, cx.locator.locate(&sites::excerpt(&cx, first)?, first.mac, &cx.scope)));
-        let within_site = Vec::from_iter(cx.resolutions.values().filter_map(again));
-        cx.resolutions.extend(within_site);
+        cx.resolutions.extend(cx.site().corrections(&cx.locator, &cx.scope));
         cx
+    }
+
+    pub fn site(&self) -> Site<'_> {
+        let Self { key, bastion, resolutions, index, claims, .. } = self;
+        Site { cluster: key, bastion: bastion.as_ref(), machines: resolutions, index, claims }
     }
 
     /// The record as it was read, or a blank one.

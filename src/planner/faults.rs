@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use super::{diff::Work, hold::Invalid, warnings::Warning};
 use crate::{
     crd::InstallerKind,
-    domain::{ClusterSettings, ClusterSpec, Endpoint, Topology, is_usable, overlap},
+    domain::{ClusterSettings, ClusterSpec, Endpoint, Topology, is_mistyped_address, is_usable, overlap},
     installers::{Subnets, installer},
     store::Record,
 };
@@ -98,11 +98,11 @@ fn of(topology: &Topology, is_pod_subnet_known: bool) -> Vec<String> {
 fn endpoint_fault(Endpoint { host, .. }: &Endpoint, subnets: &[(&str, &str, IpNet)]) -> Option<String> {
     let unreachable = || format!("no other machine can reach {host}; write your load balancer's address or DNS name");
     let Ok(address) = host.parse::<IpAddr>() else {
-        let last = host.rsplit('.').next().unwrap_or_default();
-        let is_numeric = last.bytes().all(|byte| byte.is_ascii_digit());
         let mistyped =
             || format!("{host} is no DNS name and no address; write four numbers up to 255, with no leading zero");
-        return is_numeric.then(mistyped).or_else(|| (last == "localhost").then(unreachable));
+        return is_mistyped_address(host)
+            .then(mistyped)
+            .or_else(|| (host.rsplit('.').next() == Some("localhost")).then(unreachable));
     };
     let inside = subnets.iter().find(|(.., subnet)| subnet.contains(&address)).map(|(field, what, subnet)| {
         format!("{address} lies inside the {what} subnet {subnet}; set spec.{field} to a range that your network does not use")

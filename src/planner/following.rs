@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     crd::{FollowAddresses, InstallerKind},
-    domain::{Debt, Finding, Member, Move, NodeName, Sighting, Topology, not_synced_reason},
+    domain::{Debt, Finding, Member, Move, NodeName, Sighting, Topology, not_synced_reason, virtual_ip_of},
     installers::can,
     ops::{Capability, Operation, Readdress, Risk, locate, readdress::Reach},
     store::Record,
@@ -37,6 +37,10 @@ enum Obstacle {
     Family,
     #[error("its former address is the cluster's controlPlaneEndpoint, so give it that back")]
     Endpoint,
+    #[error("that is the address of the cluster's API, so give it another, and keep that one out of the DHCP range")]
+    ApiAddress,
+    #[error("that is outside spec.nodeSubnet, so give it its address back, or change that")]
+    OutsideNodeSubnet,
     #[error("it cannot work there: {0}")]
     Network(String),
     #[error("the master {0} had that address, and has to move with it or be removed")]
@@ -63,14 +67,17 @@ fn prohibition(cx: &Context, record: &Record, member: &Member) -> Option<Obstacl
 
 fn obstacle(cx: &Context, record: &Record, member: &Member, to: IpAddr) -> Option<Obstacle> {
     let (topology, sightings) = (&record.cluster.topology, &record.cluster.sightings);
-    let is_endpoint = topology.settings.endpoint.as_ref().is_some_and(|it| it.host.parse() == Ok(member.address));
+    let endpoint = topology.settings.endpoint.as_ref().and_then(|it| it.host.parse().ok());
+    let is_api_address = [endpoint, virtual_ip_of(&topology.settings.vars)].contains(&Some(to));
     let stays = |other: &&Member| sightings.get(&other.name).is_none_or(|it| !it.is(Finding::Moved));
     let occupant = topology.masters().filter(stays).find(|other| other.address == to && other.name != member.name);
     let alone =
         Topology { settings: topology.settings.clone(), members: vec![Member { address: to, ..member.clone() }] };
     prohibition(cx, record, member)
         .or((to.is_ipv4() != member.address.is_ipv4()).then_some(Obstacle::Family))
-        .or((is_endpoint && to != member.address).then_some(Obstacle::Endpoint))
+        .or((endpoint == Some(member.address) && to != member.address).then_some(Obstacle::Endpoint))
+        .or((is_api_address && to != member.address).then_some(Obstacle::ApiAddress))
+        .or((cx.resolution(member.mac).strayed_to == Some(to)).then_some(Obstacle::OutsideNodeSubnet))
         .or_else(|| subnets::check(&alone).err().map(|hold| Obstacle::Network(hold.to_string())))
         .or(occupant.filter(|_| member.roles.is_master()).map(|other| Obstacle::Occupied(other.name.clone())))
 }
@@ -174,8 +181,10 @@ pub fn complaint(cx: &Context, record: &Record) -> Option<String> {
     let mut groups = BTreeMap::<String, Vec<String>>::new();
     for member in record.cluster.topology.members.iter().filter(|member| is_living(cx, member)) {
         let sighting = record.cluster.sightings.get(&member.name);
-        let Some(to) = sighting.map(|it| it.address).or_else(|| hosts::moved_to(cx, member)) else { continue };
-        if sighting.is_some_and(Sighting::is_harmless) {
+        let strayed_to = cx.resolution(member.mac).strayed_to;
+        let seen_at = strayed_to.or(sighting.map(|it| it.address)).or_else(|| hosts::moved_to(cx, member));
+        let Some(to) = seen_at else { continue };
+        if sighting.is_some_and(|it| it.is_harmless() && it.address == to) {
             continue;
         }
         let (node, from) = (&member.name, member.address);

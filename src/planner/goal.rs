@@ -73,7 +73,7 @@ pub fn build(
             }
         }
     }
-    check_distinct(&members)?;
+    check_distinct(&members, |member| recorded.get(&member.name).is_some_and(|it| it.mac == member.mac))?;
     cloud_provider::check_members(cx, spec, &members)?;
 
     let mut topology = Topology { settings: subnets::settings_of(record, spec), members };
@@ -132,8 +132,9 @@ fn newcomer(cx: &Context, spec: &ClusterSpec, node: &WantedNode) -> Result<Membe
     }
 }
 
-fn check_distinct(members: &[Member]) -> Result<(), Hold> {
-    let (mut machines, mut addresses) = (HashMap::new(), HashMap::<IpAddr, _>::new());
+/// Two installed members share an address when one has moved to that of another, which is off and has yet to follow.
+fn check_distinct(members: &[Member], is_installed: impl Fn(&Member) -> bool) -> Result<(), Hold> {
+    let (mut machines, mut addresses) = (HashMap::new(), HashMap::<IpAddr, &Member>::new());
     for member in members.iter().filter(|member| !member.is_placeholder()) {
         let (second, address) = (member.name.clone(), member.address);
         if let Some(machine) = member.host.as_ref().or(member.vm.as_ref())
@@ -141,8 +142,10 @@ fn check_distinct(members: &[Member]) -> Result<(), Hold> {
         {
             return Err(Hold::SameMachine { first: first.clone(), second, machine: machine.clone() });
         }
-        if let Some(first) = addresses.insert(address, &member.name) {
-            return Err(Hold::SameAddress { first: first.clone(), second, address });
+        if let Some(first) =
+            addresses.insert(address, member).filter(|first| !is_installed(first) || !is_installed(member))
+        {
+            return Err(Hold::SameAddress { first: first.name.clone(), second, address });
         }
     }
     Ok(())

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::{
     context::Context,
     hold::{Hold, NodeCause, NodeHold},
-    hosts, sites,
+    hosts,
 };
 use crate::{
     domain::{Member, Outcome, SshTarget, Topology, not_synced_reason, other_holder},
@@ -68,7 +68,7 @@ fn address_of(cx: &Context, member: &Member) -> Result<IpAddr, NodeCause> {
         (_, Some(address)) => Ok(address),
         (Outcome::Found { address, .. }, None) if *address == member.address => Ok(*address),
         _ => match other_holder(cx.index, member.mac, member.address, &cx.scope) {
-            Some((to, by)) if sites::is_here(cx, to, &by) => {
+            Some((to, by)) if cx.site().has(to, &by) => {
                 Err(NodeCause::AddressReassigned { address: member.address, to, by })
             }
             _ => Ok(member.address),

@@ -5,11 +5,10 @@ use std::net::IpAddr;
 use super::{
     context::Context,
     hold::{Hold, Invalid},
-    sites,
     warnings::Warning,
 };
 use crate::{
-    domain::{Mac, Origin, Topology, virtual_ip_of},
+    domain::{Kubeconfig, Mac, Origin, Topology, virtual_ip_of},
     installers::installer,
     store::Record,
 };
@@ -19,11 +18,26 @@ pub fn check(cx: &Context, record: &Record, goal: &Topology) -> Result<Option<Wa
     let Some(address) = virtual_ip_of(&goal.settings.vars) else { return Ok(None) };
     check_layout(address, goal).map_err(|fault| Invalid::Field(format!("spec.virtualIP: {address} {fault}")))?;
     let is_applied = record.cluster.installed && virtual_ip_of(&record.cluster.topology.settings.vars) == Some(address);
+    if is_applied && is_left_behind(cx, goal, address) {
+        return Ok(Some(Warning::VirtualIpLeftBehind(address)));
+    }
+    if let Some(subnet) = cx.locator.addressing.subnet.filter(|subnet| !is_applied && !subnet.contains(&address)) {
+        let fault =
+            format!("spec.virtualIP: {address} is outside spec.nodeSubnet {subnet}; choose a free address there");
+        return Err(Invalid::Field(fault).into());
+    }
     match other_user(cx, goal, address) {
         Some(user) if is_applied => Ok(Some(Warning::VirtualIpTaken { address, user })),
         Some(user) => Err(Hold::VirtualIpTaken { address, user }),
         None => Ok(None),
     }
+}
+
+/// A master that has moved to another network publishes a kubeconfig with its own address.
+fn is_left_behind(cx: &Context, goal: &Topology, address: IpAddr) -> bool {
+    let server = cx.kubeconfig.iter().flatten().next().and_then(Kubeconfig::socket_address);
+    server.is_some_and(|server| server.ip() != address)
+        && goal.masters().all(|master| !cx.locator.network_of(master.address).contains(&address))
 }
 
 fn check_layout(address: IpAddr, Topology { settings, members }: &Topology) -> Result<(), String> {
@@ -46,7 +60,7 @@ fn check_layout(address: IpAddr, Topology { settings, members }: &Topology) -> R
 /// In words.
 fn other_user(cx: &Context, goal: &Topology, address: IpAddr) -> Option<String> {
     let mut owners = cx.claims.with_virtual_ip(address).chain(cx.claims.at(address).map(|(owner, _)| owner));
-    if let Some(owner) = owners.find(|owner| sites::is_neighbour(cx, owner)) {
+    if let Some(owner) = owners.find(|owner| cx.site().is_neighbour(owner)) {
         return Some(format!("Provisioning {owner} has it"));
     }
     // A master that is a VM reports the address while it holds it.
@@ -56,7 +70,7 @@ fn other_user(cx: &Context, goal: &Topology, address: IpAddr) -> Option<String> 
         evidence.iter().any(|it| it.origin == *origin && it.sighting.address == Some(address) && it.is_candidate())
     };
     let mut seen = cx.index.observations_at(address).map(|(origin, observation)| (origin, observation.mac));
-    let (origin, mac) = seen
-        .find(|&(origin, mac)| !is_own(origin, mac) && sites::is_here(cx, mac, origin) && is_believed(origin, mac))?;
+    let (origin, mac) =
+        seen.find(|&(origin, mac)| !is_own(origin, mac) && cx.site().has(mac, origin) && is_believed(origin, mac))?;
     Some(format!("{origin} gives it to {mac}"))
 }

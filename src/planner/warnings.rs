@@ -12,7 +12,7 @@ use super::{
     hold::{Hold, Holder},
     hosts, nics,
     proposal::Outcome,
-    sites, situation,
+    situation,
     subnets::ParentRanges,
     versions, vitals,
 };
@@ -98,6 +98,8 @@ pub enum Warning {
     WrittenAddressIsTaken { node: NodeName, address: IpAddr, to: Mac, by: Origin },
     #[error("spec.virtualIP {address} may be in use twice, as {user}; keep it out of the DHCP range")]
     VirtualIpTaken { address: IpAddr, user: String },
+    #[error("spec.virtualIP {0} is not on the masters' network, so the kubeconfig names a master; choose one that is")]
+    VirtualIpLeftBehind(IpAddr),
     #[error("Job {job} cannot start: {cause}")]
     MaintenanceStuck { job: String, cause: String },
     #[error(
@@ -178,8 +180,7 @@ fn about_choices(cx: &Context, outcome: &Outcome) -> Vec<Warning> {
         let located = cx.resolution(mac);
         let address = located.address()?;
         if located.is_from_spec {
-            let (to, by) =
-                other_holder(cx.index, mac, address, &cx.scope).filter(|(to, by)| sites::is_here(cx, *to, by))?;
+            let (to, by) = other_holder(cx.index, mac, address, &cx.scope).filter(|(to, by)| cx.site().has(*to, by))?;
             return Some(Warning::WrittenAddressIsTaken { node: node.clone(), address, to, by });
         }
         // A running node gains virtual addresses, and every host of a pool was inspected under another system.

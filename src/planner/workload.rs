@@ -23,7 +23,7 @@ pub fn watch(cx: &Context, record: &Record) -> Option<WorkloadWatch> {
     let kubeconfig = cx.kubeconfig.clone()?.ok().filter(|_| record.cluster.installed)?;
     let topology = &record.cluster.topology;
     // With a load balancer or a virtual IP in front, finding a live control plane is its job.
-    let current = kubeconfig.server().strip_prefix("https://").and_then(|rest| rest.parse::<SocketAddr>().ok());
+    let current = kubeconfig.socket_address();
     let virtual_ip = virtual_ip_of(situation::wanted_vars(cx, record).unwrap_or(&topology.settings.vars));
     let current = current.filter(|current| topology.settings.endpoint.is_none() && Some(current.ip()) != virtual_ip);
     let fallbacks = current.into_iter().flat_map(|current| {

@@ -84,6 +84,14 @@ fn only_a_caller_who_may_read_the_view_is_told_and_any_other_hears_why_not() {
     kubectl(&format!("-n bpa-system create rolebinding view --role view {account}"));
     assert_mentions(await_yes(|| ask(&site, &ci, "plan -f -", &manifest)).stdout, &[&machine.address]);
 
+    let rules = json!([{"apiGroups": ["", "bpa.akraino.org"], "resources": ["*"], "verbs": ["get", "list"]}]);
+    site.patch("Role", "all", json!({"rules": rules}));
+    let unmetalled = eventually(|| {
+        let outcome = ask(&site, &ci, "plan -f -", &manifest);
+        if outcome.stderr.contains("you cannot list baremetalhosts") { Ok(outcome) } else { Err(outcome.stderr) }
+    });
+    assert_mentions(unmetalled.stdout, &[&machine.address]);
+
     site.kill_operator();
     let home = site.beside("bpa-system");
     let view = parse_yaml(text(&home.get("ConfigMap", "bpa-operator-view")["data"]["view.json"])).remove(0);

@@ -10,7 +10,7 @@ use crate::{
     client::{ApiResult, Objects, typed},
     controller::summary::Summary,
     crd::{Provisioning, items, keys},
-    domain::{ClusterSpec, Key, SourceState, Ssh},
+    domain::{Bastion, BastionKeys, ClusterSpec, Key, SourceState, Ssh, unpasted_key},
     installers::{DEFAULT_KUD_IMAGE, HOW_TO_BUILD_KUD},
     planner::{CREDENTIAL_KEYS, Credentials},
 };
@@ -60,15 +60,27 @@ pub(super) async fn ssh_secrets(client: &Client, namespace: &str) -> ApiResult<V
             (Credentials::Usable, None) => Mark::Ok.found(format!("Secret {key} has a login")),
         });
     }
+    for provisioning in &provisionings {
+        let Some(bastion) = Bastion::in_force(provisioning, None) else { continue };
+        let cluster = Key::of(provisioning);
+        let secret = Objects::of::<Secret>(client, &cluster.namespace).get(&bastion.secret).await?.and_then(typed);
+        findings.push(
+            match BastionKeys::read(&bastion, secret.as_ref()).map(|_| secret.as_ref().and_then(key_fault)) {
+                Err(cause) => Mark::Failed.found(format!("{cluster}: {cause}")),
+                Ok(Some(fault)) => {
+                    Mark::Failed.found(format!("{cluster}: the bastion's Secret {} {fault}", bastion.secret))
+                }
+                Ok(None) => Mark::Ok.found(format!("{cluster} has a login and a host key for its bastion")),
+            },
+        );
+    }
     Ok(findings)
 }
 
 fn key_fault(secret: &Secret) -> Option<&'static str> {
     let keys = CREDENTIAL_KEYS.iter().filter(|key| **key != "password");
     let bytes = keys.filter_map(|key| secret.data.as_ref()?.get(*key)).find(|bytes| !bytes.0.is_empty())?;
-    // A Job drops the white space that pasting adds.
-    let text = String::from_utf8_lossy(&bytes.0);
-    let text = Vec::from_iter(text.lines().map(str::trim).filter(|line| !line.is_empty())).join("\n");
+    let text = unpasted_key(&String::from_utf8_lossy(&bytes.0));
     if !text.contains("PRIVATE KEY-----") {
         Some("has something other than a private key")
     } else if text.contains("ENCRYPTED")

@@ -44,24 +44,39 @@ const PHASES: &str = "preflight certs certs/ca certs/apiserver certs/apiserver-k
     upload-config/kubeadm upload-config/kubelet upload-certs mark-control-plane bootstrap-token kubelet-finalize \
     kubelet-finalize/enable-client-cert-rotation addon addon/coredns addon/kube-proxy show-join-command";
 
+const EVICTION_SIGNALS: &str = "memory.available allocatableMemory.available pid.available nodefs.available \
+    nodefs.inodesFree imagefs.available imagefs.inodesFree containerfs.available containerfs.inodesFree";
+
+const DNS_NAME: &str = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*";
+const ADDRESS: &str = r"([0-9]{1,3}\.){3}[0-9]{1,3}|([0-9a-fA-F]*:){2,}[0-9a-fA-F.]*";
+const QUANTITY: &str = r"\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?";
+
 /// ClusterConfiguration, v1beta4.
 fn cluster() -> Value {
-    let argument = with(fields([("name value", text())]), json!({"required": ["name"]}));
+    let flag = like("[^-].*", "write the flag's name without its dashes");
+    let names =
+        list(like(&format!(r"(\*\.)?{DNS_NAME}|{ADDRESS}"), "write a lower-case DNS name or an address, with no port"));
+    let argument = with(fields([("name", flag), ("value", text())]), json!({"required": ["name"]}));
     let form = json!({ADVICE: "write a list, such as `[{name: audit-log-maxage, value: \"7\"}]`"});
     let arguments = ("extraArgs", with(list(argument), form));
     let environment = ("extraEnvs", list(fields([("name value", text()), ("valueFrom", table())])));
-    let volume = fields([("name hostPath mountPath pathType", text()), ("readOnly", switch())]);
+    let volume = fields([("name pathType", text()), ("hostPath mountPath", path()), ("readOnly", switch())]);
     let component = [arguments.clone(), environment.clone(), ("extraVolumes", list(volume))];
     let image = ("imageRepository imageTag", text());
-    let local_etcd =
-        fields([image.clone(), arguments, environment, ("dataDir", text()), ("serverCertSANs peerCertSANs", texts())]);
+    let local_etcd = fields([
+        image.clone(),
+        arguments,
+        environment,
+        ("dataDir", path()),
+        ("serverCertSANs peerCertSANs", names.clone()),
+    ]);
     let external_etcd = fields([("endpoints httpEndpoints", texts()), ("caFile certFile keyFile", text())]);
     fields([
         ("apiVersion kind clusterName kubernetesVersion controlPlaneEndpoint certificatesDir imageRepository", text()),
-        ("apiServer", fields(component.clone().into_iter().chain([("certSANs", texts())]))),
+        ("apiServer", fields(component.clone().into_iter().chain([("certSANs", names)]))),
         ("controllerManager scheduler", fields(component)),
         ("etcd", fields([("local", local_etcd), ("external", external_etcd)])),
-        ("networking", fields([("podSubnet serviceSubnet dnsDomain", text())])),
+        ("networking", fields([("podSubnet serviceSubnet", text()), ("dnsDomain", domain())])),
         ("dns", fields([image, ("disabled", switch())])),
         ("proxy", fields([("disabled", switch())])),
         ("featureGates", map(switch())),
@@ -72,6 +87,7 @@ fn cluster() -> Value {
 
 /// KubeletConfiguration, v1beta1.
 fn kubelet() -> Value {
+    let threshold = like(&format!("{QUANTITY}|[0-9.]+%"), "write an amount or a percentage, such as 500Mi or 10%");
     let authentication = fields([
         ("x509", fields([("clientCAFile", text())])),
         ("webhook", fields([("enabled", switch()), ("cacheTTL", duration())])),
@@ -114,16 +130,12 @@ fn kubelet() -> Value {
              streamingConnectionIdleTimeout syncFrequency volumeStatsAggPeriod",
             duration(),
         ),
-        (
-            "allowedUnsafeSysctls clusterDNS enforceNodeAllocatable preloadedImagesVerificationAllowlist tlsCipherSuites",
-            texts(),
-        ),
-        (
-            "cpuManagerPolicyOptions defaultPodSysctls evictionHard evictionMinimumReclaim evictionSoft \
-             evictionSoftGracePeriod qosReserved topologyManagerPolicyOptions",
-            map(text()),
-        ),
-        ("kubeReserved systemReserved", fields([("cpu memory ephemeral-storage pid", text())])),
+        ("allowedUnsafeSysctls enforceNodeAllocatable preloadedImagesVerificationAllowlist tlsCipherSuites", texts()),
+        ("cpuManagerPolicyOptions defaultPodSysctls qosReserved topologyManagerPolicyOptions", map(text())),
+        ("kubeReserved systemReserved", fields([("cpu memory ephemeral-storage pid", quantity())])),
+        ("evictionHard evictionMinimumReclaim evictionSoft", fields([(EVICTION_SIGNALS, threshold)])),
+        ("evictionSoftGracePeriod", fields([(EVICTION_SIGNALS, duration())])),
+        ("clusterDNS", list(like(ADDRESS, "write an address"))),
         ("registerWithTaints reservedMemory shutdownGracePeriodByPodPriority", list(table())),
         ("logging staticPodURLHeader tracing", table()),
         ("cgroupDriver", one_of("systemd cgroupfs")),
@@ -175,26 +187,33 @@ fn proxy() -> Value {
         ("conntrack", conntrack),
         ("configSyncPeriod", duration()),
         ("featureGates", map(switch())),
-        ("nodePortAddresses", texts()),
+        (
+            "nodePortAddresses",
+            list(like(&format!("primary|({ADDRESS})/[0-9]{{1,3}}"), "write a range, such as 192.0.2.0/24, or primary")),
+        ),
         ("oomScoreAdj", integer()),
     ])
 }
 
-/// The CRI plugin's table. Which containerd a host has is not known here, so it is left to judge the values.
+/// The CRI plugin's table. Which containerd a host has is not known here, so only the types are checked.
 fn containerd() -> Value {
     fields([
         ("cni containerd image_decryption x509_key_pair_streaming", table()),
         ("registry", fields([("config_path", text()), ("auths configs headers mirrors", table())])),
         (
-            "cdi_spec_dirs device_ownership_from_security_context disable_apparmor disable_cgroup \
-             disable_hugetlb_controller disable_proc_mount disable_tcp_service drain_exec_sync_io_timeout enable_cdi \
-             enable_selinux enable_tls_streaming enable_unprivileged_icmp enable_unprivileged_ports \
-             ignore_deprecation_warnings ignore_image_defined_volumes image_pull_progress_timeout \
-             image_pull_with_sync_fs max_concurrent_downloads max_container_log_line_size netns_mounts_under_state_dir \
-             restrict_oom_score_adj sandbox_image selinux_category_range stats_collect_period stream_idle_timeout \
-             stream_server_address stream_server_port tolerate_missing_hugetlb_controller unset_seccomp_profile",
-            json!({}),
+            "device_ownership_from_security_context disable_apparmor disable_cgroup disable_hugetlb_controller \
+             disable_proc_mount disable_tcp_service enable_cdi enable_selinux enable_tls_streaming \
+             enable_unprivileged_icmp enable_unprivileged_ports ignore_image_defined_volumes image_pull_with_sync_fs \
+             netns_mounts_under_state_dir restrict_oom_score_adj tolerate_missing_hugetlb_controller",
+            switch(),
         ),
+        ("max_concurrent_downloads max_container_log_line_size selinux_category_range stats_collect_period", integer()),
+        (
+            "drain_exec_sync_io_timeout image_pull_progress_timeout sandbox_image stream_idle_timeout \
+             stream_server_address stream_server_port unset_seccomp_profile",
+            text(),
+        ),
+        ("cdi_spec_dirs ignore_deprecation_warnings", texts()),
     ])
 }
 
@@ -245,7 +264,23 @@ fn one_of(choices: &str) -> Value {
     json!({"enum": Vec::from_iter(choices.split(' '))})
 }
 
+fn like(pattern: &str, advice: &str) -> Value {
+    json!({"type": "string", "pattern": format!("^({pattern})$"), ADVICE: advice})
+}
+
+fn path() -> Value {
+    like("/.*", "write a path that begins with /")
+}
+
+fn domain() -> Value {
+    like(DNS_NAME, "write a DNS name of lower-case letters, digits, '-' and '.'")
+}
+
+fn quantity() -> Value {
+    like(QUANTITY, "write an amount as Kubernetes does, such as 500m or 1Gi")
+}
+
 fn duration() -> Value {
-    let pattern = r"^[-+]?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)$";
-    json!({"type": "string", "pattern": pattern, ADVICE: "write a time in h, m or s, such as 90s or 720h"})
+    let pattern = r"[-+]?(0|(([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|ms|s|m|h))+)";
+    like(pattern, "write a time in h, m or s, such as 90s or 720h")
 }

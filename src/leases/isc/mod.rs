@@ -100,6 +100,7 @@ fn lease(scanner: &mut Scanner<'_>, journal: &mut Journal) -> Result<(), Stop> {
         }
     }
     let (renewed, reclaimed) = (last_contact.or(starts), binding == Binding::Reclaimed);
+    journal.has_leases_without_mac |= mac.is_none() && binding == Binding::Active && !abandoned;
     let mac = mac.filter(|_| binding != Binding::Nobody && !abandoned);
     journal.record(address, mac.map(|mac| Lease { mac, address, renewed, expires, reclaimed }));
     Ok(())
@@ -229,6 +230,15 @@ mod tests {
     fn odd_hardware_is_no_mac_and_no_error() {
         for hardware in ["token-ring <A>", "infiniband <A>:<B>", "ethernet 02:00", "ethernet ", "unknown-0 "] {
             assert!(summary(&format!("lease 192.0.2.5 {{ hardware {hardware}; }}")).is_empty(), "{hardware}");
+        }
+    }
+
+    #[test]
+    fn a_lease_that_has_only_a_client_identifier_is_noted() {
+        for (state, is_noted) in [("active", true), ("free", false)] {
+            let mut reader = crate::leases::Reader::default();
+            reader.read(format!("lease 192.0.2.5 {{ binding state {state}; uid 1:2:3; }}").as_bytes()).unwrap();
+            assert_eq!(reader.has_leases_without_mac(), is_noted);
         }
     }
 

@@ -149,6 +149,29 @@ fn a_reservation_beats_a_lease_on_its_network() {
 }
 
 #[test]
+fn a_member_keeps_the_lease_that_it_renews_whatever_is_reserved_for_it() {
+    let mut site = Site::installed(kubeadm("m1:1", ""));
+    let leased = Observation::new(mac(1), Some(address(1)));
+    let leased = Observation { renewed: Some(site.now), expires: Some(site.now + 60), ..leased };
+    site.put_leases(vec![leased, Observation::new(mac(1), Some(address(200)))]);
+    assert_eq!(site.seen_at("m1"), "192.0.2.1");
+    site.assert_warns(&["192.0.2.200", "was installed on"]);
+    assert!(site.plan().recheck.unwrap().as_secs() <= 40);
+    site.now += 40;
+    assert_eq!(site.seen_at("m1"), "192.0.2.200");
+}
+
+#[test]
+fn a_node_subnet_that_spans_two_networks_leaves_nothing_to_their_renewals() {
+    for (first_age, second_age) in [(0, 5), (5, 0)] {
+        let mut site = Site::new(kubeadm("m1:1", ""));
+        site.edit(json!({"nodeSubnet": "192.0.0.0/16"}));
+        site.lease_aged(&[(1, "192.0.2.1", first_age), (1, "192.0.3.1", second_age)]);
+        assert_eq!(site.seen_at("m1"), "192.0.2.1");
+    }
+}
+
+#[test]
 fn a_member_moves_only_when_its_own_lease_is_superseded_or_gone() {
     let mut site = Site::installed(kubeadm("m1:1", ""));
     for (own_age, other, seen_at) in [

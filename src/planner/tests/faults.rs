@@ -89,6 +89,43 @@ fn a_wrong_value_type_or_spelling_in_vars_is_named_with_its_fix() {
             "kubeadm_cluster_config.certificateValidityPeriod",
             "720h",
         ),
+        (
+            cluster(json!({"apiServer": {"certSANs": ["::1", "*.a.b", "a:6443"]}})),
+            "kubeadm_cluster_config.apiServer.certSANs[2]",
+            "no port",
+        ),
+        (
+            cluster(json!({"networking": {"dnsDomain": "My_Domain"}})),
+            "kubeadm_cluster_config.networking.dnsDomain",
+            "lower-case",
+        ),
+        (
+            cluster(json!({"etcd": {"local": {"dataDir": "etcd"}}})),
+            "kubeadm_cluster_config.etcd.local.dataDir",
+            "begins with /",
+        ),
+        (
+            cluster(json!({"scheduler": {"extraArgs": [{"name": "--v"}]}})),
+            "kubeadm_cluster_config.scheduler.extraArgs[0].name",
+            "dashes",
+        ),
+        (
+            kubelet(json!({"systemReserved": {"cpu": "0.5", "memory": "1GB"}})),
+            "kubeadm_kubelet_config.systemReserved.memory",
+            "1Gi",
+        ),
+        (
+            kubelet(json!({"evictionHard": {"memory.availble": "5%"}})),
+            "kubeadm_kubelet_config.evictionHard.memory.availble",
+            "`memory.available`",
+        ),
+        (kubelet(json!({"clusterDNS": ["10.96.0.10", "foo"]})), "kubeadm_kubelet_config.clusterDNS[1]", "an address"),
+        (
+            json!({"kubeadm_proxy_config": {"nodePortAddresses": ["primary", "192.0.2.1"]}}),
+            "kubeadm_proxy_config.nodePortAddresses[1]",
+            "a range",
+        ),
+        (json!({"containerd_cri_options": {"enable_selinux": "yes"}}), "containerd_cri_options.enable_selinux", "true"),
         (kubelet(json!({"maxPods": "200"})), "kubeadm_kubelet_config.maxPods", "without quotes"),
         (kubelet(json!({"max_pods": 200})), "kubeadm_kubelet_config.max_pods", "write `maxPods`"),
         (

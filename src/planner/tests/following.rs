@@ -235,6 +235,49 @@ fn what_rules_a_move_out_is_named() {
 }
 
 #[test]
+fn a_node_that_leaves_the_node_subnet_is_not_healthy() {
+    let mut site = three_and_two();
+    site.edit(json!({"nodeSubnet": "192.0.2.128/25"}));
+    assert_health(&site, "every node is Ready");
+    site.edit(json!({"nodeSubnet": "192.0.2.0/25"}));
+    lease(&mut site, &[(4, 200)]);
+    assert_health(&site, "w1 has moved from 192.0.2.4 to 192.0.2.200; that is outside spec.nodeSubnet");
+}
+
+#[test]
+fn no_node_is_moved_to_the_address_of_the_api() {
+    for field in ["virtualIP", "controlPlaneEndpoint"] {
+        let mut spec = kubeadm("m1:1 m2:2 m3:3", "w1:4");
+        spec[field] = json!("192.0.2.100");
+        let mut site = site(spec);
+        lease(&mut site, &[(4, 100)]);
+        find(&mut site, "w1");
+        assert_eq!(site.operations(), ["install", "locate"]);
+        assert_health(&site, "that is the address of the cluster's API");
+    }
+}
+
+#[test]
+fn a_worker_may_take_the_address_of_one_that_is_off() {
+    let mut site = three_and_two();
+    site.lease([(1, 1), (2, 2), (3, 3), (4, 5)]);
+    site.reconcile();
+    find(&mut site, "w1");
+    site.converge();
+    assert_eq!((site.reason(), last_octets(&site)), (Reason::Installed, vec![1, 2, 3, 5, 5]));
+}
+
+#[test]
+fn a_virtual_ip_that_the_masters_have_left_behind_is_a_warning() {
+    let mut spec = kubeadm("m1:1", "");
+    spec["virtualIP"] = json!("198.51.100.5");
+    let mut site = site(spec);
+    site.edit(json!({"nodeSubnet": "192.0.2.0/24"}));
+    assert_eq!(site.reason(), Reason::Installed);
+    assert!(site.plan().warnings_beside_end_of_life()[0].contains("198.51.100.5 is not on the masters' network"));
+}
+
+#[test]
 fn a_survivor_that_has_moved_is_moved_by_its_restore() {
     let mut site = site(with_backup(kubeadm("m1:1 m2:2 m3:3", "")));
     site.snapshot.health = Some(Health::Unreachable("off".into()));

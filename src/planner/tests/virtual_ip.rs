@@ -55,6 +55,7 @@ fn an_address_that_cannot_work_is_refused_before_any_job() {
     }
     for (edit, reason, words) in [
         (json!({"controlPlaneEndpoint": "api.example"}), Reason::InvalidSpec, "remove one"),
+        (json!({"nodeSubnet": "192.0.2.0/26"}), Reason::InvalidSpec, "is outside spec.nodeSubnet 192.0.2.0/26"),
         (json!({"installer": "kubespray"}), Reason::Unsupported, "kubespray cannot keep a virtual IP"),
         (json!({"vars": {"bpa_virtual_ip": "192.0.2.9"}}), Reason::InvalidSpec, "sets this variable"),
     ] {

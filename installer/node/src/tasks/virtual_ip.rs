@@ -85,9 +85,14 @@ pub fn converge(wanted: Option<&Share>) -> Result<()> {
     systemd::start("start", VIRTUAL_IP)
 }
 
-/// Where outside clients find the API. A spec's address that no run has applied yet does not count.
+/// Where outside clients find the API. A spec's address that no run has applied yet does not count, and nor does
+/// one on a network that the master has left.
 pub fn outside_address(own: IpAddr) -> Result<SocketAddr> {
-    Ok(SocketAddr::new(share()?.map_or(own, |share| share.address), API_PORT))
+    let address = match share()? {
+        Some(Share { address, .. }) if check_network(address, own, &Link::with(own)?.networks).is_ok() => address,
+        _ => own,
+    };
+    Ok(SocketAddr::new(address, API_PORT))
 }
 
 /// Fails unless one of this cluster's API servers answers there, with a certificate for that address.
