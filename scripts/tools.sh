@@ -13,7 +13,8 @@ readonly HELM=4.2.0 SEAWEEDFS=4.18 CARGO_DENY=0.19.0 ACTIONLINT=1.7.12
 readonly CARGO_SEMVER_CHECKS=0.51.0
 readonly KUBERNETES_PROGRAMS=(kubectl kubeadm kubelet kube-apiserver kube-controller-manager kube-scheduler kube-proxy)
 # PROGRAM:PACKAGE. None of these packages starts a service.
-readonly LAB_PACKAGES=(mmdebstrap:mmdebstrap runc:runc buildah:buildah dnsmasq:dnsmasq-base ip:iproute2 jq:jq curl:curl
+readonly LAB_PACKAGES=(mmdebstrap:mmdebstrap runc:runc buildah:buildah dnsmasq:dnsmasq-base dhcp_release:dnsmasq-utils
+  ip:iproute2 jq:jq curl:curl
   apt-ftparchive:apt-utils ssh:openssh-client openssl:openssl pgrep:procps python3:python3)
 
 tools=$(realpath -m "${BPA_TOOLS:-$(dirname "$0")/../.tools}")

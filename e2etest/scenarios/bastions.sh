@@ -65,5 +65,9 @@ expect "the other site is healthy" equals True condition "$SECOND" ClusterHealth
 on_host 60 systemctl start ssh
 expect "the first is watched again" equals True condition "$FIRST" ClusterHealthy status
 expect_data_kept
+
+say "Cutting the power of the second bastion"
+stop_hosts 62
+expect "health names the bastion" matches 'the bastion' condition "$SECOND" ClusterHealthy message
 use_provisioning "$SECOND"
 use_provisioning "$FIRST"

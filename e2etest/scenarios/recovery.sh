@@ -121,7 +121,7 @@ bpa restore "$NAME" --from-survivor master-1
 approve_restore "rebuild etcd from master-1.*giving up master-2.*master-3.*setting up master-2.*master-4"
 expect_failure "masters that live are not given up" 'a master of this cluster still answers'
 quietly kubectl delete clusterrestores --all
-await_reason "$NAME" AwaitingApproval
+expect "taking the request back clears the failure" not equals InstallFailed condition "$NAME" Ready reason
 stop_hosts 61 62
 bpa restore "$NAME" --from-survivor master-1
 approve_restore "rebuild etcd from master-1"

@@ -22,7 +22,7 @@ use crate::{
         Addressing, Bastion, ClusterSpec, Evidence, Key, Located, Locator, Mac, Outcome, Scope, Source, SourceState,
         Verdict, nearest, not_synced_reason,
     },
-    planner::Site,
+    planner::Locality,
     sources::SourceSettings,
 };
 
@@ -140,7 +140,7 @@ fn located_in_clusters(world: &World, namespace: Option<&str>, scope: &Scope) ->
         let (locator, machines) = Locator::of_cluster(&world.index, scope, addressing, held, macs);
         let bastion = Bastion::in_force(provisioning, None);
         let (index, claims) = (&world.index, &world.claim_index);
-        let site = Site { cluster: &key, bastion: bastion.as_ref(), machines: &machines, index, claims };
+        let site = Locality { cluster: &key, bastion: bastion.as_ref(), machines: &machines, index, claims };
         let corrections = site.corrections(&locator, scope);
         located.extend(machines.into_iter().chain(corrections));
     }

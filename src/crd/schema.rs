@@ -219,7 +219,7 @@ fn sketch(schema: &Value) -> String {
         (Some("array"), _) => format!("[{}]", sketch(&schema["items"])),
         (_, Some(fields)) => {
             let names = fields.keys().filter(|name| required.is_empty() || required.iter().any(|it| it == *name));
-            format!("{{{}}}", Vec::from_iter(names.take(3).map(|name| format!("{name}: ..."))).join(", "))
+            format!("{{{}}}", Vec::from_iter(names.take(4).map(|name| format!("{name}: ..."))).join(", "))
         }
         (Some("object"), None) => format!("{{NAME: {}}}", sketch(&schema["additionalProperties"])),
         _ => "VALUE".into(),

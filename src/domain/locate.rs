@@ -197,7 +197,8 @@ impl Locator {
             }
         }
         // A reservation takes over when the lease misses its renewal, and no file changes then.
-        let contested_until = missed_renewal(&chosen.sighting).filter(|&at| scope.now < at && !rivals.is_empty());
+        let is_contested = best.distance == 0 && !rivals.is_empty();
+        let contested_until = missed_renewal(&chosen.sighting).filter(|&at| is_contested && scope.now < at);
         located.resolution.valid_until = located.valid_until.into_iter().chain(contested_until).min();
         located.rivals = rivals;
         located.settle_on(best.address);

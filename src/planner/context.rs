@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::HashMap, sync::LazyLock};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::ResourceExt;
 
-use super::{Input, Snapshot, hold::Hold, restore, sites::Site};
+use super::{Input, Snapshot, hold::Hold, restore, sites::Locality};
 use crate::{
     crd::keys,
     domain::{
@@ -92,9 +92,9 @@ impl<'a> Context<'a> {
         cx
     }
 
-    pub fn site(&self) -> Site<'_> {
+    pub fn site(&self) -> Locality<'_> {
         let Self { key, bastion, resolutions, index, claims, .. } = self;
-        Site { cluster: key, bastion: bastion.as_ref(), machines: resolutions, index, claims }
+        Locality { cluster: key, bastion: bastion.as_ref(), machines: resolutions, index, claims }
     }
 
     /// The record as it was read, or a blank one.

@@ -60,7 +60,7 @@ pub use jobs::{Exit, JobState, LEGACY_JOB_NAMESPACE, PodFacts, is_legacy_job, wh
 pub use recheck::PROMPT_PLACES;
 pub use rules::require_capability;
 use serde::Serialize;
-pub use sites::Site;
+pub use sites::Locality;
 pub use snapshot::{CREDENTIAL_KEYS, Credentials, Lookups, Snapshot};
 pub use status::{note_provider_error, status_after_failure};
 pub use warnings::is_about_defaults;

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// One cluster's place among the sites.
-pub struct Site<'a> {
+pub struct Locality<'a> {
     pub cluster: &'a Key,
     pub bastion: Option<&'a Bastion>,
     /// The cluster's machines, as found with no regard to sites.
@@ -18,7 +18,7 @@ pub struct Site<'a> {
     pub claims: &'a ClaimIndex,
 }
 
-impl Site<'_> {
+impl Locality<'_> {
     fn at(&self) -> Option<&Endpoint> {
         self.bastion.map(|bastion| &bastion.at)
     }

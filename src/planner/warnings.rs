@@ -20,7 +20,7 @@ use crate::{
     crd::InstallerKind,
     domain::{
         Key, Mac, Minor, NodeName, Origin, Rival, Sighting, Source, not_synced_reason, other_holder, record_name,
-        request_annotation, unappliable,
+        request_annotation, unappliable, virtual_ip_of,
     },
     installers::{DEFAULT_KUD_IMAGE, installer},
     ops::{Definition, Reboot},
@@ -176,6 +176,7 @@ fn about_choices(cx: &Context, outcome: &Outcome) -> Vec<Warning> {
     let installed: HashMap<Mac, IpAddr> = members.map(|member| (member.mac, member.address)).collect();
     let named = cx.spec.iter().flat_map(|spec| &spec.nodes).map(|node| (&node.name, node.mac, true));
     let pooled = outcome.record.pool_machines.iter().map(|machine| (&machine.node, machine.mac, false));
+    let virtual_ip = virtual_ip_of(&outcome.record.cluster.topology.settings.vars);
     let chosen = named.chain(pooled).filter_map(|(node, mac, is_named)| {
         let located = cx.resolution(mac);
         let address = located.address()?;
@@ -184,8 +185,11 @@ fn about_choices(cx: &Context, outcome: &Outcome) -> Vec<Warning> {
             return Some(Warning::WrittenAddressIsTaken { node: node.clone(), address, to, by });
         }
         // A running node gains virtual addresses, and every host of a pool was inspected under another system.
-        let is_expected =
-            |rival: &Rival| rival.is_alias || !is_named && rival.origin.kind.source() == Source::BareMetalHost;
+        let is_expected = |rival: &Rival| {
+            rival.is_alias
+                || Some(rival.address) == virtual_ip
+                || !is_named && rival.origin.kind.source() == Source::BareMetalHost
+        };
         let choice = located.choice(|rival| installed.get(&mac) != Some(&address) || !is_expected(rival))?;
         Some(Warning::SeveralAddresses { node: node.clone(), choice, is_named })
     });
