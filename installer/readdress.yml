@@ -36,7 +36,7 @@
       when: inventory_hostname in groups.bpa_leader and not bpa_moves_masters
 
 - name: Moving masters
-  hosts: "{{ 'kube_control_plane' if bpa_moves_masters else '!all' }}"
+  hosts: "{{ 'kube_control_plane' if bpa_moves_masters | default(false) else '!all' }}"
   any_errors_fatal: true
   tasks:
     - name: Give the node its address

@@ -14,6 +14,7 @@ set_up_site() {
   start_hosts --behind "$2" "$3"
   bare_metal_host "$3"
   ssh-keygen -q -t ed25519 -N '' -f "$SCRATCH/$1"
+  # shellcheck disable=SC2016 # the host's shell expands it
   on_host "$2" sh -ec 'useradd -m -s /usr/sbin/nologin jump && mkdir ~jump/.ssh
     echo "restrict,port-forwarding $(cat)" >~jump/.ssh/authorized_keys' <"$SCRATCH/$1.pub"
 }
@@ -59,6 +60,7 @@ start_keeper node-61
 never_leaks "a bastion's key" "$(sed -n 4p "$SCRATCH/$FIRST" | sed 's/+/\\+/g')"
 
 say "Stopping the first bastion's SSH server"
+# shellcheck disable=SC2016 # the host's shell expands it
 on_host 60 sh -c 'systemctl stop ssh && kill $(pidof sshd sshd-session)'
 expect "health names the bastion" matches 'the bastion' condition "$FIRST" ClusterHealthy message
 expect "the other site is healthy" equals True condition "$SECOND" ClusterHealthy status

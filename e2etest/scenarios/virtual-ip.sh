@@ -39,9 +39,10 @@ kubeconfig_of "$NAME" >"$SCRATCH/virtual.conf"
 
 say "Freezing the holder's API server"
 holder=$(holders)
-on_host "$holder" sh -c 'kill -STOP $(pidof kube-apiserver)'
+api_server=$(on_host "$holder" pidof kube-apiserver)
+on_host "$holder" sh -c "kill -STOP $api_server"
 expect "the address leaves it" matches "^6[^${holder#6}]$" holders
-on_host "$holder" sh -c 'kill -CONT $(pidof kube-apiserver)'
+on_host "$holder" sh -c "kill -CONT $api_server"
 expect "the API answers there" answers
 
 holder=$(holders)
