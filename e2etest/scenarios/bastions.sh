@@ -32,6 +32,7 @@ kubeconfig_of() { "$BPA" kubeconfig "$1" 2>/dev/null; }
 
 use_provisioning "$SECOND"
 use_provisioning "$FIRST"
+operator_reads_leases no
 start_hosts 60 62
 set_up_site "$FIRST" 60 61
 set_up_site "$SECOND" 62 63

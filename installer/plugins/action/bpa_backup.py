@@ -45,20 +45,20 @@ class ActionModule(ActionBase):  # type: ignore[misc]
     def run(self, tmp: None = None, task_vars: Values | None = None) -> Values:
         super().run(tmp, task_vars)
         self.variables = task_vars or {}
-        match self._task.args:
-            case {"list": _}:
-                publish_catalog(self.ask_store({"list": {}})["catalog"])
-            case {"put": {"description": description}}:
-                self.put(description)
-            case {"get": {"id": name}}:
-                return self.ask_store({"get": {"id": name, "file": str(scratch("archive"))}})
-            case {"pull": _}:
-                with scratch("archive").open("wb") as file:
-                    file.writelines(self.pieces())
-            case {"push": _}:
-                self.push()
-            case other:
-                raise AnsibleActionFail(f"no such action: {list(other)}")
+        args = self._task.args
+        if "list" in args:
+            publish_catalog(self.ask_store({"list": {}})["catalog"])
+        elif "put" in args:
+            self.put(args["put"]["description"])
+        elif "get" in args:
+            return self.ask_store({"get": {"id": args["get"]["id"], "file": str(scratch("archive"))}})
+        elif "pull" in args:
+            with scratch("archive").open("wb") as file:
+                file.writelines(self.pieces())
+        elif "push" in args:
+            self.push()
+        else:
+            raise AnsibleActionFail(f"no such action: {list(args)}")
         return {}
 
     def put(self, description: Values) -> None:
