@@ -8,7 +8,7 @@ use kube::{Client, ResourceExt, api::DynamicObject};
 
 use super::{
     Connection,
-    operator::{self, Operator},
+    operator::{Asked, Operator},
     say,
 };
 use crate::{
@@ -138,15 +138,15 @@ async fn read_cluster(
 }
 
 /// Indexes the operator's sources of each kind that the command was given none of, and says what cannot be seen.
-fn take_in(asked: Result<OperatorView, String>, given: &SourceSettings, index: &mut HostIndex) -> OperatorView {
+fn take_in(asked: Result<Asked, String>, given: &SourceSettings, index: &mut HostIndex) -> OperatorView {
     index.blind_spot = match &asked {
-        Ok(view) => operator::shortcoming(view).filter(|_| given.leases.is_empty()),
+        Ok(asked) => asked.shortcoming.clone().filter(|_| given.leases.is_empty()),
         Err(cause) => {
             Some(format!("the operator's leases, libvirt guests and settings could not be asked for: {cause}"))
         }
     };
     index.blind_spot.iter().for_each(|cause| say(format_args!("warning: {cause}")));
-    let mut view = asked.unwrap_or_default();
+    let mut view = asked.map(|asked| asked.view).unwrap_or_default();
     if given.leases.is_empty() {
         view.evidence.put_into(index, OriginKind::LeaseFile);
     }

@@ -5,14 +5,14 @@ use std::{sync::Arc, time::Duration};
 use k8s_openapi::{api::core::v1::ConfigMap, jiff::Timestamp};
 use kube::api::DynamicObject;
 use serde_json::json;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::Context;
 use crate::{
     client::{Objects, kind},
     crd::keys,
     error::describe,
-    sources::operator_view::{HEARTBEAT, OperatorView, VIEW_KEY},
+    sources::operator_view::{OperatorView, VIEW_KEY},
     watch::Metadata,
 };
 
@@ -30,6 +30,7 @@ pub async fn publish(context: Arc<Context>) {
     loop {
         let view = OperatorView {
             written_at: Timestamp::now().as_second(),
+            lease: (!settings.election.no_leader_election).then(|| settings.election.lease_name.clone()),
             namespaces: settings.namespaces.clone(),
             source_settings: json!(settings.sources),
             installer_settings: json!(settings.installers),
@@ -48,7 +49,7 @@ pub async fn publish(context: Arc<Context>) {
             sleep(RETRY).await;
         } else {
             sleep(pause).await;
-            let _ = timeout(Duration::from_secs(HEARTBEAT.unsigned_abs()), shared_index.local_change()).await;
+            shared_index.local_change().await;
         }
     }
 }

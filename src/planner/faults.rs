@@ -64,7 +64,13 @@ pub fn warnings(record: &Record, spec: &ClusterSpec, goal: Option<&Topology>) ->
 
 /// These can work, with a load balancer in the right place, but are more often slips.
 fn doubtful_endpoint(topology: &Topology) -> Option<String> {
-    let address: IpAddr = topology.settings.endpoint.as_ref()?.host.parse().ok()?;
+    let host = &topology.settings.endpoint.as_ref()?.host;
+    if host.parse().map_or(host.rsplit('.').next() == Some("localhost"), |address: IpAddr| address.is_loopback()) {
+        let doubt =
+            "is on loopback, so each node needs a load balancer of its own, and the kubeconfig works only there";
+        return Some(format!("spec.controlPlaneEndpoint: {host} {doubt}"));
+    }
+    let address: IpAddr = host.parse().ok()?;
     let doubt = match topology.members.iter().find(|member| member.address == address && !member.roles.is_master()) {
         Some(worker) => {
             format!("is the address of the worker {}, so a load balancer must run there already", worker.name)
@@ -100,12 +106,10 @@ fn endpoint_fault(Endpoint { host, .. }: &Endpoint, subnets: &[(&str, &str, IpNe
     let Ok(address) = host.parse::<IpAddr>() else {
         let mistyped =
             || format!("{host} is no DNS name and no address; write four numbers up to 255, with no leading zero");
-        return is_mistyped_address(host)
-            .then(mistyped)
-            .or_else(|| (host.rsplit('.').next() == Some("localhost")).then(unreachable));
+        return is_mistyped_address(host).then(mistyped);
     };
     let inside = subnets.iter().find(|(.., subnet)| subnet.contains(&address)).map(|(field, what, subnet)| {
         format!("{address} lies inside the {what} subnet {subnet}; set spec.{field} to a range that your network does not use")
     });
-    inside.or_else(|| (!is_usable(address)).then(unreachable))
+    inside.or_else(|| (!is_usable(address) && !address.is_loopback()).then(unreachable))
 }

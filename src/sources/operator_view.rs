@@ -18,8 +18,6 @@ use crate::{
 
 /// The ConfigMap's one key.
 pub const VIEW_KEY: &str = "view.json";
-/// The leader writes at least this often, in seconds, so that a reader can tell when it has stopped.
-pub const HEARTBEAT: i64 = 60;
 /// A little more than the ConfigMap can hold.
 const MAX_SIGHTINGS: usize = 16_000;
 
@@ -28,6 +26,8 @@ const MAX_SIGHTINGS: usize = 16_000;
 pub struct OperatorView {
     /// Unix seconds.
     pub written_at: i64,
+    /// The Lease beside the ConfigMap. The view is written only when it changes, so this shows whether it is still kept.
+    pub lease: Option<String>,
     /// The namespaces whose Provisionings it acts on. An empty list means all.
     pub namespaces: Vec<String>,
     pub source_settings: Value,

@@ -22,6 +22,10 @@ fn report(site: &Site, job: &Value, backups: &[(&str, Option<&str>)]) {
     let catalog = json!({"backups": Vec::from_iter(backups.iter().map(entry)), "made": backups.last().unwrap().0});
     let reporter = Reporter::start(site, job);
     reporter.hand("catalog", &catalog.to_string());
+    let has_it = |secret: &Value| {
+        secret["data"]["result.json"].is_string() && decode(&secret["data"]["result.json"]).contains(name_of(job))
+    };
+    eventually(|| site.list("Secret", "").iter().any(has_it).then_some(()).ok_or("the reporter has not reported"));
     reporter.stop();
     site.succeed(job);
 }

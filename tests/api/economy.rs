@@ -16,6 +16,8 @@ fn an_install_takes_few_writes_and_rest_takes_none() {
         Fate::Pass
     });
     site.adopt(site.replica(&proxy.kubeconfig, &[]));
+    let view = || site.beside("bpa-system").get("ConfigMap", &format!("{}-view", site.name));
+    until(view, |view| view.to_string().contains("Ready"));
     calls.lock().clear();
 
     let edge = site.install(site.spec(&[1, 2, 3], &[4, 5]));

@@ -76,12 +76,13 @@ fn a_leader_that_wakes_after_its_lease_writes_nothing_more() {
     let (mut first, second) = (start(&site, BRIEFLY), start(&site, BRIEFLY));
     first.replica.signal("STOP");
     await_lead(&second);
+    let writes_as_leader = first.writes.load(Relaxed);
     // The work is left for the sleeper to find.
     second.replica.signal("STOP");
     let edge = site.apply("edge", site.spec(&[1], &[]));
     first.replica.signal("CONT");
     assert_eq!(first.replica.await_exit().code(), Some(2));
-    assert_eq!((first.writes.load(Relaxed), edge.status()), (0, Value::Null));
+    assert_eq!((first.writes.load(Relaxed), edge.status()), (writes_as_leader, Value::Null));
 }
 
 #[test]

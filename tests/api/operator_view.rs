@@ -84,22 +84,31 @@ fn only_a_caller_who_may_read_the_view_is_told_and_any_other_hears_why_not() {
     kubectl(&format!("-n bpa-system create rolebinding view --role view {account}"));
     assert_mentions(await_yes(|| ask(&site, &ci, "plan -f -", &manifest)).stdout, &[&machine.address]);
 
-    let rules = json!([{"apiGroups": ["", "bpa.akraino.org"], "resources": ["*"], "verbs": ["get", "list"]}]);
+    let rules = json!([{"apiGroups": ["", "batch", "bpa.akraino.org"], "resources": ["*"], "verbs": ["get", "list"]}]);
     site.patch("Role", "all", json!({"rules": rules}));
     let unmetalled = eventually(|| {
         let outcome = ask(&site, &ci, "plan -f -", &manifest);
         if outcome.stderr.contains("you cannot list baremetalhosts") { Ok(outcome) } else { Err(outcome.stderr) }
     });
-    assert_mentions(unmetalled.stdout, &[&machine.address]);
+    assert_mentions(unmetalled.exits(0).stdout, &[&machine.address]);
+}
 
-    site.kill_operator();
-    let home = site.beside("bpa-system");
-    let view = parse_yaml(text(&home.get("ConfigMap", "bpa-operator-view")["data"]["view.json"])).remove(0);
-    home.patch(
-        "ConfigMap",
-        "bpa-operator-view",
-        json!({"data": {"view.json": with(view, json!({"writtenAt": 60})).to_string()}}),
-    );
-    let unknown = ask(&site, &ci, &format!("hosts {}", site.machine(9).mac), "").exits(1);
-    assert_mentions(unknown.stdout, &["last published", "1970-01-01T00:01:00Z"]);
+#[test]
+fn a_view_is_doubted_once_its_operator_has_stopped_or_where_that_cannot_be_told() {
+    let site = Site::stopped(&[]);
+    let mut operator = site.replica(&site.plane.file("operator.conf"), &[]).ready();
+    let line = format!("hosts {}", site.machine(9).mac);
+    let said_to = |kubeconfig: &Path| json!(ask(&site, kubeconfig, &line, "").exits(1).stdout.to_lowercase());
+    until(|| said_to(&site.admin_kubeconfig()), |said| text(said).contains("no source knows"));
+
+    let kubectl = |line: &str| drop(site.kubectl(&Vec::from_iter(line.split_whitespace()), "").exits(0));
+    let name = &site.name;
+    kubectl("create serviceaccount ci");
+    kubectl(&format!("create clusterrole {name} --verb get,list --resource configmaps"));
+    kubectl(&format!("create clusterrolebinding {name} --clusterrole {name} --serviceaccount {name}:ci"));
+    let ci = site.kubeconfig_of("ci");
+    until(|| json!(ask(&site, &ci, &line, "").stderr), |said| text(said).contains("you may not get the Lease"));
+
+    assert_eq!(operator.terminate().code(), Some(0));
+    assert_mentions(said_to(&site.admin_kubeconfig()), &["last published", "it is not running"]);
 }

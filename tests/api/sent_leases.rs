@@ -84,6 +84,7 @@ fn a_config_map_neither_helps_nor_hinders_another_namespace() {
     let own = site.machine(1).at(&site.machine(7).address);
     site.patch("ConfigMap", "ours", lease_map("ours", dnsmasq(&own).trim_end()));
     edge.await_job(1);
+    edge.await_reason("Installing");
     assert_eq!(
         (text(&edge.node("master-1")["address"]), &edge.status()["warnings"].to_string().contains("several")),
         (&*own.address, &false)

@@ -18,11 +18,13 @@ pub struct Machine {
 
 /// A set of machines that shares no MAC or address with another rack.
 #[derive(Clone, Copy)]
-pub struct Rack(pub u8);
+pub struct Rack(pub u16);
 
 impl Rack {
     pub fn machine(self, slot: u8) -> Machine {
-        let (mac, address) = (format!("02:ab:00:00:{:02x}:{slot:02x}", self.0), format!("198.18.{}.{slot}", self.0));
+        let [high, low] = self.0.to_be_bytes();
+        let (mac, address) =
+            (format!("02:ab:00:{high:02x}:{low:02x}:{slot:02x}"), format!("198.{}.{low}.{slot}", 18 + high));
         Machine { name: format!("machine-{slot}"), mac, address }
     }
 

@@ -4,24 +4,22 @@ use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::{
     api::{apps::v1::Deployment, authorization::v1::SubjectAccessReview, coordination::v1::Lease, core::v1::Pod},
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-    jiff::Timestamp,
 };
 use kube::{Client, ResourceExt, api::DynamicObject};
 use serde_json::{Value, json};
 
 use super::{Finding, Mark};
 use crate::{
+    cli::operator::is_held,
     client::{ApiResult, Objects, kind, typed},
     controller::summary::Summary,
-    crd::{items, keys, parsed},
+    crd::{items, keys},
     manifests,
     planner::why_pod_waits,
     text::list,
 };
 
 const INSTALL: &str = "install this release: `bpa manifests --image IMAGE | kubectl apply -f -`";
-/// How far our clock may be from the leader's.
-const CLOCK_SLACK_SECONDS: i64 = 15;
 
 pub(super) async fn crds(client: &Client) -> ApiResult<Vec<Finding>> {
     let fields = |crd: &Value| crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"].clone();
@@ -92,13 +90,6 @@ pub(super) async fn operator(client: &Client, home: &str, summary: &mut Option<S
         );
     }
     Ok(findings)
-}
-
-fn is_held(lease: &DynamicObject) -> bool {
-    let spec = &lease.data["spec"];
-    let age = parsed::<Timestamp>(&spec["renewTime"]).map(|renewed| Timestamp::now().as_second() - renewed.as_second());
-    let longest = spec["leaseDurationSeconds"].as_i64().unwrap_or(0) + CLOCK_SLACK_SECONDS;
-    spec["holderIdentity"].is_string() && age.is_some_and(|age| age <= longest)
 }
 
 async fn deployment(client: &Client, home: &str) -> ApiResult<Option<Finding>> {

@@ -130,8 +130,13 @@ fn an_address_or_a_node_subnet_that_cannot_work_is_refused() {
 }
 
 #[test]
-fn an_endpoint_on_a_worker_or_of_the_other_family_is_warned_of() {
-    for (endpoint, words) in [("192.0.2.2", "the worker w1"), ("[2001:db8::5]:6443", "IP family")] {
+fn an_endpoint_on_a_worker_on_loopback_or_of_the_other_family_is_warned_of() {
+    for (endpoint, words) in [
+        ("192.0.2.2", "the worker w1"),
+        ("[2001:db8::5]:6443", "IP family"),
+        ("127.0.0.1:8443", "loopback"),
+        ("localhost:8443", "loopback"),
+    ] {
         let mut site = Site::new(kubeadm("m1:1", "w1:2"));
         site.edit(json!({"controlPlaneEndpoint": endpoint}));
         site.assert_warns(&["spec.controlPlaneEndpoint", words]);

@@ -20,7 +20,6 @@ fn an_endpoint_or_a_range_that_cannot_work_is_refused() {
         (json!({"installer": "kubespray", "controlPlaneEndpoint": "10.233.70.1"}), "pod subnet 10.233.64.0/18"),
         (endpoint("0.0.0.0"), "no other machine can reach"),
         (endpoint("[fe80::1]:6443"), "no other machine can reach"),
-        (endpoint("localhost:8443"), "no other machine can reach"),
         (endpoint("192.0.2.256"), "no DNS name and no address"),
         (endpoint("192.0.2.010"), "no leading zero"),
         (json!({"PodSubnet": "127.8.0.0/16"}), "loopback range"),

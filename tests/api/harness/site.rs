@@ -8,7 +8,7 @@ use std::{
     process::Command,
     sync::{
         Arc,
-        atomic::{AtomicU8, Ordering},
+        atomic::{AtomicU16, Ordering},
     },
 };
 
@@ -48,8 +48,10 @@ impl Site {
     }
 
     pub fn on(plane: Arc<ControlPlane>) -> Self {
-        static NEXT: AtomicU8 = AtomicU8::new(0);
-        let id = NEXT.try_update(Ordering::Relaxed, Ordering::Relaxed, |id| id.checked_add(1)).expect("out of racks");
+        static NEXT: AtomicU16 = AtomicU16::new(0);
+        let id = NEXT.fetch_add(1, Ordering::Relaxed);
+        // The addresses from 198.19.200.0 are those of the test with very many hosts.
+        assert!(id < 256 + 200, "out of racks");
         Self::numbered(plane, id)
     }
 
@@ -58,7 +60,7 @@ impl Site {
         Self::numbered(plane, self.rack.0)
     }
 
-    fn numbered(plane: Arc<ControlPlane>, id: u8) -> Self {
+    fn numbered(plane: Arc<ControlPlane>, id: u16) -> Self {
         let namespace = Namespace::make(plane, &format!("site-{id}"));
         let site = Self {
             rack: Rack(id),
