@@ -72,6 +72,7 @@ fn a_restore_that_comes_before_its_provisioning_takes_the_place_of_the_install()
     let job = edge.await_job(1);
     assert_eq!((operation_of(&job), site.hosts_of(&job).as_str()), ("find-backups", ""));
     report(&site, &job, &[("newer", None)]);
+    edge.await_status_mentioning(&["no backup", "latest"]);
     assert_mentions(site.bpa(&["restore", "edge"], "").exits(1).stderr, &["no backup \"latest\""]);
 
     let plan = eventually(|| {
