@@ -135,6 +135,8 @@ for n in 61 62; do expect "lost host $n stands down when it comes back" is_stopp
 expect_nodes "master-1 master-2 master-4 worker-1"
 remove_hosts 61
 with_nodes "$(nodes master-1=60 master-2=64 master-3=62 master-4=65)" "$(nodes worker-1=63)"
+expect "a machine that was given up is not taken unasked" matches 'master-3 may still run the cluster' condition "$NAME" Ready message
+bpa approve "$NAME"
 await_reason "$NAME" Installed
 expect "one that is named again joins etcd afresh" etcd_pid 62
 
