@@ -57,6 +57,7 @@ pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
 pub const HELD_MANIFESTS: &str = "/etc/kubernetes/bpa-held";
 pub const POD_LOGS: &str = "/var/log/pods";
 pub const ETCD_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
+pub const ETCD_FOLDER: &str = "/var/lib/etcd";
 pub const ETCD_DATA: &str = "/var/lib/etcd/member";
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 pub const KUBELET_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";

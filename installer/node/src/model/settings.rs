@@ -168,7 +168,7 @@ impl Vars {
 
     pub fn etcd_folder(&self) -> PathBuf {
         let own = self.kubeadm_cluster_config.get("etcd").and_then(|etcd| etcd["local"]["dataDir"].as_str());
-        own.unwrap_or("/var/lib/etcd").into()
+        own.unwrap_or(super::paths::ETCD_FOLDER).into()
     }
 
     pub fn placement_of(&self, node: &str) -> Placement {

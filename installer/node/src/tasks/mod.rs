@@ -395,7 +395,8 @@ fn carry_out(Request { task, node, vars, mirrors }: Request) -> Result<Reply> {
         Task::Activate {} => setup::activate(&settings()?, &Lock::take()?),
         Task::Record {} => setup::record(&node()?, &Lock::take()?),
         Task::MarkLeaving {} => wipe::mark_leaving(&node()?, &Lock::take()?).map(drop),
-        Task::Wipe {} => wipe::wipe(&node()?, &Lock::take()?),
+        // A mistake in the variables must not keep a host from being wiped.
+        Task::Wipe {} => wipe::wipe(&node()?, vars().ok().as_ref(), &Lock::take()?),
         Task::InstallPackages { packages } => packages::install_software(&packages, &mirrors),
         Task::Renew {} => certificates::renew(&as_installed()?, &Lock::take()?),
         Task::RestoreKubelet { login } => certificates::restore_kubelet(&login, &Lock::take()?),

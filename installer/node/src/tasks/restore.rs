@@ -128,10 +128,19 @@ pub fn swap(settings: &Settings, round: &str, _: &Lock) -> Result<()> {
         fs::rename(&staged, &member)?;
     }
     File::open(&folder)?.sync_all()?;
-    let is_older = |path: &PathBuf| {
-        *path != former && path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(FORMER_PREFIX))
-    };
-    files::list(&folder).into_iter().filter(is_older).chain([stage]).try_for_each(files::remove)
+    former_copies(&folder).filter(|path| *path != former).chain([stage]).try_for_each(files::remove)
+}
+
+fn former_copies(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let is_copy =
+        |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(FORMER_PREFIX));
+    files::list(folder).into_iter().filter(is_copy)
+}
+
+/// Removes etcd's data with every copy that a restore has left. They hold the cluster's Secrets, and kubeadm does not join
+/// a master whose folder has any. The folder itself may be a disk, and stays.
+pub fn remove_data(folder: &Path) -> Result<()> {
+    former_copies(folder).chain([folder.join(STAGE), folder.join("member")]).try_for_each(files::remove)
 }
 
 /// All members run this at once, since none has a quorum alone.
@@ -179,4 +188,19 @@ pub fn stand_down() -> Result<()> {
         kubeadm::note(Progress::Leaving)?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_copy_of_the_data_is_removed_and_nothing_else() {
+        let folder = tempfile::tempdir().unwrap();
+        for name in ["member/snap", "bpa-stage/data", "bpa-before-restore-1/snap", "bpa-before-move-2", "lost+found"] {
+            fs::create_dir_all(folder.path().join(name)).unwrap();
+        }
+        remove_data(folder.path()).unwrap();
+        assert_eq!(files::list(folder.path()), [folder.path().join("lost+found")]);
+    }
 }

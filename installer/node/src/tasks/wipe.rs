@@ -6,14 +6,14 @@ use std::{fs, path::PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
-use super::{binaries, firewalld, inspect, kubeadm, virtual_ip};
+use super::{binaries, firewalld, inspect, kubeadm, restore, virtual_ip};
 use crate::{
     agent::tunnel,
     decide::firewall,
     model::{
         paths,
         record::{Progress, Record},
-        settings::Node,
+        settings::{Node, Vars},
     },
     render::services::{AGENT, CONTAINERD, DROP_IN, KERNEL, KUBELET, KUBELET_DROP_IN, REBOOTERS},
     system::{
@@ -25,7 +25,7 @@ use crate::{
 };
 
 const SERVICES: [&str; 3] = [KUBELET, AGENT, KERNEL];
-const LEFTOVERS: [&str; 16] = [
+const LEFTOVERS: [&str; 15] = [
     paths::SYSCTL,
     paths::CNI_CONFIG,
     paths::AGENT_CONFIG,
@@ -34,7 +34,6 @@ const LEFTOVERS: [&str; 16] = [
     paths::RPM_REPOSITORY,
     paths::POD_ADDRESSES,
     paths::AGENT_STATE,
-    paths::ETCD_DATA,
     paths::HELD_MANIFESTS,
     paths::JOINED_CA,
     paths::STATE,
@@ -54,7 +53,7 @@ pub fn mark_leaving(node: &Node, _: &Lock) -> Result<Option<Record>> {
     membership.record.map(|record| kubeadm::note(Progress::Leaving).map(|()| record)).transpose()
 }
 
-pub fn wipe(node: &Node, lock: &Lock) -> Result<()> {
+pub fn wipe(node: &Node, vars: Option<&Vars>, lock: &Lock) -> Result<()> {
     let Some(record) = mark_leaving(node, lock)? else {
         return files::remove(paths::PROGRAMS).map(|()| drop(fs::remove_dir(paths::HOME)));
     };
@@ -63,6 +62,8 @@ pub fn wipe(node: &Node, lock: &Lock) -> Result<()> {
         program("systemctl", &["disable", "--now", "--no-reload", service]).attempt()?;
     }
     reset_node(lock)?;
+    let own_folder = vars.filter(|_| node.is_control_plane()).map(Vars::etcd_folder);
+    own_folder.into_iter().chain([paths::ETCD_FOLDER.into()]).try_for_each(|folder| restore::remove_data(&folder))?;
     clear_network(&record)?;
     firewalld::close()?;
 
