@@ -130,6 +130,7 @@ pub struct PodSpec {
 pub struct Container {
     pub image: String,
     pub command: Vec<String>,
+    pub args: Vec<String>,
     pub ports: Vec<Value>,
     pub liveness_probe: Value,
 }

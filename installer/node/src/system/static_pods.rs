@@ -6,13 +6,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use reqwest::blocking::Client;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{api::Api, each_at_once, files, http, patiently, systemd};
 use crate::{
-    decide::messages,
+    decide::{manifests, messages},
     model::{
         objects::{Container, Pod},
         paths,
@@ -124,6 +124,19 @@ pub fn replace(name: &str, text: &str, address: IpAddr, seconds: u32) -> Result<
 
 pub fn await_healthy(name: &str, address: IpAddr, seconds: u32) -> Result<()> {
     patiently(seconds, || check(name, address)).map_err(|error| unhealthy(name, &error))
+}
+
+/// For a manifest that has been put back. Until the kubelet has acted on it, the other pod passes the health check.
+pub fn await_as_written(name: &str, address: IpAddr, seconds: u32) -> Result<()> {
+    let container = container(name)?.unwrap_or_default();
+    let written = [container.command, container.args].concat();
+    let outcome = patiently(seconds, || {
+        let pid = process(name)?.context("it does not run")?;
+        let line = files::read(format!("/proc/{}/cmdline", pid.as_raw_nonzero()))?;
+        ensure!(manifests::is_command_line(&written, &line), "it runs with other flags than its manifest has");
+        check(name, address)
+    });
+    outcome.map_err(|error| unhealthy(name, &error))
 }
 
 pub fn unhealthy(name: &str, error: &anyhow::Error) -> anyhow::Error {

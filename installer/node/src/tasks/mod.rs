@@ -400,7 +400,7 @@ fn carry_out(Request { task, node, vars, mirrors }: Request) -> Result<Reply> {
         Task::InstallPackages { packages } => packages::install_software(&packages, &mirrors),
         Task::Renew {} => certificates::renew(&as_installed()?, &Lock::take()?),
         Task::RestoreKubelet { login } => certificates::restore_kubelet(&login, &Lock::take()?),
-        Task::Reconfigure {} => reconfigure::run(&settings()?, &Lock::take()?),
+        Task::Reconfigure {} => reconfigure::run(&settings()?, &settled()?),
         Task::ConcludeReconfigure { complaint } => reconfigure::conclude(&settings()?, &complaint, &Lock::take()?),
         Task::UndoReconfigure {} => settled().map(drop),
         Task::Ping {} => Ok(()),

@@ -84,9 +84,9 @@ pub fn undo(_: &Lock) -> Result<bool> {
     files::remove(FORMER_FILES).map(|()| true)
 }
 
-/// The change stays open until `conclude`, since only the cluster can say whether the node works.
+/// The node must have recovered from any earlier try. The change stays open until `conclude`, since only the cluster can say
+/// whether the node works.
 pub fn run(settings: &Settings, lock: &Lock) -> Result<()> {
-    undo(lock)?;
     let rendered = render(settings, lock)?;
     // A package that cannot be had must not cost a restart of the API server.
     virtual_ip::prepare(settings)?;
@@ -107,7 +107,7 @@ pub fn conclude(settings: &Settings, complaint: &str, lock: &Lock) -> Result<()>
 
 pub fn await_recovery(address: IpAddr) -> Result<()> {
     setup::await_kubelet()?;
-    pods().try_for_each(|name| static_pods::await_healthy(name, address, RECOVERY_SECONDS))
+    pods().try_for_each(|name| static_pods::await_as_written(name, address, RECOVERY_SECONDS))
 }
 
 fn pods() -> impl Iterator<Item = &'static str> {
