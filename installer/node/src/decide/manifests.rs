@@ -24,7 +24,7 @@ pub fn is_same_pod(present: &str, wanted: &str) -> bool {
 pub fn is_command_line(command: &[String], line: &str) -> bool {
     let words = Vec::from_iter(line.split_terminator('\0'));
     let is_same = |(written, word): (&String, &&str)| written == word || written.contains('$');
-    words.len() == command.len() && command.iter().zip(&words).skip(1).all(is_same)
+    command.len() > 1 && words.len() == command.len() && command.iter().zip(&words).skip(1).all(is_same)
 }
 
 /// Each is the configuration and the file of flags. The kubelet reads its taints only when it first registers, and the

@@ -130,7 +130,6 @@ pub struct PodSpec {
 pub struct Container {
     pub image: String,
     pub command: Vec<String>,
-    pub args: Vec<String>,
     pub ports: Vec<Value>,
     pub liveness_probe: Value,
 }

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use reqwest::blocking::Client;
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -26,6 +26,8 @@ pub const API_SERVER: &str = "kube-apiserver";
 pub const COMPONENTS: [&str; 3] = [API_SERVER, "kube-controller-manager", "kube-scheduler"];
 /// The kubelet waits up to five minutes before it starts a container that has often died.
 pub const START_SECONDS: u32 = 360;
+/// A kubelet that has just restarted can take two minutes to act on a changed manifest.
+const NOTICE_SECONDS: u32 = 150;
 /// An API server would wait a minute for its clients' watches, and serve nobody meanwhile.
 const STOP_SECONDS: u32 = 5;
 
@@ -126,17 +128,14 @@ pub fn await_healthy(name: &str, address: IpAddr, seconds: u32) -> Result<()> {
     patiently(seconds, || check(name, address)).map_err(|error| unhealthy(name, &error))
 }
 
-/// For a manifest that has been put back. Until the kubelet has acted on it, the other pod passes the health check.
-pub fn await_as_written(name: &str, address: IpAddr, seconds: u32) -> Result<()> {
-    let container = container(name)?.unwrap_or_default();
-    let written = [container.command, container.args].concat();
-    let outcome = patiently(seconds, || {
-        let pid = process(name)?.context("it does not run")?;
-        let line = files::read(format!("/proc/{}/cmdline", pid.as_raw_nonzero()))?;
-        ensure!(manifests::is_command_line(&written, &line), "it runs with other flags than its manifest has");
-        check(name, address)
-    });
-    outcome.map_err(|error| unhealthy(name, &error))
+/// Gives the kubelet time to end the process of a command that is in no manifest any more.
+pub fn await_end(command: &[String]) {
+    let is_it = |folder: &PathBuf| {
+        files::read(folder.join("cmdline")).is_ok_and(|line| manifests::is_command_line(command, &line))
+    };
+    // A kubelet that is down ends nothing, and the caller's own checks say so.
+    let _ =
+        patiently(NOTICE_SECONDS, || (!files::list("/proc").iter().any(is_it)).then_some(()).context("it still runs"));
 }
 
 pub fn unhealthy(name: &str, error: &anyhow::Error) -> anyhow::Error {

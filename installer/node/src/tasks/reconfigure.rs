@@ -67,6 +67,7 @@ pub fn undo(_: &Lock) -> Result<bool> {
     added.iter().try_for_each(files::remove)?;
     let has_differed = |path: &Path, text: &String| !files::read(path).is_ok_and(|present| present == *text);
     let changed = Vec::from_iter(saved.iter().filter(|(path, former)| has_differed(path, &former.text)));
+    let abandoned = commands();
     // A service without its stamp is restarted, so that is not lost if we are killed in between.
     let stamp = |name: &str| Path::new(paths::STATE).join(name);
     for (path, Saved { text, mode }) in changed {
@@ -81,7 +82,14 @@ pub fn undo(_: &Lock) -> Result<bool> {
         program("systemctl", &["reset-failed", name]).attempt()?;
         systemd::start("restart", name)?;
     }
+    // Until the kubelet has ended such a pod, it passes the health checks in place of the former one.
+    let restored = commands();
+    abandoned.iter().filter(|command| !restored.contains(command)).for_each(|command| static_pods::await_end(command));
     files::remove(FORMER_FILES).map(|()| true)
+}
+
+fn commands() -> Vec<Vec<String>> {
+    pods().flat_map(static_pods::command).collect()
 }
 
 /// The node must have recovered from any earlier try. The change stays open until `conclude`, since only the cluster can say
@@ -107,7 +115,7 @@ pub fn conclude(settings: &Settings, complaint: &str, lock: &Lock) -> Result<()>
 
 pub fn await_recovery(address: IpAddr) -> Result<()> {
     setup::await_kubelet()?;
-    pods().try_for_each(|name| static_pods::await_as_written(name, address, RECOVERY_SECONDS))
+    pods().try_for_each(|name| static_pods::await_healthy(name, address, RECOVERY_SECONDS))
 }
 
 fn pods() -> impl Iterator<Item = &'static str> {
