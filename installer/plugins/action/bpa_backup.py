@@ -1,8 +1,8 @@
 """Moves a backup's archive between a host, this Job and the store, a piece at a time.
 
-`list`, `put` and `get` are the verbs of bpa-backup, which alone reads the store's login and the key. `get` and `pull` leave
-the archive in the Job, from the store or from the host, and `push` sends that to the host. All that passes to or from a
-host goes the way of any other task, and so works with any login.
+`list`, `put` and `get` are the verbs of bpa-backup, which alone reads the store's login and the key. `get` and `pull`
+leave the archive in the Job, from the store or from the host, and `push` sends that to the host. All that passes to
+or from a host goes the way of any other task, and so works with any login.
 """
 
 from __future__ import annotations
