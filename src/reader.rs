@@ -152,7 +152,7 @@ impl Reader<'_> {
 
     pub async fn snapshot(self, provisioning: DynamicObject, record: StoredRecord) -> ApiResult<Snapshot> {
         let key = Key::of(&provisioning);
-        let Lookups { cluster, ssh_secret, secrets, jobs } = Lookups::of(&provisioning, record.decoded());
+        let (Lookups { cluster, ssh_secret, jobs }, secrets) = Lookups::with_secrets(&provisioning, record.decoded());
         let named = |name: fn(&str) -> String| cluster.as_deref().map(|cluster| key.sibling(name(cluster)));
         let jobs_and_kubeconfig = async {
             let jobs = try_join_all(jobs.into_iter().map(|job| self.job(job)));

@@ -179,7 +179,6 @@ pub struct Lookups {
     /// `None` when the spec gives no usable name.
     pub cluster: Option<String>,
     pub ssh_secret: Option<String>,
-    pub secrets: BTreeSet<String>,
     pub jobs: Vec<Key>,
 }
 
@@ -193,6 +192,11 @@ impl Lookups {
     }
 
     pub(crate) fn of(provisioning: &DynamicObject, record: Option<&Record>) -> Self {
+        Self::with_secrets(provisioning, record).0
+    }
+
+    /// Also gives [`Lookups::secrets`], from the same reading of the spec. A field for them would break callers' literals.
+    pub(crate) fn with_secrets(provisioning: &DynamicObject, record: Option<&Record>) -> (Self, BTreeSet<String>) {
         let key = Key::of(provisioning);
         let spec = ClusterSpec::parse(provisioning).ok();
         let (secrets, wanted) = (Self::secrets(provisioning, spec.as_ref()), spec.map(|spec| spec.settings));
@@ -212,11 +216,11 @@ impl Lookups {
         jobs.sort();
         jobs.dedup();
         let usable = |name: &String| Some(name.clone()).filter(|name| is_dns_name(name));
-        Self {
+        let lookups = Self {
             cluster: recorded.or(wanted.as_ref()).and_then(|settings| usable(&settings.name)),
             ssh_secret: wanted.as_ref().or(recorded).and_then(|settings| usable(&settings.ssh.secret)),
-            secrets,
             jobs,
-        }
+        };
+        (lookups, secrets)
     }
 }

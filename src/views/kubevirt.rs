@@ -19,6 +19,10 @@ pub fn data_volume_resource() -> ApiResource {
     resource("cdi.kubevirt.io", "v1beta1", "DataVolume", "datavolumes")
 }
 
+pub fn instance_facts(instance: &DynamicObject) -> Facts {
+    read_instance(instance).0
+}
+
 /// A VM that is not running has MACs and no addresses: its status keeps the last ones, which others may have by now.
 pub fn read_instance(instance: &DynamicObject) -> (Facts, Details) {
     let status = &instance.data["status"];

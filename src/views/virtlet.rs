@@ -18,6 +18,10 @@ pub fn is_vm(pod: &ObjectMeta) -> bool {
     pod.annotations.as_ref().and_then(|all| all.get(RUNTIME)).is_some_and(|runtime| runtime == "virtlet.cloud")
 }
 
+pub fn pod_facts(pod: &DynamicObject) -> Facts {
+    read_pod(pod).0
+}
+
 /// Reads the VM's MACs and addresses. A pod that is not a running Virtlet VM gives none.
 pub fn read_pod(pod: &DynamicObject) -> (Facts, Details) {
     let is_running = pod.data["status"]["phase"] == "Running" && pod.metadata.deletion_timestamp.is_none();
