@@ -73,9 +73,7 @@ pub use report::{
 pub use requests::{Requests, request_annotation, requests_of, unhandled};
 pub use resolve::{Evidence, Outcome, Resolution, Scope, Verdict, nearest, not_synced_reason, other_holder};
 pub use run::{Failure, Run, SshTarget};
-pub use settings::{
-    FORMER_KEY, FieldSettings, changed_fixed_setting, differences, settings_hash, unappliable, virtual_ip_of,
-};
+pub use settings::{FieldSettings, changed_fixed_setting, differences, settings_hash, unappliable, virtual_ip_of};
 pub use spec::{ClusterSpec, Policy, WantedNode, check_settings, cluster_name, named_macs};
 pub use state::{ClusterState, SoftwareResult, SoftwareResults};
 pub use support::{Minor, Support};

@@ -21,8 +21,6 @@ use crate::{
     text::clip,
 };
 
-/// In a run's variables, the Secret with the SSH key that a rotation has yet to take off the hosts.
-pub const FORMER_KEY: &str = "bpa_former_key";
 const REGISTRIES: &str = "bpa_registries";
 const PLACEMENTS: &str = "bpa_placements";
 /// Only masters have these two.

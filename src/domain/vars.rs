@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{FORMER_KEY, FieldSettings, is_dns_name};
+use super::FieldSettings;
 
 pub type Vars = BTreeMap<String, Value>;
 
@@ -60,9 +60,6 @@ pub fn check_vars(vars: &Vars) -> Result<(), String> {
 pub fn check_all_vars(vars: &Vars) -> Result<(), String> {
     FieldSettings::read(vars)?.check()?;
     let mut users = vars.clone();
-    if users.remove(FORMER_KEY).is_some_and(|name| !name.as_str().is_some_and(is_dns_name)) {
-        return Err(format!("{FORMER_KEY} is not a Secret's name"));
-    }
     users.retain(|name, _| !FieldSettings::VARIABLES.contains(&name.as_str()));
     check_vars(&users).and_then(|()| check_size(vars, "spec.vars, with the registries, labels and taints"))
 }

@@ -12,10 +12,11 @@ use super::{Installer, InstallerSettings, Invocation, Privilege, installer, runn
 use crate::{
     crd::items,
     domain::{
-        Bastion, FORMER_KEY, HostKeys, SshTarget, Topology, inventory_name, kubeconfig_name, render_known_hosts,
-        reporter_name, short_hash,
+        Bastion, HostKeys, SshTarget, Topology, inventory_name, kubeconfig_name, render_known_hosts, reporter_name,
+        short_hash,
     },
     ops::Operation,
+    store::ActiveRun,
     templates::{self, Templates},
 };
 
@@ -36,19 +37,21 @@ pub struct Request<'a> {
     pub operation: &'a Operation,
     pub topology: &'a Topology,
     pub targets: &'a [SshTarget],
+    pub former_key: Option<&'a str>,
 }
 
-impl Request<'_> {
+impl<'a> Request<'a> {
+    pub fn of(ActiveRun { operation, topology, targets, former_key, .. }: &'a ActiveRun) -> Self {
+        Self { operation, topology, targets, former_key: former_key.as_deref() }
+    }
+
     pub fn hash(self) -> String {
-        short_hash(&(self.operation, self.topology, self.targets))
+        let work = short_hash(&(self.operation, self.topology, self.targets));
+        self.former_key.map(|key| short_hash(&(&work, key))).unwrap_or(work)
     }
 
     fn runner(self) -> &'static dyn Installer {
         installer(runner(self.operation, self.topology))
-    }
-
-    fn former_key(self) -> Option<String> {
-        Some(self.topology.settings.vars.get(FORMER_KEY)?.as_str()?.into())
     }
 
     pub fn deadline(self) -> Duration {
@@ -77,7 +80,7 @@ impl Request<'_> {
             "bpa_operation": self.operation.traits().name,
             "bpa_hosts": Vec::from_iter(self.hosts()),
         });
-        if let Some(secret) = self.former_key() {
+        if let Some(secret) = self.former_key {
             request["bpa_former_keys"] = json!([secret]);
         }
         if let Invocation::Ansible { variables, playbooks } = invocation {
@@ -95,7 +98,7 @@ impl Request<'_> {
 
 /// The content of the inventory ConfigMap during a run. Ansible and ssh read their own formats, beside the request.
 pub fn files(request: Request, invocation: &Invocation, host_keys: &HostKeys) -> BTreeMap<String, String> {
-    let Request { operation, topology, targets } = request;
+    let Request { operation, topology, targets, .. } = request;
     let common = [
         (REQUEST_KEY, request.to_file(invocation)),
         (INVENTORY_KEY, installer(topology.settings.installer).inventory(topology, targets).render()),
@@ -180,9 +183,8 @@ pub fn spec(
 
 /// Done here, so that a template of the first release serves every operation.
 fn add_volumes(pod: &mut Value, container: &str, request: Request) {
-    let names = BTreeSet::from_iter(
-        request.operation.secrets(request.topology).into_iter().map(|secret| secret.name).chain(request.former_key()),
-    );
+    let named = request.operation.secrets(request.topology).into_iter().map(|secret| secret.name);
+    let names = BTreeSet::from_iter(named.chain(request.former_key.map(String::from)));
     let secrets = names.into_iter().enumerate().map(|(number, name)| {
         let mount = json!({"mountPath": format!("{SECRETS_FOLDER}/{name}"), "readOnly": true});
         (format!("named-secret-{number}"), mount, json!({"secret": {"secretName": name, "defaultMode": 0o440}}))
@@ -254,7 +256,8 @@ mod tests {
         let calls = [r#"change hosts.ini a.yml --extra-vars={"node":"w1","text":"a\\b"}"#, "check hosts.ini ]"];
         let variables = json!({"bpa_nodes": ["w1"]}).as_object().unwrap().clone();
         let invocation = Invocation::Ansible { variables, playbooks: calls.map(String::from).into() };
-        let request = Request { operation: &crate::ops::Reset {}.into(), topology: &Topology::default(), targets: &[] };
+        let (operation, topology) = (&crate::ops::Reset {}.into(), &Topology::default());
+        let request = Request { operation, topology, targets: &[], former_key: None };
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, request.to_file(&invocation)).unwrap();
 

@@ -69,6 +69,7 @@ pub fn find(cx: &Context, spec: &ClusterSpec) -> Result<Option<Record>, Hold> {
         operation,
         topology,
         targets,
+        former_key: None,
         fingerprint,
         launched: true,
         failure: None,

@@ -113,7 +113,7 @@ fn pending_backup(cx: &Context, record: &Record, request: &DynamicObject) -> Opt
     let running = record
         .live_run()
         .filter(|active| matches!(&active.operation, Operation::Backup(it) if it.ticket() == Some(&ticket)));
-    let last = record.history_of(Lane::Maintenance).rfind(|past| past.operation.as_deref() == Some(backup::NAME));
+    let last = record.past_runs(backup::NAME).next_back();
     let message = match (running, last.and_then(|past| Some((&past.run.job.name, past.error.as_ref()?)))) {
         (Some(active), _) => format!("Job {} is taking it", active.run.job.name),
         _ if record.cluster.backups.has_served(&ticket) => {

@@ -56,7 +56,7 @@ pub struct Effects {
     pub pool_nodes: Vec<WantedNode>,
     /// The spec's login, which new machines must admit. It may be newer than the record's.
     pub login: Option<Ssh>,
-    /// For a Job that exists although the record does not say so yet, since its binding is made after it.
+    /// For a Job that exists although the record does not say so yet, since its Role and binding are made after it.
     pub reporter_access: Option<Box<[Object; 3]>>,
     pub destroy: Vec<PoolMachine>,
     /// Machines to switch off or on. Each that is done is noted in the record too.
@@ -277,8 +277,8 @@ fn inventory(cx: &Context, record: &Record, builder: &ObjectBuilder) -> Option<O
     let files = match record.live_run().or(record.active_runs().last()) {
         // It never changes under a live Job, but one that was deleted is put back.
         Some(active) if active.launched && existing.is_some() => return None,
-        Some(ActiveRun { operation, topology, targets, .. }) => {
-            let request = Request { operation, topology, targets };
+        Some(active) => {
+            let request = Request::of(active);
             job::files(request, &request.invocation(&cx.settings), &record.cluster.host_keys)
         }
         None if record.cluster.installed && !cx.is_deleting() => {

@@ -12,10 +12,7 @@ use super::{
 };
 use crate::{
     crd::keys,
-    domain::{
-        FORMER_KEY, Key, Mac, Run, Ssh, Topology, address_map_name, inventory_name, is_dns_name, job_name,
-        kubeconfig_name,
-    },
+    domain::{Key, Mac, Run, Ssh, Topology, address_map_name, inventory_name, is_dns_name, job_name, kubeconfig_name},
     installers::{
         can,
         job::{self, Request},
@@ -58,14 +55,12 @@ pub fn prepare(cx: &Context, record: &Record, Step { operation, mut topology }: 
     // Until a rotation is done, some hosts may take only the former key. Removing a dead one may be what it waits for.
     let former = cx.request(record, rotate_key::NAME).map(rotate_key::former_secret);
     let takes_it = record.cluster.installed && can(topology.settings.installer, Capability::OwnPlaybooks);
-    if let Some(former) =
-        former.filter(|secret| takes_it && require_secret(cx, secret).is_ok() && is_dns_name(&secret.name))
-    {
-        topology.settings.vars.insert(FORMER_KEY.into(), former.name.into());
-    }
+    let former = former.filter(|secret| takes_it && require_secret(cx, secret).is_ok() && is_dns_name(&secret.name));
+    let former_key = former.map(|secret| secret.name);
     let number = record.next_run_number().max(adopt::last_lost_run(cx, record).saturating_add(1));
     let name = job_name(topology.settings.installer, &topology.settings.name, number);
-    let request = Request { operation: &operation, topology: &topology, targets: &targets };
+    let request =
+        Request { operation: &operation, topology: &topology, targets: &targets, former_key: former_key.as_deref() };
     let invocation = request.invocation(&cx.settings);
     let files = job::files(request, &invocation, &record.cluster.host_keys);
     if files.values().map(String::len).sum::<usize>() > MAX_CONFIG_MAP_BYTES {
@@ -93,6 +88,7 @@ pub fn prepare(cx: &Context, record: &Record, Step { operation, mut topology }: 
         operation,
         topology,
         targets,
+        former_key,
     };
     if record.encode().len() + serde_json::json!(run).to_string().len() > MAX_CONFIG_MAP_BYTES {
         return Err(Invalid::TooLarge { what: "record" }.into());

@@ -17,7 +17,7 @@ use crate::{
     crd::{self, ClusterBackupStatus, ClusterRestoreSpec, StoredBackup},
     domain::{ClusterSettings, ClusterSpec, Member, Ticket, Topology, Version, short_hash},
     ops::{
-        self, FindBackups, Lane, Operation, Restore,
+        self, FindBackups, Operation, Restore,
         restore::{Lost, Source},
     },
     store::{ActiveRun, PastRun, Record},
@@ -79,8 +79,8 @@ impl SetAside {
 
 /// A restore that could not start soon after its backup needs another approval and another backup.
 pub fn expire_approval(cx: &Context, record: &mut Record) {
-    let is_backup = |past: &&PastRun| past.error.is_none() && past.operation.as_deref() == Some(ops::backup::NAME);
-    let taken = record.history_of(Lane::Maintenance).rfind(is_backup).map(|past| past.finished.0.as_second());
+    let backup = record.past_runs(ops::backup::NAME).rfind(|past| past.error.is_none());
+    let taken = backup.map(|past| past.finished.0.as_second());
     let is_stale = taken.is_none_or(|taken| cx.scope.now > taken.saturating_add(WAY_BACK_SECONDS));
     let waits = cx.restore.is_some() && record.change.is_none() && !record.cluster.backups.is_half_restored;
     if waits && is_stale && record.cluster.backups.taken_before.take().is_some() {
@@ -105,8 +105,7 @@ fn has_namesakes(cx: &Context, spec: &ClusterSpec) -> bool {
 
 /// Whether an install would put an empty cluster where somebody has asked for a restored one.
 pub fn was_expected(record: &Record) -> bool {
-    !record.cluster.installed
-        && record.history.iter().any(|past| past.operation.as_deref() == Some(ops::find_backups::NAME))
+    !record.cluster.installed && record.past_runs(ops::find_backups::NAME).next().is_some()
 }
 
 /// Backups that are taken while the request waits do not move its `latest`, and nor does one of a state that somebody

@@ -25,8 +25,7 @@ const RETRIES_THAT_LOSE_DATA: u32 = 3;
 
 /// What a new run of this operation starts with.
 pub fn begin(cx: &Context, record: &Record, operation: &Operation) -> Retry {
-    let traits = operation.traits();
-    let last = record.history_of(traits.lane).rfind(|past| past.operation.as_deref() == Some(traits.name));
+    let last = record.past_runs(operation.traits().name).next_back();
     let failures = last.and_then(|past| past.retry.as_ref()).map_or(0, |retry| retry.failures.saturating_add(1));
     Retry { failures, credentials: cx.snapshot.credentials_stamp.clone(), at: None }
 }

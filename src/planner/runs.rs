@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     crd::{InstallerKind, items, keys, parsed},
-    domain::{FORMER_KEY, Failure, FailureCause, HostResults, Mac, Run, RunResult, Topology, job_name},
+    domain::{Failure, FailureCause, HostResults, Mac, Run, RunResult, Topology, job_name},
     installers::{EXIT_NOTHING_CHANGED, can, installer},
     ops::{Capability, Change, Ending, Lane, Risk},
     store::{ActiveRun, Record},
@@ -204,15 +204,8 @@ pub fn note_failed_job(record: &mut Record, active: &ActiveRun, result: &RunResu
     active.operation.on_failed_job(&mut record.cluster, &ending(active, result));
 }
 
-/// The key was for this run alone. In the cluster's record, it would make every later Job mount a Secret that may be gone.
-fn without_former_key(mut active: ActiveRun) -> ActiveRun {
-    active.topology.settings.vars.remove(FORMER_KEY);
-    active
-}
-
 /// Returns the machines that the run has reset.
 fn succeed(cx: &Context, record: &mut Record, active: ActiveRun, result: &RunResult, at: Option<Time>) -> Vec<Mac> {
-    let active = without_former_key(active);
     let before = record.cluster.topology.clone();
     note_settings(record, &active);
     if !record.cluster.installed && active.lane() == Lane::Change {
@@ -243,7 +236,6 @@ fn succeed(cx: &Context, record: &mut Record, active: ActiveRun, result: &RunRes
 
 /// Moves a failed run to the history, and notes in the record whatever it may have left half-done.
 pub fn retire(cx: &Context, record: &mut Record, active: ActiveRun) {
-    let active = without_former_key(active);
     let result = cx.snapshot.result_of(&active.run.job).unwrap_or_default();
     let result = RunResult { hosts: host_results(cx, record, &active.run), ..result };
     let ending = ending(&active, &result);

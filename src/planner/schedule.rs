@@ -107,8 +107,7 @@ fn maintain(cx: &Context, mut outcome: Outcome) -> Outcome {
 
 /// A maintenance run that a change waits for, or why it is not tried again yet.
 pub fn unless_failing(cx: &Context, record: &Record, step: Step, way_out: &'static str) -> Next {
-    let name = step.operation.traits().name;
-    let last = record.history_of(Lane::Maintenance).rfind(|past| past.operation.as_deref() == Some(name));
+    let last = record.past_runs(step.operation.traits().name).next_back();
     match last.and_then(|past| Some((past, past.error.clone()?))).filter(|(past, _)| !situation::may_retry(cx, past)) {
         Some((past, message)) => {
             let (name, job, title) = (cx.key.name.clone(), past.run.job.name.clone(), past.run.title.clone());

@@ -62,7 +62,7 @@ pub fn wanted_vars<'a>(cx: &'a Context, record: &Record) -> Option<&'a Vars> {
 }
 
 fn is_last_of_its_kind(record: &Record, past: &PastRun) -> bool {
-    record.history_of(past.lane).rfind(|other| other.operation == past.operation) == Some(past)
+    past.operation.as_deref().is_some_and(|name| record.past_runs(name).next_back() == Some(past))
 }
 
 /// The failed maintenance runs whose work is still to be done.

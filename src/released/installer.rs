@@ -42,8 +42,8 @@ pub mod job {
 
     /// The Job of [`spec`] has the rest of the request in its arguments, as it did in the first release.
     pub fn files(attempt: &Attempt, host_keys: &HostKeys) -> BTreeMap<String, String> {
-        let request =
-            Request { operation: &attempt.step.to_current(), topology: &attempt.layout, targets: &attempt.contacts };
+        let Attempt { step, layout, contacts, .. } = attempt;
+        let request = Request { operation: &step.to_current(), topology: layout, targets: contacts, former_key: None };
         let mut files = job::files(request, &Invocation::Arguments(Vec::new()), host_keys);
         files.insert("hosts".into(), request.hosts().map(|host| host + "\n").collect());
         files
@@ -56,7 +56,7 @@ pub mod job {
         templates: &Templates,
     ) -> Result<serde_json::Value, String> {
         let Attempt { run, step, layout, contacts, .. } = attempt;
-        let request = Request { operation: &step.to_current(), topology: layout, targets: contacts };
+        let request = Request { operation: &step.to_current(), topology: layout, targets: contacts, former_key: None };
         let arguments = Invocation::Arguments(installer(runner(step, layout)).arguments(step, layout, settings));
         job::spec(&run.job.name, request, &arguments, provisioning, settings, templates)
     }

@@ -99,6 +99,9 @@ pub struct ActiveRun {
     pub topology: Topology,
     #[serde(rename = "contacts")]
     pub targets: Vec<SshTarget>,
+    /// The Secret with the SSH key that a rotation has yet to take off the hosts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub former_key: Option<String>,
     /// The fingerprint of the spec that it was planned for.
     pub fingerprint: String,
     /// Whether its Job is known to have existed. If so, a missing Job is never created again.
@@ -220,6 +223,11 @@ impl Record {
 
     pub fn history_of(&self, lane: Lane) -> impl DoubleEndedIterator<Item = &PastRun> {
         self.history.iter().filter(move |past| past.lane == lane)
+    }
+
+    /// The finished runs of one operation, by number.
+    pub fn past_runs<'a>(&'a self, operation: &str) -> impl DoubleEndedIterator<Item = &'a PastRun> {
+        self.history.iter().filter(move |past| past.operation.as_deref() == Some(operation))
     }
 
     pub fn last_success(&self, lane: Lane) -> Option<&PastRun> {

@@ -24,7 +24,7 @@ use crate::{
     planner::{self, Input, Plan, PodFacts, Snapshot, backup_objects::Found, class},
     reader::Reader,
     sources::{SourceSettings, operator_view::or_operators},
-    store::{ActiveRun, Basis, StoredRecord, owner},
+    store::{Basis, StoredRecord, owner},
     templates::Templates,
     views::networks::networks_of,
     yaml,
@@ -236,7 +236,6 @@ fn as_applied(mut live: DynamicObject, mut written: DynamicObject) -> DynamicObj
 
 fn request(plan: &Plan, settings: &InstallerSettings) -> Option<Value> {
     plan.effects.launch.as_ref()?;
-    let ActiveRun { operation, topology, targets, .. } = plan.effects.outcome.as_ref()?.live_run()?;
-    let request = Request { operation, topology, targets };
+    let request = Request::of(plan.effects.outcome.as_ref()?.live_run()?);
     Some(request.to_json(&request.invocation(settings)))
 }

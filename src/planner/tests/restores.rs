@@ -312,7 +312,7 @@ fn the_former_key_of_a_rotation_is_not_recorded_by_a_restore() {
         ask(&mut site, json!({"backup": "b1", "withoutBackup": true}));
         site.approve();
         site.fail_next_job(code);
-        assert!(site.launched[3].topology.settings.vars.contains_key(FORMER_KEY));
+        assert_eq!(site.launched[3].former_key.as_deref(), Some("old"));
         site.shelf.delete("undo");
         site.reconcile();
         assert!(site.record().cluster.topology.settings.vars.is_empty());
