@@ -125,11 +125,12 @@ impl Baseline {
         let record = create(MAP, &bodies.records[0]).await;
         tokio::join!(
             join_all((0..NODES).map(|slot| self.claim(first_host + slot, name))),
-            create(ROLE, role),
-            create(ACCOUNT, account)
+            create(ACCOUNT, account),
+            create(MAP, inventory),
+            create(SECRET, secret),
         );
-        tokio::join!(create(MAP, inventory), create(SECRET, secret));
         create(JOB, job).await;
+        create(ROLE, role).await;
         create(BINDING, binding).await;
         // It has to differ from what is stored, or the server would skip the write.
         let amended = bodies.records[0].replacen(

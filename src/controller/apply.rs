@@ -15,7 +15,12 @@ use kube::{
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::{Context, claims, driver::Error, machines};
+use super::{
+    Context, claims,
+    driver::Error,
+    finalizer::{self, Provisional},
+    machines,
+};
 use crate::{
     client::{ApiResult, Objects},
     crd::{Provisioning, keys},
@@ -41,10 +46,19 @@ pub async fn apply(
     snapshot: &Snapshot,
     effects: &Effects,
     provisioning: &mut DynamicObject,
+    provisional: Option<Provisional>,
 ) -> Result<Applied, Error> {
     let client = &context.client;
     let writer = Writer { client, snapshot, key: Key::of(provisioning), versions: Mutex::default() };
     let key = &writer.key;
+    if let Some(provisional) = provisional
+        && let Some(written) = provisional.written().await
+    {
+        provisioning.metadata = writer.noted(written).metadata;
+        if effects.outcome.is_none() {
+            writer.remove_finalizer(provisioning).await?;
+        }
+    }
     if effects.outcome.is_some() {
         writer.add_finalizer(provisioning).await?;
     } else if effects.remove_finalizer && matches!(effects.record, RecordWrite::Delete) {
@@ -59,11 +73,18 @@ pub async fn apply(
         try_join_all(effects.delete_objects.iter().map(|deletion| writer.delete(deletion))),
     )?;
     writer.follow_catalog(&effects.backups).await?;
-    // Once the record says that the run is launched, nothing would make up for a binding that a crash has left out.
+    // Once the record says that the run is launched, nothing would make up for rights that a crash has left out.
     for object in effects.reporter_access.iter().flat_map(|all| all.iter()) {
         writer.create_if_missing(Some(object.clone())).await?;
     }
-    let mut stored = writer.write_record(&effects.record).await?;
+    let access = effects.launch.as_ref().map(|launch| &launch.reporter_access);
+    let rights = access.into_iter().flat_map(|[role, _, binding]| [role, binding]);
+    // The rights are made after the Job, which would be too late to learn that their name is taken.
+    let (stored, are_rights_free) = tokio::join!(
+        writer.write_record(&effects.record),
+        try_join_all(rights.map(|object| writer.require_not_foreign(object))),
+    );
+    let mut stored = stored?;
     if let Some(run) = &effects.stop_job {
         // Foreground deletion keeps the Job until its pod is gone, so the next Job cannot overlap with it.
         writer.delete_job(run, DeleteParams::foreground()).await?;
@@ -73,18 +94,16 @@ pub async fn apply(
     let claims = try_join_all(effects.claims.iter().map(|host| claims::claim(client, key, host, free_at(host))));
     // A record that has only just been created had no UID for the plan to name as an owner.
     let kept = |object: &Object| object.clone().kept_by(Some(&stored));
-    let access = effects.launch.as_ref().map(|launch| &launch.reporter_access);
     let [role, account, binding] = access.map_or([None, None, None], |all| all.each_ref().map(|it| Some(kept(it))));
     let (objects, job) =
         (Vec::from_iter(effects.objects.iter().map(kept)), effects.launch.as_ref().map(|launch| kept(&launch.job)));
     let (claimed, ..) = tokio::try_join!(
         claims,
-        writer.create_if_missing(role),
         writer.create_if_missing(account),
-        writer.require_not_foreign(binding.as_ref()),
+        try_join_all(objects.iter().map(|object| writer.put(object))).err_into(),
     )?;
     writer.versions.lock().extend(claimed.into_iter().flatten());
-    try_join_all(objects.iter().map(|object| writer.put(object))).await?;
+    are_rights_free?;
     let Some(mut record) = effects.outcome.clone() else {
         writer.tell_requests(&effects.backups).await;
         if effects.remove_finalizer {
@@ -95,7 +114,8 @@ pub async fn apply(
     if let Some(job) = &job {
         writer.put(job).await?;
     }
-    // The API server takes 100 ms over a binding to a new Role, and the Job's pod needs it only later.
+    // The API server may take 100 ms to check that we hold the rights that we give, and the pod needs them only later.
+    writer.create_if_missing(role).await?;
     writer.create_if_missing(binding).await?;
     if job.is_some() {
         record.confirm_launch();
@@ -123,17 +143,11 @@ pub async fn apply(
 /// Removes our finalizer from the record's ConfigMap, so that it can be deleted.
 pub async fn unprotect_record(client: &Client, owner: &Key, record: &StoredRecord) -> ApiResult<()> {
     let Some(stored) = record.metadata() else { return Ok(()) };
-    if let Some(others) = without_finalizer(stored) {
+    if let Some(others) = finalizer::removed(stored) {
         let patch = json!({"metadata": {"finalizers": others}});
         Objects::of::<ConfigMap>(client, &owner.namespace).merge_unchanged(stored, patch).await?;
     }
     Ok(())
-}
-
-/// Returns the object's finalizers without ours, or `None` if it does not have ours.
-fn without_finalizer(metadata: &ObjectMeta) -> Option<Vec<String>> {
-    let all = metadata.finalizers.as_ref().filter(|all| all.iter().any(|finalizer| finalizer == keys::FINALIZER))?;
-    Some(all.iter().filter(|finalizer| *finalizer != keys::FINALIZER).cloned().collect())
 }
 
 struct Writer<'a> {
@@ -153,8 +167,7 @@ impl Writer<'_> {
         Ok(self.noted(Objects::new(self.client, &object.resource, &self.key.namespace).put(&object.body).await?))
     }
 
-    async fn require_not_foreign(&self, object: Option<&Object>) -> Result<(), Error> {
-        let Some(Object { resource, body }) = object else { return Ok(()) };
+    async fn require_not_foreign(&self, Object { resource, body }: &Object) -> Result<(), Error> {
         match Objects::new(self.client, resource, &self.key.namespace).get_raw(&body.name_any()).await? {
             Some(existing) if !self.snapshot.owns(&existing.metadata) => {
                 Err(Error::NotOurs(format!("{} {}", resource.kind, body.name_any())))
@@ -256,18 +269,13 @@ impl Writer<'_> {
     }
 
     async fn add_finalizer(&self, provisioning: &mut DynamicObject) -> ApiResult<()> {
-        if without_finalizer(&provisioning.metadata).is_some() || provisioning.metadata.deletion_timestamp.is_some() {
-            return Ok(());
-        }
-        let finalizers = [provisioning.finalizers(), &[keys::FINALIZER.into()]].concat();
+        let Some(finalizers) = finalizer::added(&provisioning.metadata) else { return Ok(()) };
         self.patch_metadata(provisioning, json!({"finalizers": finalizers})).await
     }
 
     async fn remove_finalizer(&self, provisioning: &mut DynamicObject) -> ApiResult<()> {
-        match without_finalizer(&provisioning.metadata) {
-            Some(others) => self.patch_metadata(provisioning, json!({"finalizers": others})).await,
-            None => Ok(()),
-        }
+        let Some(finalizers) = finalizer::removed(&provisioning.metadata) else { return Ok(()) };
+        self.patch_metadata(provisioning, json!({"finalizers": finalizers})).await
     }
 
     async fn mark_installed(&self, provisioning: &mut DynamicObject, record: &Record) -> ApiResult<()> {

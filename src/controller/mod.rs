@@ -10,6 +10,7 @@ mod driver;
 mod election;
 mod events;
 mod expectations;
+mod finalizer;
 pub mod health;
 mod leadership;
 mod machines;

@@ -26,6 +26,7 @@ struct Entry {
     /// Orders entries by age. The creation time has whole seconds, so the order of arrival breaks ties.
     created: (Option<Time>, u64),
     first_seen: Instant,
+    is_looked_at: bool,
     index_keys: Vec<IndexKey>,
     /// Those that only its class adds, as of its last reconcile.
     inherited: Vec<IndexKey>,
@@ -51,11 +52,14 @@ impl ProvisioningIndex {
             return false;
         }
         self.arrivals += 1;
-        let fresh = (self.arrivals, Instant::now(), Vec::new());
-        let (arrival, first_seen, inherited) =
-            self.take(&key).map_or(fresh, |it| (it.created.1, it.first_seen, it.inherited));
+        let fresh = (self.arrivals, Instant::now(), false, Vec::new());
+        let (arrival, first_seen, is_looked_at, inherited) =
+            self.take(&key).map_or(fresh, |it| (it.created.1, it.first_seen, it.is_looked_at, it.inherited));
         let created = (metadata.creation_timestamp.clone(), arrival);
-        self.insert(key, Entry { digest, created, first_seen, index_keys: index_keys(provisioning), inherited });
+        self.insert(
+            key,
+            Entry { digest, created, first_seen, is_looked_at, index_keys: index_keys(provisioning), inherited },
+        );
         true
     }
 
@@ -98,6 +102,11 @@ impl ProvisioningIndex {
 
     pub fn all(&self) -> impl Iterator<Item = &Key> {
         self.entries.keys()
+    }
+
+    /// True for the first caller after the Provisioning has appeared.
+    pub fn take_first_look(&mut self, key: &Key) -> bool {
+        self.entries.get_mut(key).is_some_and(|entry| !std::mem::replace(&mut entry.is_looked_at, true))
     }
 
     /// When a Provisioning was first seen, if an older one wants one of its machines, or its cluster name.

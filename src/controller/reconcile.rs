@@ -11,6 +11,7 @@ use super::{
     driver::{Error, Reconciled},
     events,
     expectations::{ReconcileResult, SelfEvent},
+    finalizer::Provisional,
 };
 use crate::{
     client::{Objects, kind, or_none},
@@ -53,6 +54,9 @@ pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
     if head_start.is_some() && matches!(record, StoredRecord::Absent) {
         return Ok(ReconcileResult { requeue_after: head_start, ..ReconcileResult::default() });
     }
+    // Only once, or adding it and taking it off would wake each other for as long as no status can be written.
+    let is_first_look = context.state.provisionings.lock().take_first_look(&key);
+    let provisional = is_first_look.then(|| Provisional::add(&context.client, &provisioning, &record)).flatten();
     let live_class = reader.class_of(&provisioning).await?;
     let class = class::inherit(&mut provisioning, record.decoded(), live_class.as_ref());
     // Before the reads, so that a Secret which comes just after them is not missed.
@@ -75,7 +79,7 @@ pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
     let mut plan = decide(&context, &mut snapshot);
     context.monitors.set_through(&key, plan.workload.clone(), snapshot.jump.clone());
     let mut provisioning = snapshot.provisioning.clone();
-    let applied = apply::apply(&context, &snapshot, &plan.effects, &mut provisioning).await;
+    let applied = apply::apply(&context, &snapshot, &plan.effects, &mut provisioning, provisional).await;
     let is_refused = plan.effects.launch.is_some() && applied.as_ref().is_err_and(|error| !error.is_transient());
     if context.state.set_unstartable(&key, is_refused || plan.decision.reason == Reason::InstallStuck) {
         context.state.advance_admission_queue();

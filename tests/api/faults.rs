@@ -254,3 +254,26 @@ fn a_restart_of_the_api_server_and_a_revoked_permission_only_delay_a_cluster() {
     edge.complete(2);
     edge.assert_jobs_stay_at(2);
 }
+
+#[test]
+fn rights_that_are_refused_after_the_job_has_started_are_given_later() {
+    let site = Site::on(ControlPlane::start(&[]));
+    site.is_faulty.set(true);
+    site.create(site.machine(1).host());
+    let rules = site.get("ClusterRole", "bpa-operator")["rules"].take();
+    let mut fewer = rules.clone();
+    let mut all = fewer.as_array_mut().unwrap().iter_mut();
+    all.find(|rule| items(&rule["resources"]).contains(&json!("roles"))).unwrap()["verbs"] =
+        json!(["get", "list", "watch"]);
+    site.patch("ClusterRole", "bpa-operator", json!({"rules": fewer}));
+    site.start(&[]);
+    let edge = site.apply("edge", kubeadm(site.spec(&[1], &[])));
+    edge.await_job(1);
+    edge.await_message("WriteFailed", &["cannot create Role", "forbidden"]);
+
+    site.patch("ClusterRole", "bpa-operator", json!({"rules": rules}));
+    edge.await_reason("Installing");
+    assert!(["Role", "RoleBinding"].iter().all(|kind| site.get(kind, &edge.named("reporter")).is_object()));
+    edge.complete(1);
+    edge.assert_jobs_stay_at(1);
+}

@@ -154,6 +154,18 @@ fn a_reconcile_lists_nothing_and_a_changed_host_leaves_other_clusters_alone() {
 }
 
 #[test]
+fn a_cluster_has_the_finalizer_only_once_it_holds_machines() {
+    let site = Site::with_hosts(&[]);
+    let edge = site.apply("edge", site.spec(&[1], &[]));
+    edge.await_reason("WaitingForHosts");
+    assert_eq!(edge.object()["metadata"]["finalizers"], Value::Null);
+
+    site.create(site.machine(1).host());
+    edge.await_job(1);
+    assert_eq!(edge.object()["metadata"]["finalizers"], json!(["bpa.akraino.org/cleanup"]));
+}
+
+#[test]
 fn the_inventory_does_not_change_under_a_live_job() {
     let site = Site::with_hosts(&[1, 2]);
     let edge = site.apply("edge", site.spec(&[1], &[]));

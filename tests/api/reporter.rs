@@ -32,7 +32,8 @@ fn the_sidecars_account_can_write_its_own_secret_and_nothing_else() {
     let kubeconfig = site.kubeconfig_of(text(&pod_spec(&job)["serviceAccountName"]));
     let attempt = |request: &str| site.kubectl_as(&kubeconfig, &request.split(' ').collect::<Vec<_>>(), "");
 
-    assert_eq!(attempt(&format!("auth can-i patch secret/{}", edge.named("kubeconfig"))).stdout, "yes\n");
+    let may_patch = || json!(attempt(&format!("auth can-i patch secret/{}", edge.named("kubeconfig"))).stdout);
+    until(may_patch, |answer| answer == "yes\n");
     for request in [
         format!("annotate secret {} note=1", other.named("kubeconfig")),
         format!("delete secret {}", edge.named("kubeconfig")),
@@ -44,6 +45,29 @@ fn the_sidecars_account_can_write_its_own_secret_and_nothing_else() {
         "create job extra --image=none".into(),
     ] {
         assert_mentions(attempt(&request).refusal(), &["forbidden"]);
+    }
+}
+
+#[test]
+fn no_job_starts_while_the_sidecars_name_is_somebody_elses() {
+    let site = Site::with_hosts(&[1, 2, 3]);
+    site.is_faulty.set(true);
+    let rbac = "rbac.authorization.k8s.io/v1";
+    for (slot, api, kind, content) in [
+        (1, "v1", "ServiceAccount", json!({})),
+        (2, rbac, "Role", json!({})),
+        (3, rbac, "RoleBinding", json!({"roleRef": {"kind": "ClusterRole", "name": "view"}})),
+    ] {
+        let (cluster, name) =
+            (format!("edge{slot}"), format!("{}-reporter", site.cluster(&format!("edge{slot}")).label));
+        let theirs = site.create(with(json!({"apiVersion": api, "kind": kind, "metadata": {"name": name}}), content));
+        let edge = site.apply(&cluster, site.spec(&[slot], &[]));
+        edge.await_message("WriteFailed", &[&format!("{kind} {name} exists")]);
+        assert!(edge.jobs().is_empty());
+        assert_eq!(site.get(kind, &name), theirs);
+
+        site.delete(kind, &name);
+        edge.complete(1);
     }
 }
 
