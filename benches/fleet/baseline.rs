@@ -123,15 +123,9 @@ impl Baseline {
         let finalizer = json!({"metadata": {"finalizers": ["bpa.akraino.org/cleanup"], "resourceVersion": version}});
         let version = self.api.patch(PROVISIONING, BARE, name, finalizer.to_string()).await;
         let record = create(MAP, &bodies.records[0]).await;
-        tokio::join!(
-            join_all((0..NODES).map(|slot| self.claim(first_host + slot, name))),
-            create(ACCOUNT, account),
-            create(MAP, inventory),
-            create(SECRET, secret),
-        );
+        tokio::join!(join_all((0..NODES).map(|slot| self.claim(first_host + slot, name))), create(ACCOUNT, account));
+        tokio::join!(create(MAP, inventory), create(SECRET, secret));
         create(JOB, job).await;
-        create(ROLE, role).await;
-        create(BINDING, binding).await;
         // It has to differ from what is stored, or the server would skip the write.
         let amended = bodies.records[0].replacen(
             "\"metadata\":{",
@@ -139,6 +133,8 @@ impl Baseline {
             1,
         );
         let record = self.api.patch(MAP, BARE, &format!("{name}-record"), amended.replace(":true", ":false")).await;
+        create(ROLE, role).await;
+        create(BINDING, binding).await;
         Launched(self.report(name, &bodies.statuses[0], &version, &bodies.event).await, record)
     }
 

@@ -5,7 +5,10 @@ use futures::{
     future::{join_all, try_join_all},
 };
 use k8s_openapi::{
-    api::{batch::v1::Job, core::v1::ConfigMap},
+    api::{
+        batch::v1::Job,
+        core::v1::{ConfigMap, ServiceAccount},
+    },
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use kube::{
@@ -22,7 +25,7 @@ use super::{
     machines,
 };
 use crate::{
-    client::{ApiResult, Objects},
+    client::{ApiResult, Objects, kind},
     crd::{Provisioning, keys},
     domain::{Key, Run, record_name},
     error::describe,
@@ -55,9 +58,6 @@ pub async fn apply(
         && let Some(written) = provisional.written().await
     {
         provisioning.metadata = writer.noted(written).metadata;
-        if effects.outcome.is_none() {
-            writer.remove_finalizer(provisioning).await?;
-        }
     }
     if effects.outcome.is_some() {
         writer.add_finalizer(provisioning).await?;
@@ -73,16 +73,10 @@ pub async fn apply(
         try_join_all(effects.delete_objects.iter().map(|deletion| writer.delete(deletion))),
     )?;
     writer.follow_catalog(&effects.backups).await?;
-    // Once the record says that the run is launched, nothing would make up for rights that a crash has left out.
-    for object in effects.reporter_access.iter().flat_map(|all| all.iter()) {
-        writer.create_if_missing(Some(object.clone())).await?;
-    }
-    let access = effects.launch.as_ref().map(|launch| &launch.reporter_access);
-    let rights = access.into_iter().flat_map(|[role, _, binding]| [role, binding]);
-    // The rights are made after the Job, which would be too late to learn that their name is taken.
-    let (stored, are_rights_free) = tokio::join!(
+    let access = effects.launch.as_ref().map(|launch| &launch.reporter_access).or(effects.reporter_access.as_deref());
+    let (stored, found) = tokio::join!(
         writer.write_record(&effects.record),
-        try_join_all(rights.map(|object| writer.require_not_foreign(object))),
+        try_join_all(access.into_iter().flatten().map(|object| writer.read_own(object))),
     );
     let mut stored = stored?;
     if let Some(run) = &effects.stop_job {
@@ -94,32 +88,27 @@ pub async fn apply(
     let claims = try_join_all(effects.claims.iter().map(|host| claims::claim(client, key, host, free_at(host))));
     // A record that has only just been created had no UID for the plan to name as an owner.
     let kept = |object: &Object| object.clone().kept_by(Some(&stored));
-    let [role, account, binding] = access.map_or([None, None, None], |all| all.each_ref().map(|it| Some(kept(it))));
-    let (objects, job) =
-        (Vec::from_iter(effects.objects.iter().map(kept)), effects.launch.as_ref().map(|launch| kept(&launch.job)));
-    let (claimed, ..) = tokio::try_join!(
-        claims,
-        writer.create_if_missing(account),
-        try_join_all(objects.iter().map(|object| writer.put(object))).err_into(),
-    )?;
+    let missing =
+        access.into_iter().flatten().zip(found?).filter_map(|(wanted, found)| correction(kept(wanted), found));
+    let (account, rights): (Vec<_>, Vec<_>) = missing.partition(|object| object.resource == kind::<ServiceAccount>());
+    let (claimed, _) = tokio::try_join!(claims, writer.put_all(account).err_into())?;
     writer.versions.lock().extend(claimed.into_iter().flatten());
-    are_rights_free?;
+    writer.put_all(effects.objects.iter().map(kept)).await?;
     let Some(mut record) = effects.outcome.clone() else {
         writer.tell_requests(&effects.backups).await;
-        if effects.remove_finalizer {
+        if effects.remove_finalizer || finalizer::is_needless(snapshot) {
             writer.remove_finalizer(provisioning).await?;
         }
         return Ok(Applied::default());
     };
-    if let Some(job) = &job {
-        writer.put(job).await?;
-    }
-    // The API server may take 100 ms to check that we hold the rights that we give, and the pod needs them only later.
-    writer.create_if_missing(role).await?;
-    writer.create_if_missing(binding).await?;
-    if job.is_some() {
+    if let Some(launch) = &effects.launch {
+        writer.put(&kept(&launch.job)).await?;
         record.confirm_launch();
         writer.amend_record(&mut stored, &record).await?;
+    }
+    // The API server may take 100 ms to check that we hold the rights that we give, and the pod needs them only later.
+    for object in &rights {
+        writer.put(object).await?;
     }
     if effects.is_installed {
         writer.mark_installed(provisioning, &record).await?;
@@ -143,11 +132,19 @@ pub async fn apply(
 /// Removes our finalizer from the record's ConfigMap, so that it can be deleted.
 pub async fn unprotect_record(client: &Client, owner: &Key, record: &StoredRecord) -> ApiResult<()> {
     let Some(stored) = record.metadata() else { return Ok(()) };
-    if let Some(others) = finalizer::removed(stored) {
+    if let Some(others) = finalizer::without_ours(stored) {
         let patch = json!({"metadata": {"finalizers": others}});
         Objects::of::<ConfigMap>(client, &owner.namespace).merge_unchanged(stored, patch).await?;
     }
     Ok(())
+}
+
+/// The write that an object needs, if any. One that an earlier release or an earlier resource made has other owners.
+fn correction(wanted: Object, found: Option<DynamicObject>) -> Option<Object> {
+    let Some(mut found) = found else { return Some(wanted) };
+    let is_outdated = found.owner_references() != wanted.body.owner_references();
+    found.metadata.owner_references = wanted.body.metadata.owner_references;
+    is_outdated.then_some(Object { resource: wanted.resource, body: found })
 }
 
 struct Writer<'a> {
@@ -167,35 +164,17 @@ impl Writer<'_> {
         Ok(self.noted(Objects::new(self.client, &object.resource, &self.key.namespace).put(&object.body).await?))
     }
 
-    async fn require_not_foreign(&self, Object { resource, body }: &Object) -> Result<(), Error> {
-        match Objects::new(self.client, resource, &self.key.namespace).get_raw(&body.name_any()).await? {
-            Some(existing) if !self.snapshot.owns(&existing.metadata) => {
-                Err(Error::NotOurs(format!("{} {}", resource.kind, body.name_any())))
-            }
-            _ => Ok(()),
-        }
+    async fn put_all(&self, objects: impl IntoIterator<Item = Object>) -> ApiResult<()> {
+        try_join_all(objects.into_iter().map(async |object| self.put(&object).await)).await.map(drop)
     }
 
-    async fn create_if_missing(&self, object: Option<Object>) -> Result<(), Error> {
-        let Some(object) = object else { return Ok(()) };
-        let conflict = match self.put(&object).await {
-            Err(error) if error.code() == Some(409) => error,
-            other => return Ok(other.map(drop)?),
-        };
-        let name = object.body.name_any();
-        match Objects::new(self.client, &object.resource, &self.key.namespace).get(&name).await? {
-            Some(existing) if self.snapshot.owns(&existing.metadata) => {
-                // One that an earlier release or an earlier resource made has other owners.
-                if existing.owner_references() != object.body.owner_references() {
-                    let metadata =
-                        ObjectMeta { owner_references: object.body.metadata.owner_references, ..existing.metadata };
-                    self.put(&Object { resource: object.resource, body: DynamicObject { metadata, ..existing } })
-                        .await?;
-                }
-                Ok(())
+    /// Fails if somebody else has an object of this name.
+    async fn read_own(&self, Object { resource, body }: &Object) -> Result<Option<DynamicObject>, Error> {
+        match Objects::new(self.client, resource, &self.key.namespace).get(&body.name_any()).await? {
+            Some(found) if !self.snapshot.owns(&found.metadata) => {
+                Err(Error::NotOurs(format!("{} {}", resource.kind, body.name_any())))
             }
-            Some(_) => Err(Error::NotOurs(format!("{} {name}", object.resource.kind))),
-            None => Err(conflict.into()),
+            found => Ok(found),
         }
     }
 
@@ -269,12 +248,12 @@ impl Writer<'_> {
     }
 
     async fn add_finalizer(&self, provisioning: &mut DynamicObject) -> ApiResult<()> {
-        let Some(finalizers) = finalizer::added(&provisioning.metadata) else { return Ok(()) };
+        let Some(finalizers) = finalizer::with_ours(&provisioning.metadata) else { return Ok(()) };
         self.patch_metadata(provisioning, json!({"finalizers": finalizers})).await
     }
 
     async fn remove_finalizer(&self, provisioning: &mut DynamicObject) -> ApiResult<()> {
-        let Some(finalizers) = finalizer::removed(&provisioning.metadata) else { return Ok(()) };
+        let Some(finalizers) = finalizer::without_ours(&provisioning.metadata) else { return Ok(()) };
         self.patch_metadata(provisioning, json!({"finalizers": finalizers})).await
     }
 

@@ -1,5 +1,4 @@
-//! Our finalizer. A Provisioning gets it before its record, so one that has never held a machine needs no operator to be
-//! deleted.
+//! Our finalizer. Only a Provisioning that has held machines keeps it, so any other can be deleted with no operator running.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::{Client, ResourceExt, api::DynamicObject};
@@ -9,32 +8,41 @@ use tokio::task::JoinHandle;
 use crate::{
     client::{ApiResult, Objects},
     crd::{Provisioning, keys},
+    planner::Snapshot,
     raw_object::RawObject,
     store::StoredRecord,
 };
 
-/// The object's finalizers with ours, or `None` if it has ours or can get no more.
-pub fn added(metadata: &ObjectMeta) -> Option<Vec<String>> {
+/// The object's finalizers and ours, or `None` if it has ours or can get no more.
+pub fn with_ours(metadata: &ObjectMeta) -> Option<Vec<String>> {
     let all = metadata.finalizers.iter().flatten().cloned().chain([keys::FINALIZER.into()]);
-    (removed(metadata).is_none() && metadata.deletion_timestamp.is_none()).then(|| all.collect())
+    (without_ours(metadata).is_none() && metadata.deletion_timestamp.is_none()).then(|| all.collect())
 }
 
-/// The object's finalizers without ours, or `None` if it does not have ours.
-pub fn removed(metadata: &ObjectMeta) -> Option<Vec<String>> {
+/// The object's other finalizers, or `None` if it does not have ours.
+pub fn without_ours(metadata: &ObjectMeta) -> Option<Vec<String>> {
     let all = metadata.finalizers.as_ref().filter(|all| all.iter().any(|finalizer| finalizer == keys::FINALIZER))?;
     Some(all.iter().filter(|finalizer| *finalizer != keys::FINALIZER).cloned().collect())
 }
 
-/// A finalizer that is added while a new Provisioning is still being planned, since most plans need it. One that leaves no
-/// record takes it off again.
+fn is_new(provisioning: &DynamicObject, record: &StoredRecord) -> bool {
+    !provisioning.data["status"].is_object()
+        && matches!(record, StoredRecord::Absent)
+        && ![keys::INSTALLED, keys::MOVING].iter().any(|key| provisioning.annotations().contains_key(*key))
+}
+
+/// Whether the finalizer can only be a provisional one, which a plan that leaves no record has no use for. A launch that
+/// was given up leaves the kubeconfig Secret to clean up.
+pub fn is_needless(snapshot: &Snapshot) -> bool {
+    is_new(&snapshot.provisioning, &snapshot.record) && snapshot.kubeconfig.is_none()
+}
+
+/// Adds the finalizer to a new Provisioning while its first plan is still being made, since most first plans need it.
 pub struct Provisional(JoinHandle<ApiResult<RawObject>>);
 
 impl Provisional {
     pub fn add(client: &Client, provisioning: &DynamicObject, record: &StoredRecord) -> Option<Self> {
-        let has_past = provisioning.data["status"].is_object()
-            || !matches!(record, StoredRecord::Absent)
-            || [keys::INSTALLED, keys::MOVING].iter().any(|key| provisioning.annotations().contains_key(*key));
-        let finalizers = added(&provisioning.metadata).filter(|_| !has_past)?;
+        let finalizers = with_ours(&provisioning.metadata).filter(|_| is_new(provisioning, record))?;
         let provisionings = Objects::of::<Provisioning>(client, &provisioning.namespace()?);
         let (read, patch) = (provisioning.metadata.clone(), json!({"metadata": {"finalizers": finalizers}}));
         Some(Self(tokio::spawn(async move { provisionings.merge_unchanged(&read, patch).await })))

@@ -54,7 +54,7 @@ pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
     if head_start.is_some() && matches!(record, StoredRecord::Absent) {
         return Ok(ReconcileResult { requeue_after: head_start, ..ReconcileResult::default() });
     }
-    // Only once, or adding it and taking it off would wake each other for as long as no status can be written.
+    // Only once: adding it and taking it off each cause a reconcile, which would loop while no status can be written.
     let is_first_look = context.state.provisionings.lock().take_first_look(&key);
     let provisional = is_first_look.then(|| Provisional::add(&context.client, &provisioning, &record)).flatten();
     let live_class = reader.class_of(&provisioning).await?;

@@ -56,7 +56,7 @@ pub struct Effects {
     pub pool_nodes: Vec<WantedNode>,
     /// The spec's login, which new machines must admit. It may be newer than the record's.
     pub login: Option<Ssh>,
-    /// For a Job that exists although the record does not say so yet, since its Role and binding are made after it.
+    /// For a Job that has yet to report, since its Role and binding are made after it.
     pub reporter_access: Option<Box<[Object; 3]>>,
     pub destroy: Vec<PoolMachine>,
     /// Machines to switch off or on. Each that is done is noted in the record too.
@@ -152,10 +152,10 @@ fn with_record(cx: &Context, outcome: &Outcome, leaving: Effects) -> Effects {
             && !cx.policy.is_suspended
             && job.is_some_and(|job| JobState::of(job) == JobState::Unfinished)
     };
-    let is_unconfirmed = launch.is_none()
-        && cx.stored().live_run().zip(record.live_run()).is_some_and(|(before, now)| !before.launched && now.launched);
+    let is_silent = |run: &Run| !run.adopted && cx.snapshot.result_of(&run.job).is_none();
+    let awaits_report = launch.is_none() && record.live_run().is_some_and(|active| is_silent(&active.run));
     Effects {
-        reporter_access: is_unconfirmed.then(|| builder.reporter_access().into()),
+        reporter_access: awaits_report.then(|| builder.reporter_access().into()),
         // Before a launch the write is a guard too: it fails if anyone has changed the record since it was read.
         record: match cx.stored() != record || launch.is_some() {
             true => RecordWrite::Put(Box::new(builder.record(record, cx.snapshot.record.metadata()))),

@@ -256,10 +256,10 @@ fn a_restart_of_the_api_server_and_a_revoked_permission_only_delay_a_cluster() {
 }
 
 #[test]
-fn rights_that_are_refused_after_the_job_has_started_are_given_later() {
+fn a_reporters_rights_that_are_refused_are_given_later_and_repeat_no_job() {
     let site = Site::on(ControlPlane::start(&[]));
     site.is_faulty.set(true);
-    site.create(site.machine(1).host());
+    [1, 2].into_iter().for_each(|slot| drop(site.create(site.machine(slot).host())));
     let rules = site.get("ClusterRole", "bpa-operator")["rules"].take();
     let mut fewer = rules.clone();
     let mut all = fewer.as_array_mut().unwrap().iter_mut();
@@ -268,12 +268,18 @@ fn rights_that_are_refused_after_the_job_has_started_are_given_later() {
     site.patch("ClusterRole", "bpa-operator", json!({"rules": fewer}));
     site.start(&[]);
     let edge = site.apply("edge", kubeadm(site.spec(&[1], &[])));
-    edge.await_job(1);
-    edge.await_message("WriteFailed", &["cannot create Role", "forbidden"]);
+    let other = site.apply("other", kubeadm(site.spec(&[2], &[])));
+    for cluster in [&edge, &other] {
+        cluster.await_message("WriteFailed", &["cannot create Role", "forbidden"]);
+    }
+    // It could not report, and may have installed all the same.
+    site.delete("Job", name_of(&other.await_job(1)));
+    other.await_message("InstallFailed", &["deleted before its result was recorded"]);
 
     site.patch("ClusterRole", "bpa-operator", json!({"rules": rules}));
     edge.await_reason("Installing");
     assert!(["Role", "RoleBinding"].iter().all(|kind| site.get(kind, &edge.named("reporter")).is_object()));
     edge.complete(1);
     edge.assert_jobs_stay_at(1);
+    other.assert_jobs_stay_at(1);
 }

@@ -160,9 +160,16 @@ fn a_cluster_has_the_finalizer_only_once_it_holds_machines() {
     edge.await_reason("WaitingForHosts");
     assert_eq!(edge.object()["metadata"]["finalizers"], Value::Null);
 
+    // As an operator leaves it that dies during its first plan.
+    let ours = json!(["bpa.akraino.org/cleanup"]);
+    let left =
+        site.apply_object(with(site.manifest("left", site.spec(&[2], &[])), json!({"metadata": {"finalizers": ours}})));
+    left.await_reason("WaitingForHosts");
+    assert_eq!(left.object()["metadata"]["finalizers"], Value::Null);
+
     site.create(site.machine(1).host());
     edge.await_job(1);
-    assert_eq!(edge.object()["metadata"]["finalizers"], json!(["bpa.akraino.org/cleanup"]));
+    assert_eq!(edge.object()["metadata"]["finalizers"], ours);
 }
 
 #[test]

@@ -73,13 +73,12 @@ impl Effects {
             self.create.len(),
             self.destroy.len(),
             self.power.len(),
-            self.reporter_access.iter().len(),
             self.cloud_provider.len(),
             self.backups.catalog.len(),
             self.backups.pruned.len(),
             self.backups.statuses.len(),
         ];
-        lists == [0; 16]
+        lists == [0; 15]
             && matches!(self.record, RecordWrite::Keep)
             && self.stop_job.is_none()
             && self.launch.is_none()
