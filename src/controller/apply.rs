@@ -1,14 +1,12 @@
 //! Carries out a plan's writes, in the order that makes a crash between any two of them harmless.
 
 use futures::{
-    TryFutureExt,
+    TryFutureExt, TryStreamExt,
     future::{join_all, try_join_all},
+    stream,
 };
 use k8s_openapi::{
-    api::{
-        batch::v1::Job,
-        core::v1::{ConfigMap, ServiceAccount},
-    },
+    api::{batch::v1::Job, core::v1::ConfigMap},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use kube::{
@@ -25,7 +23,7 @@ use super::{
     machines,
 };
 use crate::{
-    client::{ApiResult, Objects, kind},
+    client::{ApiResult, Objects},
     crd::{Provisioning, keys},
     domain::{Key, Run, record_name},
     error::describe,
@@ -38,6 +36,8 @@ use crate::{
 pub struct Applied {
     /// Why a pool's machine could not be made or destroyed, for the status message.
     pub provider_error: Option<String>,
+    /// Why the reporter of a Job that already runs has no rights yet.
+    pub rights_error: Option<Error>,
     /// The `resourceVersion` that each write produced, by which its watch event is recognised as our own.
     pub versions: Vec<String>,
 }
@@ -73,27 +73,27 @@ pub async fn apply(
         try_join_all(effects.delete_objects.iter().map(|deletion| writer.delete(deletion))),
     )?;
     writer.follow_catalog(&effects.backups).await?;
-    let access = effects.launch.as_ref().map(|launch| &launch.reporter_access).or(effects.reporter_access.as_deref());
-    let (stored, found) = tokio::join!(
+    let access = effects.launch.as_ref().map(|launch| &launch.reporter_access);
+    // The Role and the binding are made after the Job, which would be too late to learn that their name is taken.
+    let (stored, are_names_free) = tokio::join!(
         writer.write_record(&effects.record),
-        try_join_all(access.into_iter().flatten().map(|object| writer.read_own(object))),
+        try_join_all(access.into_iter().flat_map(|[role, _, binding]| [role, binding]).map(|it| writer.read_own(it))),
     );
     let mut stored = stored?;
     if let Some(run) = &effects.stop_job {
         // Foreground deletion keeps the Job until its pod is gone, so the next Job cannot overlap with it.
         writer.delete_job(run, DeleteParams::foreground()).await?;
     }
+    are_names_free?;
     let free_at =
         |host| context.shared_index.index().host(host).filter(|host| host.consumer.is_none())?.revision.0.clone();
     let claims = try_join_all(effects.claims.iter().map(|host| claims::claim(client, key, host, free_at(host))));
     // A record that has only just been created had no UID for the plan to name as an owner.
     let kept = |object: &Object| object.clone().kept_by(Some(&stored));
-    let missing =
-        access.into_iter().flatten().zip(found?).filter_map(|(wanted, found)| correction(kept(wanted), found));
-    let (account, rights): (Vec<_>, Vec<_>) = missing.partition(|object| object.resource == kind::<ServiceAccount>());
-    let (claimed, _) = tokio::try_join!(claims, writer.put_all(account).err_into())?;
+    let account = try_join_all(access.map(|[_, account, _]| writer.provide(kept(account))));
+    let (claimed, _) = tokio::try_join!(claims, account)?;
     writer.versions.lock().extend(claimed.into_iter().flatten());
-    writer.put_all(effects.objects.iter().map(kept)).await?;
+    try_join_all(effects.objects.iter().map(async |object| writer.put(&kept(object)).await)).await?;
     let Some(mut record) = effects.outcome.clone() else {
         writer.tell_requests(&effects.backups).await;
         if effects.remove_finalizer || finalizer::is_needless(snapshot) {
@@ -101,15 +101,15 @@ pub async fn apply(
         }
         return Ok(Applied::default());
     };
+    let rights = access.or(effects.reporter_access.as_deref()).map(|[role, _, binding]| [role, binding].map(kept));
     if let Some(launch) = &effects.launch {
         writer.put(&kept(&launch.job)).await?;
         record.confirm_launch();
         writer.amend_record(&mut stored, &record).await?;
     }
     // The API server may take 100 ms to check that we hold the rights that we give, and the pod needs them only later.
-    for object in &rights {
-        writer.put(object).await?;
-    }
+    let rights_error =
+        stream::iter(rights.into_iter().flatten().map(Ok)).try_for_each(|it| writer.provide(it)).await.err();
     if effects.is_installed {
         writer.mark_installed(provisioning, &record).await?;
     }
@@ -126,7 +126,7 @@ pub async fn apply(
     for object in &effects.cloud_provider {
         writer.put(object).await?;
     }
-    Ok(Applied { provider_error, versions: writer.versions.into_inner() })
+    Ok(Applied { provider_error, rights_error, versions: writer.versions.into_inner() })
 }
 
 /// Removes our finalizer from the record's ConfigMap, so that it can be deleted.
@@ -137,14 +137,6 @@ pub async fn unprotect_record(client: &Client, owner: &Key, record: &StoredRecor
         Objects::of::<ConfigMap>(client, &owner.namespace).merge_unchanged(stored, patch).await?;
     }
     Ok(())
-}
-
-/// The write that an object needs, if any. One that an earlier release or an earlier resource made has other owners.
-fn correction(wanted: Object, found: Option<DynamicObject>) -> Option<Object> {
-    let Some(mut found) = found else { return Some(wanted) };
-    let is_outdated = found.owner_references() != wanted.body.owner_references();
-    found.metadata.owner_references = wanted.body.metadata.owner_references;
-    is_outdated.then_some(Object { resource: wanted.resource, body: found })
 }
 
 struct Writer<'a> {
@@ -164,8 +156,17 @@ impl Writer<'_> {
         Ok(self.noted(Objects::new(self.client, &object.resource, &self.key.namespace).put(&object.body).await?))
     }
 
-    async fn put_all(&self, objects: impl IntoIterator<Item = Object>) -> ApiResult<()> {
-        try_join_all(objects.into_iter().map(async |object| self.put(&object).await)).await.map(drop)
+    /// Makes the object if it is missing. One that an earlier release or an earlier resource made gets its present owners.
+    async fn provide(&self, mut wanted: Object) -> Result<(), Error> {
+        match self.read_own(&wanted).await? {
+            Some(found) if found.owner_references() == wanted.body.owner_references() => return Ok(()),
+            Some(found) => {
+                let metadata = ObjectMeta { owner_references: wanted.body.metadata.owner_references, ..found.metadata };
+                wanted.body = DynamicObject { metadata, ..found };
+            }
+            None => {}
+        }
+        Ok(self.put(&wanted).await.map(drop)?)
     }
 
     /// Fails if somebody else has an object of this name.

@@ -1,4 +1,4 @@
-//! Our finalizer. Only a Provisioning that has held machines keeps it, so any other can be deleted with no operator running.
+//! Our finalizer. A Provisioning that only waits goes without it, so that it can be deleted with no operator running.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::{Client, ResourceExt, api::DynamicObject};
@@ -31,8 +31,8 @@ fn is_new(provisioning: &DynamicObject, record: &StoredRecord) -> bool {
         && ![keys::INSTALLED, keys::MOVING].iter().any(|key| provisioning.annotations().contains_key(*key))
 }
 
-/// Whether the finalizer can only be a provisional one, which a plan that leaves no record has no use for. A launch that
-/// was given up leaves the kubeconfig Secret to clean up.
+/// Whether the finalizer can only be a provisional one, which a plan that leaves no record has no use for. It stays if a
+/// launch that was given up has left the kubeconfig Secret to clean up.
 pub fn is_needless(snapshot: &Snapshot) -> bool {
     is_new(&snapshot.provisioning, &snapshot.record) && snapshot.kubeconfig.is_none()
 }
@@ -48,7 +48,7 @@ impl Provisional {
         Some(Self(tokio::spawn(async move { provisionings.merge_unchanged(&read, patch).await })))
     }
 
-    /// The Provisioning with its finalizer. A failure is left for the plan's own writes to meet, if they need it.
+    /// The Provisioning with its finalizer. If the write failed, `apply` makes it again when the plan needs it.
     pub async fn written(self) -> Option<RawObject> {
         self.0.await.ok()?.ok()
     }

@@ -29,6 +29,8 @@ use crate::{
 /// How long a new cluster waits so that an older one that wants the same machine can claim it first. This is only for
 /// fairness: the claim index is what prevents a double claim.
 const HEAD_START: Duration = Duration::from_millis(400);
+/// Well within the 25 s for which a reporter tries to deliver its last report.
+const RIGHTS_RECHECK: Duration = Duration::from_secs(5);
 
 pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
     let provisionings = Objects::of::<Provisioning>(&context.client, &key.namespace);
@@ -54,7 +56,7 @@ pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
     if head_start.is_some() && matches!(record, StoredRecord::Absent) {
         return Ok(ReconcileResult { requeue_after: head_start, ..ReconcileResult::default() });
     }
-    // Only once: adding it and taking it off each cause a reconcile, which would loop while no status can be written.
+    // Only once: adding the finalizer and taking it off each cause a reconcile, which would loop while no status can be written.
     let is_first_look = context.state.provisionings.lock().take_first_look(&key);
     let provisional = is_first_look.then(|| Provisional::add(&context.client, &provisioning, &record)).flatten();
     let live_class = reader.class_of(&provisioning).await?;
@@ -86,12 +88,19 @@ pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
     }
     match applied {
         Ok(_) if plan.effects.remove_finalizer => Ok(ReconcileResult::default()),
-        Ok(Applied { provider_error, mut versions }) => {
+        Ok(Applied { provider_error, rights_error, mut versions }) => {
             count_runs(&context, &snapshot, &plan);
             if let Some(message) = provider_error {
                 let has_launched = plan.effects.launch.is_some();
                 plan.recheck =
                     Some(planner::note_provider_error(&mut plan.decision, &mut plan.status, has_launched, message));
+            }
+            if let Some(error) = rights_error {
+                plan.status.warnings.push(format!(
+                    "the Job runs, but cannot hand over its progress or a kubeconfig: {}; trying again",
+                    describe(&error)
+                ));
+                plan.recheck = plan.recheck.into_iter().chain([RIGHTS_RECHECK]).min();
             }
             let status = Status { released: plan.status.clone(), added: plan.added_status.clone() };
             versions.extend(report(&context, &provisioning, &plan.decision, &status).await?);

@@ -270,14 +270,14 @@ fn a_reporters_rights_that_are_refused_are_given_later_and_repeat_no_job() {
     let edge = site.apply("edge", kubeadm(site.spec(&[1], &[])));
     let other = site.apply("other", kubeadm(site.spec(&[2], &[])));
     for cluster in [&edge, &other] {
-        cluster.await_message("WriteFailed", &["cannot create Role", "forbidden"]);
+        cluster.await_status_mentioning(&["Installing", "cannot create Role", "forbidden"]);
     }
     // It could not report, and may have installed all the same.
     site.delete("Job", name_of(&other.await_job(1)));
     other.await_message("InstallFailed", &["deleted before its result was recorded"]);
 
     site.patch("ClusterRole", "bpa-operator", json!({"rules": rules}));
-    edge.await_reason("Installing");
+    until(|| edge.status(), |status| !status.to_string().contains("forbidden"));
     assert!(["Role", "RoleBinding"].iter().all(|kind| site.get(kind, &edge.named("reporter")).is_object()));
     edge.complete(1);
     edge.assert_jobs_stay_at(1);
