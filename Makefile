@@ -14,7 +14,7 @@ FEATURES = $(eval FEATURES := $(if $(shell scripts/libvirt-headers.sh && echo fo
 # The API tests spend most of their time waiting.
 export RUST_TEST_THREADS ?= 8
 
-.PHONY: build debug node released demo test test-oldest lint manifests check-manifests check-api check-package lab e2e bench fuzz
+.PHONY: build debug node released demo build-tests test test-oldest lint manifests check-manifests check-api check-package lab e2e bench fuzz
 
 build:
 	@scripts/libvirt-headers.sh || { echo "To build without libvirt: cargo build --release --locked" >&2; exit 1; }
@@ -35,6 +35,10 @@ released:
 demo: debug
 	scripts/tools.sh test
 	scripts/demo.sh $(BPA)
+
+build-tests:
+	$(NODE_CARGO) test --locked --no-run
+	cargo test --locked $(FEATURES) --no-run
 
 test:
 	scripts/tools.sh test

@@ -14,7 +14,7 @@ use kube::{
 use serde::de::DeserializeOwned;
 use tokio::{
     sync::mpsc,
-    task::JoinSet,
+    task::{JoinSet, yield_now},
     time::{Instant, sleep, timeout},
 };
 
@@ -143,6 +143,8 @@ impl Watch {
                 Ok(Some(Err(error))) => return Ended::from(error),
                 Err(_) => return Ended::late(),
             };
+            // On one thread, the request for the next page goes out only while this task waits.
+            yield_now().await;
             match event {
                 Event::Init => {
                     is_listing = true;

@@ -1,9 +1,10 @@
 //! Carries out a plan's writes, in the order that makes a crash between any two of them harmless.
 
+use std::array;
+
 use futures::{
-    TryFutureExt, TryStreamExt,
+    TryFutureExt,
     future::{join_all, try_join_all},
-    stream,
 };
 use k8s_openapi::{
     api::{batch::v1::Job, core::v1::ConfigMap},
@@ -73,25 +74,31 @@ pub async fn apply(
         try_join_all(effects.delete_objects.iter().map(|deletion| writer.delete(deletion))),
     )?;
     writer.follow_catalog(&effects.backups).await?;
-    let access = effects.launch.as_ref().map(|launch| &launch.reporter_access);
-    // The Role and the binding are made after the Job, which would be too late to learn that their name is taken.
-    let (stored, are_names_free) = tokio::join!(
+    let access = effects.launch.as_ref().map(|launch| &launch.reporter_access).or(effects.reporter_access.as_deref());
+    let (stored, existing) = tokio::join!(
         writer.write_record(&effects.record),
-        try_join_all(access.into_iter().flat_map(|[role, _, binding]| [role, binding]).map(|it| writer.read_own(it))),
+        try_join_all(access.into_iter().flatten().map(|object| writer.read_own(object))),
     );
     let mut stored = stored?;
     if let Some(run) = &effects.stop_job {
         // Foreground deletion keeps the Job until its pod is gone, so the next Job cannot overlap with it.
         writer.delete_job(run, DeleteParams::foreground()).await?;
     }
-    are_names_free?;
+    // A name that is taken holds back a launch, and nothing else.
+    let (existing, unreadable) = match existing {
+        Err(error) if effects.launch.is_none() && !error.is_transient() => (Vec::new(), Some(error)),
+        existing => (existing?, None),
+    };
     let free_at =
         |host| context.shared_index.index().host(host).filter(|host| host.consumer.is_none())?.revision.0.clone();
     let claims = try_join_all(effects.claims.iter().map(|host| claims::claim(client, key, host, free_at(host))));
     // A record that has only just been created had no UID for the plan to name as an owner.
     let kept = |object: &Object| object.clone().kept_by(Some(&stored));
-    let account = try_join_all(access.map(|[_, account, _]| writer.provide(kept(account))));
-    let (claimed, _) = tokio::try_join!(claims, account)?;
+    let mut corrections = access.into_iter().flatten().zip(existing).map(|(wanted, it)| correction(kept(wanted), it));
+    let [role, mut account, binding] = array::from_fn(|_| corrections.next().flatten());
+    // A pod is refused while its account is missing.
+    let new_jobs_account = account.take_if(|_| effects.launch.is_some());
+    let (claimed, ()) = tokio::try_join!(claims, writer.put_in_turn([new_jobs_account]))?;
     writer.versions.lock().extend(claimed.into_iter().flatten());
     try_join_all(effects.objects.iter().map(async |object| writer.put(&kept(object)).await)).await?;
     let Some(mut record) = effects.outcome.clone() else {
@@ -101,15 +108,13 @@ pub async fn apply(
         }
         return Ok(Applied::default());
     };
-    let rights = access.or(effects.reporter_access.as_deref()).map(|[role, _, binding]| [role, binding].map(kept));
     if let Some(launch) = &effects.launch {
         writer.put(&kept(&launch.job)).await?;
         record.confirm_launch();
         writer.amend_record(&mut stored, &record).await?;
     }
     // The API server may take 100 ms to check that we hold the rights that we give, and the pod needs them only later.
-    let rights_error =
-        stream::iter(rights.into_iter().flatten().map(Ok)).try_for_each(|it| writer.provide(it)).await.err();
+    let rights_error = writer.put_in_turn([role, account, binding]).await.err().or(unreadable);
     if effects.is_installed {
         writer.mark_installed(provisioning, &record).await?;
     }
@@ -139,6 +144,14 @@ pub async fn unprotect_record(client: &Client, owner: &Key, record: &StoredRecor
     Ok(())
 }
 
+/// The write that an object needs, if any. One that an earlier release or an earlier resource made has other owners.
+fn correction(wanted: Object, existing: Option<DynamicObject>) -> Option<Object> {
+    let Some(mut existing) = existing else { return Some(wanted) };
+    let is_outdated = existing.owner_references() != wanted.body.owner_references();
+    existing.metadata.owner_references = wanted.body.metadata.owner_references;
+    is_outdated.then_some(Object { resource: wanted.resource, body: existing })
+}
+
 struct Writer<'a> {
     client: &'a Client,
     snapshot: &'a Snapshot,
@@ -156,17 +169,11 @@ impl Writer<'_> {
         Ok(self.noted(Objects::new(self.client, &object.resource, &self.key.namespace).put(&object.body).await?))
     }
 
-    /// Makes the object if it is missing. One that an earlier release or an earlier resource made gets its present owners.
-    async fn provide(&self, mut wanted: Object) -> Result<(), Error> {
-        match self.read_own(&wanted).await? {
-            Some(found) if found.owner_references() == wanted.body.owner_references() => return Ok(()),
-            Some(found) => {
-                let metadata = ObjectMeta { owner_references: wanted.body.metadata.owner_references, ..found.metadata };
-                wanted.body = DynamicObject { metadata, ..found };
-            }
-            None => {}
+    async fn put_in_turn(&self, objects: impl IntoIterator<Item = Option<Object>>) -> Result<(), Error> {
+        for object in objects.into_iter().flatten() {
+            self.put(&object).await?;
         }
-        Ok(self.put(&wanted).await.map(drop)?)
+        Ok(())
     }
 
     /// Fails if somebody else has an object of this name.

@@ -34,7 +34,7 @@ fn is_new(provisioning: &DynamicObject, record: &StoredRecord) -> bool {
 /// Whether the finalizer can only be a provisional one, which a plan that leaves no record has no use for. It stays if a
 /// launch that was given up has left the kubeconfig Secret to clean up.
 pub fn is_needless(snapshot: &Snapshot) -> bool {
-    is_new(&snapshot.provisioning, &snapshot.record) && snapshot.kubeconfig.is_none()
+    is_new(&snapshot.provisioning, &snapshot.record) && snapshot.own_kubeconfig().is_none()
 }
 
 /// Adds the finalizer to a new Provisioning while its first plan is still being made, since most first plans need it.

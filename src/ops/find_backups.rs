@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Capability, Deadline, Definition, Ending, Lane, NamedSecret, Need, Risk, Situation, Traits};
-use crate::domain::{BackupStore, ClusterState, Member, Topology};
+use crate::domain::{BackupStore, ClusterState, Member, RunResult, Topology};
 
 pub const NAME: &str = "find-backups";
 
@@ -48,6 +48,11 @@ impl Definition for FindBackups {
 
     fn is_still_wanted(&self, situation: &Situation) -> bool {
         situation.backup.is_some_and(|policy| policy.store == self.store)
+    }
+
+    /// Without a catalog, `latest` would be chosen among whatever ClusterBackups are left.
+    fn check_result(&self, result: &RunResult, _: &Topology) -> Result<(), String> {
+        result.catalog.as_ref().map(drop).ok_or_else(|| "it ended, but did not report what the store holds".into())
     }
 
     fn on_success(&self, cluster: &mut ClusterState, ending: &Ending) {

@@ -44,6 +44,8 @@ pub struct Effects {
     pub claims: Vec<Key>,
     pub objects: Vec<Object>,
     pub launch: Option<Launch>,
+    /// For a Job that has yet to report, since its Role and binding are made after it.
+    pub reporter_access: Option<Box<[Object; 3]>>,
     /// Whether the Provisioning is to bear the annotation `installed`.
     pub is_installed: bool,
     /// The ConfigMaps that mark machines which have since joined this cluster.
@@ -56,8 +58,6 @@ pub struct Effects {
     pub pool_nodes: Vec<WantedNode>,
     /// The spec's login, which new machines must admit. It may be newer than the record's.
     pub login: Option<Ssh>,
-    /// For a Job that has yet to report, since its Role and binding are made after it.
-    pub reporter_access: Option<Box<[Object; 3]>>,
     pub destroy: Vec<PoolMachine>,
     /// Machines to switch off or on. Each that is done is noted in the record too.
     pub power: Vec<(PoolMachine, Power)>,

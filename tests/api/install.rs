@@ -167,6 +167,12 @@ fn a_cluster_has_the_finalizer_only_once_it_holds_machines() {
     left.await_reason("WaitingForHosts");
     assert_eq!(left.object()["metadata"]["finalizers"], Value::Null);
 
+    let name = site.cluster("namesake").named("kubeconfig");
+    site.create(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}}));
+    let namesake = site.apply("namesake", site.spec(&[3], &[]));
+    until(|| namesake.object(), |object| object["status"].is_object());
+    assert_eq!(namesake.object()["metadata"]["finalizers"], Value::Null);
+
     site.create(site.machine(1).host());
     edge.await_job(1);
     assert_eq!(edge.object()["metadata"]["finalizers"], ours);

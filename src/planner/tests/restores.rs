@@ -147,6 +147,20 @@ fn the_store_is_searched_once_for_a_backup_that_it_lacks_and_again_when_its_secr
 }
 
 #[test]
+fn a_search_that_reports_nothing_is_made_again_before_latest_is_chosen() {
+    let mut site = another_manager(&backed_up(), kubeadm("m1:5", ""));
+    site.ask_for("ClusterRestore", "undo", json!({"backup": "latest"}));
+    site.reconcile();
+    site.finish_job(0);
+    site.reconcile();
+    assert_eq!(site.record().cluster.backups.searched_for, None);
+    site.now += 3600;
+    site.converge();
+    assert_eq!(site.operations(), ["find-backups"; 2]);
+    site.assert_says(Reason::AwaitingApproval, "restore the backup b1");
+}
+
+#[test]
 fn a_backup_of_another_cluster_or_of_a_version_that_does_not_fit_is_refused() {
     let old = backed_up();
     let mut site = another_manager(&old, kubeadm("m1:5", ""));
