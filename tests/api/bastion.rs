@@ -8,7 +8,7 @@ const LOGIN: &str = "Accepted publickey";
 /// Stands in for Ansible: twenty new connections at once, and as many again after the bastion's has dropped.
 const PLAYBOOK: &str = r#"#!/bin/sh -e
 for round in 1 2; do
-    seq 20 | xargs -P 20 -I N ssh -F "$BPA_SCRATCH/ssh_config" -o ControlPath=none -o ConnectTimeout=120 "$HOST" echo reached
+    seq 20 | xargs -P 20 -I {} ssh -F "$BPA_SCRATCH/ssh_config" -o ControlPath=none -o ConnectTimeout=120 "$HOST" echo reached
     ssh -F /dev/null -S "$BPA_SCRATCH/bastion.sock" -O exit any
     while [ -S "$BPA_SCRATCH/bastion.sock" ]; do sleep 0.1; done
 done"#;
