@@ -24,7 +24,7 @@ use crate::{crd::keys, domain::Key, raw_object::RawObject};
 
 /// How long the server may take to start an answer; kube sets no limit. The rest of the answer has none, because a
 /// watch may be silent for minutes.
-const ANSWER_DEADLINE: Duration = Duration::from_secs(30);
+pub(crate) const ANSWER_DEADLINE: Duration = Duration::from_secs(30);
 
 type Stack = Timeout<BoxService<http::Request<Body>, http::Response<Box<DynBody>>, BoxError>>;
 

@@ -134,7 +134,7 @@ impl Watch {
                 }
             }
         });
-        let mut is_listing = true;
+        let (mut is_listing, mut is_first_list) = (true, false);
         loop {
             let deadline = if is_listing { LIST_DEADLINE } else { Duration::MAX };
             let event = match timeout(deadline, events.recv()).await {
@@ -143,11 +143,13 @@ impl Watch {
                 Ok(Some(Err(error))) => return Ended::from(error),
                 Err(_) => return Ended::late(),
             };
-            // On one thread, the request for the next page goes out only while this task waits.
-            yield_now().await;
+            // On one thread, the next page is asked for only while this task waits. A relist saves the memory instead.
+            if is_listing && is_first_list {
+                yield_now().await;
+            }
             match event {
                 Event::Init => {
-                    is_listing = true;
+                    (is_listing, is_first_list) = (true, known.is_empty());
                     known.values_mut().for_each(|is_listed| *is_listed = false);
                 }
                 Event::Apply(object) | Event::InitApply(object) => {

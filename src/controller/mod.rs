@@ -14,6 +14,7 @@ mod finalizer;
 pub mod health;
 mod leadership;
 mod machines;
+mod management_client;
 mod metrics;
 mod node_watch;
 pub mod parent;
@@ -42,7 +43,6 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{Client, Config};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{sync::oneshot, task::JoinSet, time::Instant};
-use tower::limit::ConcurrencyLimitLayer;
 
 use self::{
     election::{Election, ElectionSettings},
@@ -63,8 +63,6 @@ use crate::{
 
 /// How long the first reconciles wait for the sources, so that a restart does not rewrite every status.
 const SOURCE_PATIENCE: Duration = Duration::from_secs(20);
-/// Bounds memory: each call takes a connection with its own buffers, and one cluster may claim hundreds of hosts.
-const CALLS_AT_ONCE: usize = 128;
 
 /// How long a leader that is stopping waits for the answers to its last writes.
 const WRITE_PATIENCE: Duration = Duration::from_secs(5);
@@ -140,23 +138,16 @@ pub async fn run(config: Config, settings: Settings) -> anyhow::Result<()> {
     run_with(config, settings, AddedSettings::default()).await
 }
 
-pub(crate) async fn run_with(
-    mut config: Config,
-    settings: Settings,
-    added_settings: AddedSettings,
-) -> anyhow::Result<()> {
+pub(crate) async fn run_with(config: Config, settings: Settings, added_settings: AddedSettings) -> anyhow::Result<()> {
     let mut stop = pin!(shutdown::signal()?);
-    // kube's retries happen below the fencing layer, so they could repeat a write for minutes after leadership is lost.
-    config.default_retry = false;
     let leadership = Arc::<Leadership>::default();
     raise_file_limit();
     let sentinel = Sentinel::start()?;
-    let for_lease = config.clone();
+    // kube's retries would hide a failing renewal for minutes.
+    let mut for_lease = config.clone();
+    for_lease.default_retry = false;
     let unfenced = sentinel.handle.spawn(async { client::builder(for_lease).map(|it| it.build()) }).await??;
-    let client = client::builder(config)?
-        .with_layer(&FencingLayer(leadership.clone()))
-        .with_layer(&ConcurrencyLimitLayer::new(CALLS_AT_ONCE))
-        .build();
+    let client = management_client::connect(&config, FencingLayer(leadership.clone()))?;
 
     let listener = TcpListener::bind(settings.listen)
         .with_context(|| format!("cannot listen on {}; choose another address with --listen", settings.listen))?;

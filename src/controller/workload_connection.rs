@@ -19,14 +19,19 @@ use kube::{
     client::{Body, ConfigExt},
     core::Status,
 };
-use rustls::client::Resumption;
+use rustls::{
+    SignatureScheme,
+    client::{ResolvesClientCert, Resumption},
+    sign::CertifiedKey,
+};
 use serde::de::DeserializeOwned;
 use tokio::{
+    net::TcpStream,
     sync::Mutex,
     task::JoinSet,
     time::{Instant, sleep, sleep_until, timeout},
 };
-use tokio_rustls::TlsConnector;
+use tokio_rustls::{TlsConnector, client::TlsStream};
 use tower::ServiceExt;
 
 use super::workload_client::{ANSWER_DEADLINE, SILENCE_DEADLINE, config, unusable};
@@ -48,13 +53,46 @@ pub(super) struct Connection {
     next_call: Instant,
 }
 
+type Socket = TokioIo<TlsStream<TcpStream>>;
+
 struct Open {
     sender: http1::SendRequest<Body>,
     /// A proxy may serve the API under a path.
     prefix: String,
     headers: HeaderMap,
     /// Dropping it closes the socket, even if the server has stopped reading.
-    _traffic: JoinSet<hyper::Result<()>>,
+    traffic: JoinSet<hyper::Result<http1::Parts<Socket>>>,
+}
+
+impl Open {
+    async fn on(socket: Socket, prefix: String, headers: HeaderMap) -> hyper::Result<Self> {
+        let (sender, traffic) =
+            http1::Builder::new().read_buf_exact_size(Some(MAX_HEAD_BYTES)).handshake(socket).await?;
+        Ok(Self { sender, prefix, headers, traffic: JoinSet::from_iter([traffic.without_shutdown()]) })
+    }
+
+    /// The same socket, unless the server has closed it. hyper starts afresh, since its queue doubles after 32 calls.
+    async fn renewed(self) -> Option<Self> {
+        let Self { mut sender, prefix, headers, mut traffic } = self;
+        sender.ready().await.ok()?;
+        drop(sender);
+        let socket = traffic.join_next().await?.ok()?.ok()?.io;
+        Self::on(socket, prefix, headers).await.ok()
+    }
+}
+
+/// Lets go of the client's key after the handshake. rustls keeps its configuration for as long as the connection.
+#[derive(Debug)]
+struct UsedOnce(parking_lot::Mutex<Option<Arc<dyn ResolvesClientCert>>>);
+
+impl ResolvesClientCert for UsedOnce {
+    fn resolve(&self, issuers: &[&[u8]], schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        self.0.lock().take()?.resolve(issuers, schemes)
+    }
+
+    fn has_certs(&self) -> bool {
+        self.0.lock().as_ref().is_some_and(|resolver| resolver.has_certs())
+    }
 }
 
 impl Connection {
@@ -98,12 +136,10 @@ impl Connection {
     }
 
     async fn opened(&mut self) -> anyhow::Result<&mut Open> {
-        let mut kept = self.open.take();
-        if let Some(open) = &mut kept
-            && !matches!(timeout(ANSWER_DEADLINE, open.sender.ready()).await, Ok(Ok(())))
-        {
-            kept = None;
-        }
+        let kept = match self.open.take() {
+            Some(open) => timeout(ANSWER_DEADLINE, open.renewed()).await.ok().flatten(),
+            None => None,
+        };
         Ok(self.open.insert(match kept {
             Some(open) => open,
             None => Box::pin(open(&self.route, &self.kubeconfig)).await?,
@@ -132,23 +168,17 @@ async fn open(route: &Route, kubeconfig: &Kubeconfig) -> anyhow::Result<Open> {
         let config = config(&kubeconfig).await.map_err(anyhow::Error::msg)?;
         let mut tls = config.rustls_client_config().map_err(|error| anyhow!(unusable(&error)))?;
         tls.resumption = Resumption::disabled();
+        tls.client_auth_cert_resolver = Arc::new(UsedOnce(Some(tls.client_auth_cert_resolver).into()));
         let name = config.tls_server_name.clone().unwrap_or(server.host).try_into()?;
         anyhow::Ok((TlsConnector::from(Arc::new(tls)).connect(name, socket).await?, config.cluster_url))
     };
     let (stream, url) = timeout(ANSWER_DEADLINE, connect).await.context("cannot connect")??;
-    let (sender, traffic) =
-        http1::Builder::new().read_buf_exact_size(Some(MAX_HEAD_BYTES)).handshake(TokioIo::new(stream)).await?;
     let mut headers = HeaderMap::with_capacity(2);
     headers.insert(header::HOST, url.authority().map_or("", |it| it.as_str()).parse()?);
     if let Some(token) = kubeconfig.token() {
         headers.insert(header::AUTHORIZATION, format!("Bearer {token}").parse()?);
     }
-    Ok(Open {
-        sender,
-        prefix: url.path().trim_end_matches('/').into(),
-        headers,
-        _traffic: JoinSet::from_iter([traffic]),
-    })
+    Ok(Open::on(TokioIo::new(stream), url.path().trim_end_matches('/').into(), headers).await?)
 }
 
 fn read_slowly(body: Incoming) -> impl Stream<Item = io::Result<Bytes>> + Unpin {

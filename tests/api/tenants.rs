@@ -15,6 +15,20 @@ while True:
             peer.sendall(sys.argv[4].encode() * 65536)
 "#;
 
+/// Its list of Nodes ends only at the fortieth call on one connection.
+const LONG_WINDED_SERVER: &str = r#"
+import json, socket, ssl, sys
+tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+tls.load_cert_chain(sys.argv[2] + ".crt", sys.argv[2] + ".key")
+listener = socket.create_server(("127.0.0.1", int(sys.argv[1])))
+peer = tls.wrap_socket(listener.accept()[0], server_side=True)
+for left in reversed(range(40)):
+    peer.recv(4096)
+    page = json.dumps({"metadata": {"continue": "more" if left else "", "resourceVersion": "1"}, "items": []})
+    peer.sendall(f"HTTP/1.1 200 OK\r\nContent-Length: {len(page)}\r\n\r\n{page}".encode())
+listener.accept()
+"#;
+
 /// The operator's namespace and a neighbour's, which has one machine.
 fn neighbours(slots: &[u8], flags: &[&str]) -> (Site, Site) {
     let (site, other) = (Site::stopped(slots), Site::stopped(&[1]));
@@ -25,6 +39,25 @@ fn neighbours(slots: &[u8], flags: &[&str]) -> (Site, Site) {
 
 fn assert_gets_its_job(other: &Site) {
     other.apply("edge", kubeadm(other.spec(&[1], &[]))).await_job(1);
+}
+
+/// Installs a cluster whose API server is this Python program, which gets a port, a key's path and then `args`.
+fn served_by<'a>(site: &'a Site, slot: u8, program: &str, args: &[&str]) -> (Cluster<'a>, Daemon) {
+    // The certificate is for this address alone.
+    let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let mut kubeconfig = site.plane.admin_kubeconfig();
+    kubeconfig["clusters"][0]["cluster"]["server"] = json!(format!("https://{address}"));
+    let mut server = site.command(&tool("python3"), &site.admin_kubeconfig());
+    server.args(["-c", program, &address.port().to_string()]).arg(site.plane.file("serving")).args(args);
+    let server = Daemon::start(&server, &site.file("server.log"));
+    (site.install_with_kubeconfig(&format!("edge-{slot}"), site.spec(&[slot], &[]), &kubeconfig), server)
+}
+
+#[test]
+fn a_clusters_calls_share_one_connection() {
+    let site = Site::with_hosts(&[1]);
+    let (edge, _server) = served_by(&site, 1, LONG_WINDED_SERVER, &[]);
+    until(|| edge.object()["status"]["health"].clone(), |health| health == "Degraded");
 }
 
 #[test]
@@ -75,17 +108,7 @@ fn an_api_server_that_answers_without_end_or_with_nonsense_is_cut_off() {
         (2, whole("200 OK", page.to_string()), "", "names that no Node can have"),
         (3, whole("503 Service Unavailable", "no backend".into()), "", "no backend"),
     ] {
-        // The certificate is for this address alone.
-        let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-        let mut kubeconfig = site.plane.admin_kubeconfig();
-        kubeconfig["clusters"][0]["cluster"]["server"] = json!(format!("https://{address}"));
-        let mut server = site.command(&tool("python3"), &site.admin_kubeconfig());
-        server
-            .args(["-c", BAD_SERVER, &address.port().to_string()])
-            .arg(site.plane.file("serving"))
-            .args([&start, filler]);
-        let _server = Daemon::start(&server, &site.file("server.log"));
-        let edge = site.install_with_kubeconfig(&format!("edge-{slot}"), site.spec(&[slot], &[]), &kubeconfig);
+        let (edge, _server) = served_by(&site, slot, BAD_SERVER, &[&start, filler]);
         edge.await_status_mentioning(&["Unreachable", cause]);
     }
 }
