@@ -56,7 +56,7 @@ pub async fn apply(
     let writer = Writer { client, snapshot, key: Key::of(provisioning), versions: Mutex::default() };
     let key = &writer.key;
     if let Some(provisional) = provisional
-        && let Some(written) = provisional.written().await
+        && let Some(written) = provisional.written().await?
     {
         provisioning.metadata = writer.noted(written).metadata;
     }

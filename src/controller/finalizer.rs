@@ -25,31 +25,49 @@ pub fn without_ours(metadata: &ObjectMeta) -> Option<Vec<String>> {
     Some(all.iter().filter(|finalizer| *finalizer != keys::FINALIZER).cloned().collect())
 }
 
-fn is_new(provisioning: &DynamicObject, record: &StoredRecord) -> bool {
+fn is_new(provisioning: &DynamicObject) -> bool {
     !provisioning.data["status"].is_object()
-        && matches!(record, StoredRecord::Absent)
         && ![keys::INSTALLED, keys::MOVING].iter().any(|key| provisioning.annotations().contains_key(*key))
+}
+
+/// Whether it is new and has yet to get our finalizer. That write, which precedes all others, fails on an outdated copy.
+pub fn is_newcomer(provisioning: &DynamicObject) -> bool {
+    is_new(provisioning) && with_ours(&provisioning.metadata).is_some()
 }
 
 /// Whether the finalizer can only be a provisional one, which a plan that leaves no record has no use for. It stays if a
 /// launch that was given up has left the kubeconfig Secret to clean up.
 pub fn is_needless(snapshot: &Snapshot) -> bool {
-    is_new(&snapshot.provisioning, &snapshot.record) && snapshot.own_kubeconfig().is_none()
+    is_new(&snapshot.provisioning)
+        && matches!(snapshot.record, StoredRecord::Absent)
+        && snapshot.own_kubeconfig().is_none()
 }
 
-/// Adds the finalizer to a new Provisioning while its first plan is still being made, since most first plans need it.
+async fn set(client: Client, read: ObjectMeta, finalizers: Option<Vec<String>>) -> ApiResult<RawObject> {
+    let provisionings = Objects::of::<Provisioning>(&client, read.namespace.as_deref().unwrap_or_default());
+    provisionings.merge_unchanged(&read, json!({"metadata": {"finalizers": finalizers}})).await
+}
+
+/// Adds the finalizer to a newcomer while its first plan is still being made, since most first plans need it.
 pub struct Provisional(JoinHandle<ApiResult<RawObject>>);
 
 impl Provisional {
-    pub fn add(client: &Client, provisioning: &DynamicObject, record: &StoredRecord) -> Option<Self> {
-        let finalizers = with_ours(&provisioning.metadata).filter(|_| is_new(provisioning, record))?;
-        let provisionings = Objects::of::<Provisioning>(client, &provisioning.namespace()?);
-        let (read, patch) = (provisioning.metadata.clone(), json!({"metadata": {"finalizers": finalizers}}));
-        Some(Self(tokio::spawn(async move { provisionings.merge_unchanged(&read, patch).await })))
+    pub fn add(client: &Client, newcomer: &DynamicObject) -> Self {
+        Self(tokio::spawn(set(client.clone(), newcomer.metadata.clone(), with_ours(&newcomer.metadata))))
     }
 
-    /// The Provisioning with its finalizer. If the write failed, `apply` makes it again when the plan needs it.
-    pub async fn written(self) -> Option<RawObject> {
-        self.0.await.ok()?.ok()
+    /// The Provisioning with its finalizer. Fails if the copy was outdated. After any other failure, `apply` makes the write
+    /// again when the plan needs it.
+    pub async fn written(self) -> ApiResult<Option<RawObject>> {
+        match self.0.await {
+            Ok(Err(error)) if error.is_conflict() || error.code() == Some(404) => Err(error),
+            outcome => Ok(outcome.ok().and_then(Result::ok)),
+        }
+    }
+
+    pub async fn withdraw(self, client: &Client) -> ApiResult<()> {
+        let Some(RawObject { metadata, .. }) = self.written().await? else { return Ok(()) };
+        let others = without_ours(&metadata);
+        set(client.clone(), metadata, others).await.map(drop)
     }
 }

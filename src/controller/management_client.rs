@@ -17,10 +17,13 @@ const MAX_BUFFER_BYTES: usize = 16 << 10;
 
 /// kube's own client has no limit to its buffers, and its retries could repeat a write after leadership is lost.
 pub fn connect(config: &Config, fencing: FencingLayer) -> kube::Result<Client> {
+    // A call that finds an idle connection first leaves its new one to be made in the background, beyond its own deadline.
+    let connector =
+        ServiceBuilder::new().map_future(Box::pin).timeout(ANSWER_DEADLINE).service(config.rustls_https_connector()?);
     let pool = legacy::Builder::new(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .http1_max_buf_size(MAX_BUFFER_BYTES)
-        .build(config.rustls_https_connector()?);
+        .build(connector);
     let service = ServiceBuilder::new()
         .concurrency_limit(CALLS_AT_ONCE)
         .layer(fencing)

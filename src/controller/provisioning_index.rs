@@ -5,6 +5,7 @@ use std::{collections::HashMap, time::Instant};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{ResourceExt, api::DynamicObject};
 
+use super::finalizer;
 use crate::{
     domain::{Bastion, ClusterSpec, Key, Mac, MultiMap, Ssh, class::class_name, cluster_name, named_macs, short_hash},
     planner::Lookups,
@@ -26,7 +27,6 @@ struct Entry {
     /// Orders entries by age. The creation time has whole seconds, so the order of arrival breaks ties.
     created: (Option<Time>, u64),
     first_seen: Instant,
-    is_looked_at: bool,
     index_keys: Vec<IndexKey>,
     /// Those that only its class adds, as of its last reconcile.
     inherited: Vec<IndexKey>,
@@ -37,12 +37,18 @@ pub struct ProvisioningIndex {
     entries: HashMap<Key, Entry>,
     by_index_key: MultiMap<IndexKey, Key>,
     arrivals: u64,
+    /// The latest to have been created, until it changes or is reconciled. Keeping only one bounds the memory.
+    newcomer: Option<DynamicObject>,
 }
 
 impl ProvisioningIndex {
     /// Returns whether the Provisioning changed in a way that can change its plan.
     pub fn put(&mut self, provisioning: &DynamicObject) -> bool {
         let (key, metadata) = (Key::of(provisioning), &provisioning.metadata);
+        self.take_newcomer(&key);
+        if !self.contains(&key) && finalizer::is_newcomer(provisioning) {
+            self.newcomer = Some(provisioning.clone());
+        }
         let has_status = provisioning.data["status"].is_object();
         let digest = short_hash(&(
             (&metadata.uid, metadata.generation, &metadata.deletion_timestamp, has_status),
@@ -52,14 +58,11 @@ impl ProvisioningIndex {
             return false;
         }
         self.arrivals += 1;
-        let fresh = (self.arrivals, Instant::now(), false, Vec::new());
-        let (arrival, first_seen, is_looked_at, inherited) =
-            self.take(&key).map_or(fresh, |it| (it.created.1, it.first_seen, it.is_looked_at, it.inherited));
+        let fresh = (self.arrivals, Instant::now(), Vec::new());
+        let (arrival, first_seen, inherited) =
+            self.take(&key).map_or(fresh, |it| (it.created.1, it.first_seen, it.inherited));
         let created = (metadata.creation_timestamp.clone(), arrival);
-        self.insert(
-            key,
-            Entry { digest, created, first_seen, is_looked_at, index_keys: index_keys(provisioning), inherited },
-        );
+        self.insert(key, Entry { digest, created, first_seen, index_keys: index_keys(provisioning), inherited });
         true
     }
 
@@ -90,6 +93,7 @@ impl ProvisioningIndex {
 
     pub fn remove(&mut self, key: &Key) {
         self.take(key);
+        self.take_newcomer(key);
     }
 
     pub fn referring_to(&self, index_key: &IndexKey) -> impl Iterator<Item = &Key> + use<'_> {
@@ -104,9 +108,8 @@ impl ProvisioningIndex {
         self.entries.keys()
     }
 
-    /// True for the first caller after the Provisioning has appeared.
-    pub fn take_first_look(&mut self, key: &Key) -> bool {
-        self.entries.get_mut(key).is_some_and(|entry| !std::mem::replace(&mut entry.is_looked_at, true))
+    pub fn take_newcomer(&mut self, key: &Key) -> Option<DynamicObject> {
+        self.newcomer.take_if(|newcomer| Key::of(newcomer) == *key)
     }
 
     /// When a Provisioning was first seen, if an older one wants one of its machines, or its cluster name.

@@ -35,7 +35,14 @@ const RIGHTS_RECHECK: Duration = Duration::from_secs(5);
 pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
     let provisionings = Objects::of::<Provisioning>(&context.client, &key.namespace);
     let reader = Reader::Cluster(&context.client);
-    let (provisioning, record) = tokio::try_join!(provisionings.get(&key.name), reader.record(&key))?;
+    // A newcomer's other objects are read at once, going by the watch's copy. Its record is looked for beside them.
+    let newcomer = context.state.provisionings.lock().take_newcomer(&key);
+    let newcomer = newcomer.filter(|_| !context.state.claim_index.lock().has_record(&key));
+    let is_newcomer = newcomer.is_some();
+    let (provisioning, record) = match newcomer {
+        Some(_) => (newcomer, StoredRecord::Absent),
+        None => tokio::try_join!(provisionings.get(&key.name), reader.record(&key))?,
+    };
     let Some(mut provisioning) = provisioning else {
         // Someone removed our finalizer from the Provisioning. Its record's finalizer would otherwise stay for ever.
         if record.metadata().is_some_and(|metadata| metadata.deletion_timestamp.is_some()) {
@@ -56,16 +63,22 @@ pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
     if head_start.is_some() && matches!(record, StoredRecord::Absent) {
         return Ok(ReconcileResult { requeue_after: head_start, ..ReconcileResult::default() });
     }
-    // Only once: adding the finalizer and taking it off each cause a reconcile, which would loop while no status can be written.
-    let is_first_look = context.state.provisionings.lock().take_first_look(&key);
-    let provisional = is_first_look.then(|| Provisional::add(&context.client, &provisioning, &record)).flatten();
+    let provisional = is_newcomer.then(|| Provisional::add(&context.client, &provisioning));
     let live_class = reader.class_of(&provisioning).await?;
     let class = class::inherit(&mut provisioning, record.decoded(), live_class.as_ref());
     // Before the reads, so that a Secret which comes just after them is not missed.
     if class.is_some() {
         context.state.provisionings.lock().put_merged(&provisioning);
     }
-    let mut snapshot = Snapshot { class, ..reader.snapshot(provisioning, record).await? };
+    let has_unread_record = async { Ok(is_newcomer && !matches!(reader.record(&key).await?, StoredRecord::Absent)) };
+    let (snapshot, has_unread_record) = tokio::try_join!(reader.snapshot(provisioning, record), has_unread_record)?;
+    if has_unread_record {
+        if let Some(provisional) = provisional {
+            provisional.withdraw(&context.client).await?;
+        }
+        return Ok(ReconcileResult { requeue_after: Some(Duration::ZERO), ..ReconcileResult::default() });
+    }
+    let mut snapshot = Snapshot { class, ..snapshot };
     context.state.complete(&mut snapshot);
     // A restore that was applied a moment before its Provisioning must not be overtaken by an install.
     if snapshot.record.decoded().is_none() && snapshot.provisioning.data["spec"]["backup"].is_object() {

@@ -53,6 +53,24 @@ fn an_unreadable_record_still_holds_its_machines() {
 }
 
 #[test]
+fn a_new_provisioning_whose_records_name_is_in_use_gets_no_job_and_no_finalizer() {
+    let site = leased_site();
+    site.install(kubeadm(site.spec(&[1], &[2])));
+    force_away(&site, "Provisioning", "edge");
+    site.patch("ConfigMap", "edge-record", json!({"data": {"record.json": "{ cut off"}}));
+    // No watch shows this one, since it lacks the records' label.
+    site.create(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "other-record"}}));
+    site.start(&[]);
+
+    for (name, slot, reason, jobs) in [("edge", 3, "RecordUnavailable", 1), ("other", 4, "NameConflict", 0)] {
+        let cluster = site.apply(name, kubeadm(site.spec(&[slot], &[])));
+        cluster.await_reason(reason);
+        cluster.assert_jobs_stay_at(jobs);
+        assert_eq!(cluster.object()["metadata"]["finalizers"], Value::Null);
+    }
+}
+
+#[test]
 fn a_deleted_record_still_holds_its_machines() {
     let site = leased_site();
     let (edge, rival) = holder_and_rival(&site);

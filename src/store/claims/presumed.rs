@@ -94,6 +94,11 @@ impl ClaimIndex {
         self.presumed.known_namespaces = Some(namespaces);
     }
 
+    /// Whether the watch has shown a record of this Provisioning, readable or not.
+    pub(crate) fn has_record(&self, owner: &Key) -> bool {
+        self.presumed.record_owners.contains_key(&owner.sibling(record_name(&owner.name)))
+    }
+
     /// Whether a record's Provisioning is known not to exist.
     pub(crate) fn is_orphaned(&self, owner: &Key) -> bool {
         let namespaces = self.presumed.known_namespaces.as_ref();
