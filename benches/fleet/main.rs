@@ -145,8 +145,7 @@ async fn burst(bench: &Bench, baseline: &Baseline, operator: &Operator, table: &
         let arrivals = stream::iter(numbers).then(async |n| bench.jobs.of(namespace, &fleet::job_name(&name(n))).await);
         arrivals.fold(began, async |last, arrival| last.max(arrival)).await - began
     };
-    let (requests, cpu, mut bare, mut ours) =
-        (bench.plane.requests().len(), operator.cpu(), Duration::ZERO, Duration::ZERO);
+    let (requests, cpu, mut turns) = (bench.plane.requests().len(), operator.cpu(), Vec::new());
     for turn in (0..CLUSTERS).step_by(TURN).map(|first| first..first + TURN) {
         let scripts = Vec::from_iter(turn.clone().map(|n| baseline.script(&name(n), n)));
         let create =
@@ -158,17 +157,22 @@ async fn burst(bench: &Bench, baseline: &Baseline, operator: &Operator, table: &
         created
             .for_each_concurrent(AT_ONCE, async |(version, script)| drop(baseline.launch(script, version).await))
             .await;
-        bare += have_jobs(BARE, turn.clone(), began).await;
+        let bare = have_jobs(BARE, turn.clone(), began).await;
 
         bench.admin.collect_garbage().await;
         let began = Instant::now();
         for_each(turn.clone(), async |n| drop(create(FLEET)(n).await)).await;
-        ours += have_jobs(FLEET, turn, began).await;
+        turns.push((have_jobs(FLEET, turn, began).await, bare));
         operator.await_rest().await;
     }
     let each = |time: Duration| time.as_secs_f64() * 1e3 / CLUSTERS as f64;
-    let detail = format!("{:.1} s against {:.1}", ours.as_secs_f64(), bare.as_secs_f64());
-    table.row("1,000 clusters to Jobs", detail, ours.div_duration_f64(bare), 1.25);
+    let (ours, bare) =
+        turns.iter().fold((0.0, 0.0), |sums, it| (sums.0 + it.0.as_secs_f64(), sums.1 + it.1.as_secs_f64()));
+    // In a ratio of the sums, one stall of the machine would count against whichever side it met.
+    let mut ratios = Vec::from_iter(turns.iter().map(|(ours, bare)| ours.div_duration_f64(*bare)));
+    ratios.sort_by(f64::total_cmp);
+    let detail = format!("{ours:.1} s against {bare:.1}; by turn {ratios:.2?}");
+    table.row("1,000 clusters to Jobs", detail, ratios[ratios.len() / 2], 1.25);
 
     operator.await_rest().await;
     for_each(0..CLUSTERS, async |n| fleet::complete_job(&bench.admin, FLEET, &name(n)).await).await;
