@@ -16,7 +16,6 @@ use crate::{
         short_hash,
     },
     ops::Operation,
-    store::ActiveRun,
     templates::{self, Templates},
 };
 
@@ -40,11 +39,7 @@ pub struct Request<'a> {
     pub former_key: Option<&'a str>,
 }
 
-impl<'a> Request<'a> {
-    pub fn of(ActiveRun { operation, topology, targets, former_key, .. }: &'a ActiveRun) -> Self {
-        Self { operation, topology, targets, former_key: former_key.as_deref() }
-    }
-
+impl Request<'_> {
     pub fn hash(self) -> String {
         let work = short_hash(&(self.operation, self.topology, self.targets));
         self.former_key.map(|key| short_hash(&(&work, key))).unwrap_or(work)

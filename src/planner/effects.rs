@@ -21,10 +21,7 @@ use crate::{
         ClusterSettings, Exclusion, Health, Key, Mac, MachineState, MachineTemplate, PoolMachine, Power, Run, Ssh,
         WantedNode, is_dns_name,
     },
-    installers::{
-        installer,
-        job::{self, Request},
-    },
+    installers::{installer, job},
     store::{ActiveRun, Record, ReleasedMachine, StoredRecord, last_known_macs},
 };
 
@@ -278,7 +275,7 @@ fn inventory(cx: &Context, record: &Record, builder: &ObjectBuilder) -> Option<O
         // It never changes under a live Job, but one that was deleted is put back.
         Some(active) if active.launched && existing.is_some() => return None,
         Some(active) => {
-            let request = Request::of(active);
+            let request = active.request();
             job::files(request, &request.invocation(&cx.settings), &record.cluster.host_keys)
         }
         None if record.cluster.installed && !cx.is_deleting() => {

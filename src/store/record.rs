@@ -15,6 +15,7 @@ use crate::{
         Adopted, Bastion, Case, ClusterState, Failure, Key, Mac, Member, NodeName, PoolMachine, Run, SshTarget,
         Topology,
     },
+    installers::job::Request,
     ops::{Lane, Operation},
 };
 
@@ -149,6 +150,11 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 impl ActiveRun {
+    pub(crate) fn request(&self) -> Request<'_> {
+        let Self { operation, topology, targets, former_key, .. } = self;
+        Request { operation, topology, targets, former_key: former_key.as_deref() }
+    }
+
     pub fn lane(&self) -> Lane {
         self.operation.traits().lane
     }

@@ -19,7 +19,7 @@ use crate::{
     controller::parent,
     crd::{ClusterBackup, ClusterRestore, Provisioning, ProvisioningClass, is_kind, keys},
     domain::{Adopted, Class, ClusterSpec, Key, class::class_name},
-    installers::{InstallerSettings, MirrorSets, installer, job::Request},
+    installers::{InstallerSettings, MirrorSets, installer},
     manifests,
     planner::{self, Input, Plan, PodFacts, Snapshot, backup_objects::Found, class},
     reader::Reader,
@@ -236,6 +236,6 @@ fn as_applied(mut live: DynamicObject, mut written: DynamicObject) -> DynamicObj
 
 fn request(plan: &Plan, settings: &InstallerSettings) -> Option<Value> {
     plan.effects.launch.as_ref()?;
-    let request = Request::of(plan.effects.outcome.as_ref()?.live_run()?);
+    let request = plan.effects.outcome.as_ref()?.live_run()?.request();
     Some(request.to_json(&request.invocation(settings)))
 }
