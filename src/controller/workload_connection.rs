@@ -6,7 +6,7 @@
 use std::{io, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow};
-use futures::{AsyncBufRead, AsyncReadExt, Stream, TryStreamExt, stream};
+use futures::{AsyncBufRead, Stream, TryStreamExt, stream};
 use http::{HeaderMap, Request, header};
 use http_body_util::{BodyExt, Limited, StreamBody};
 use hyper::{
@@ -190,8 +190,9 @@ fn read_slowly(body: Incoming) -> impl Stream<Item = io::Result<Bytes>> + Unpin 
     }))
 }
 
-async fn read_whole(mut body: impl AsyncBufRead + Unpin) -> Result<Vec<u8>, Ended> {
+/// `read_to_end` would zero all its spare room again for each piece, in time that grows with the square of the size.
+async fn read_whole(body: impl AsyncBufRead) -> Result<Vec<u8>, Ended> {
     let mut bytes = Vec::new();
-    body.read_to_end(&mut bytes).await.map_err(Ended::because)?;
+    futures::io::copy_buf(body, &mut bytes).await.map_err(Ended::because)?;
     Ok(bytes)
 }

@@ -2,11 +2,15 @@
 
 use crate::harness::*;
 
-const BAD_SERVER: &str = r#"
-import contextlib, socket, ssl, sys
+/// Begins each server's program.
+const LISTEN: &str = r#"
+import contextlib, json, socket, ssl, sys
 tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 tls.load_cert_chain(sys.argv[2] + ".crt", sys.argv[2] + ".key")
 listener = socket.create_server(("127.0.0.1", int(sys.argv[1])))
+"#;
+
+const BAD_SERVER: &str = r#"
 while True:
     with contextlib.suppress(OSError), tls.wrap_socket(listener.accept()[0], server_side=True) as peer:
         peer.recv(4096)
@@ -17,10 +21,6 @@ while True:
 
 /// Its list of Nodes ends only at the fortieth call on one connection.
 const LONG_WINDED_SERVER: &str = r#"
-import json, socket, ssl, sys
-tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-tls.load_cert_chain(sys.argv[2] + ".crt", sys.argv[2] + ".key")
-listener = socket.create_server(("127.0.0.1", int(sys.argv[1])))
 peer = tls.wrap_socket(listener.accept()[0], server_side=True)
 for left in reversed(range(40)):
     peer.recv(4096)
@@ -48,7 +48,10 @@ fn served_by<'a>(site: &'a Site, slot: u8, program: &str, args: &[&str]) -> (Clu
     let mut kubeconfig = site.plane.admin_kubeconfig();
     kubeconfig["clusters"][0]["cluster"]["server"] = json!(format!("https://{address}"));
     let mut server = site.command(&tool("python3"), &site.admin_kubeconfig());
-    server.args(["-c", program, &address.port().to_string()]).arg(site.plane.file("serving")).args(args);
+    server
+        .args(["-c", &format!("{LISTEN}{program}"), &address.port().to_string()])
+        .arg(site.plane.file("serving"))
+        .args(args);
     let server = Daemon::start(&server, &site.file("server.log"));
     (site.install_with_kubeconfig(&format!("edge-{slot}"), site.spec(&[slot], &[]), &kubeconfig), server)
 }
