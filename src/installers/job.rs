@@ -29,6 +29,9 @@ const MANIFESTS_FOLDER: &str = "/run/bpa/manifests";
 const BASTION_FOLDER: &str = "/run/bpa/bastion";
 const VOLUME_FOLDER: &str = "/run/bpa/volume";
 const PRELUDE: &str = include_str!("../../templates/job/prelude.sh");
+/// The template gets this, since reading the script as YAML would be a third of a plan's work. [`verbatim`] keeps users'
+/// text from equalling it.
+const SCRIPT_STAND_IN: &str = "$script";
 
 /// All that one Job is asked to do.
 #[derive(Clone, Copy)]
@@ -148,7 +151,7 @@ pub fn spec(
         "installer": {
             "name": kind,
             "image": settings.image(kind),
-            "script": script(installer(kind).script()),
+            "script": SCRIPT_STAND_IN,
             "args": Vec::from_iter(arguments.iter().map(|word| verbatim(word))),
             "env": Vec::from_iter(env.iter().map(|(name, value)| json!({"name": name, "value": verbatim(value)}))),
             "isKud": privilege == Privilege::Host,
@@ -162,6 +165,7 @@ pub fn spec(
         },
     });
     let mut job = templates.render_yaml(templates::JOB, &values)?;
+    put_script(&mut job, &script(installer(kind).script()));
     match job.get_mut("spec").filter(|spec| spec["template"]["metadata"].is_object()) {
         // A second pod would be a second install.
         Some(spec) if spec["backoffLimit"] == 0 => {
@@ -232,6 +236,15 @@ fn push(list: &mut Value, item: Value) {
 fn script(own_part: &str) -> String {
     let is_code = |line: &&str| !line.trim().is_empty() && !line.trim_start().starts_with('#');
     PRELUDE.lines().chain(own_part.lines()).filter(is_code).flat_map(|line| [line, "\n"]).collect()
+}
+
+fn put_script(value: &mut Value, script: &str) {
+    match value {
+        Value::Object(fields) => fields.values_mut().for_each(|field| put_script(field, script)),
+        Value::Array(items) => items.iter_mut().for_each(|item| put_script(item, script)),
+        Value::String(text) if text == SCRIPT_STAND_IN => *text = script.into(),
+        _ => {}
+    }
 }
 
 /// Kubernetes expands `$(NAME)` in arguments and environment values, and reads `$$` as `$`.
