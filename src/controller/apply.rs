@@ -1,7 +1,5 @@
 //! Carries out a plan's writes, in the order that makes a crash between any two of them harmless.
 
-use std::array;
-
 use futures::{
     TryFutureExt,
     future::{join_all, try_join_all},
@@ -25,7 +23,7 @@ use super::{
 };
 use crate::{
     client::{ApiResult, Objects},
-    crd::{Provisioning, keys},
+    crd::keys,
     domain::{Key, Run, record_name},
     error::describe,
     planner::{Deletion, Effects, RecordWrite, Snapshot, backup_objects::Writes, is_legacy_job, objects::Object},
@@ -75,30 +73,25 @@ pub async fn apply(
     )?;
     writer.follow_catalog(&effects.backups).await?;
     let access = effects.launch.as_ref().map(|launch| &launch.reporter_access).or(effects.reporter_access.as_deref());
-    let (stored, existing) = tokio::join!(
-        writer.write_record(&effects.record),
-        try_join_all(access.into_iter().flatten().map(|object| writer.read_own(object))),
-    );
+    let (stored, access) = tokio::join!(writer.write_record(&effects.record), writer.read_access(access));
     let mut stored = stored?;
     if let Some(run) = &effects.stop_job {
         // Foreground deletion keeps the Job until its pod is gone, so the next Job cannot overlap with it.
         writer.delete_job(run, DeleteParams::foreground()).await?;
     }
     // A name that is taken holds back a launch, and nothing else.
-    let (existing, unreadable) = match existing {
-        Err(error) if effects.launch.is_none() && !error.is_transient() => (Vec::new(), Some(error)),
-        existing => (existing?, None),
+    let (ReporterAccess { role, mut account, binding }, unreadable) = match access {
+        Err(error) if effects.launch.is_none() && !error.is_transient() => (ReporterAccess::default(), Some(error)),
+        access => (access?, None),
     };
     let free_at =
         |host| context.shared_index.index().host(host).filter(|host| host.consumer.is_none())?.revision.0.clone();
     let claims = try_join_all(effects.claims.iter().map(|host| claims::claim(client, key, host, free_at(host))));
     // A record that has only just been created had no UID for the plan to name as an owner.
     let kept = |object: &Object| object.clone().kept_by(Some(&stored));
-    let mut corrections = access.into_iter().flatten().zip(existing).map(|(wanted, it)| correction(kept(wanted), it));
-    let [role, mut account, binding] = array::from_fn(|_| corrections.next().flatten());
     // A pod is refused while its account is missing.
     let new_jobs_account = account.take_if(|_| effects.launch.is_some());
-    let (claimed, ()) = tokio::try_join!(claims, writer.put_in_turn([new_jobs_account]))?;
+    let (claimed, ()) = tokio::try_join!(claims, writer.correct_in_turn([new_jobs_account], &stored))?;
     writer.versions.lock().extend(claimed.into_iter().flatten());
     try_join_all(effects.objects.iter().map(async |object| writer.put(&kept(object)).await)).await?;
     let Some(mut record) = effects.outcome.clone() else {
@@ -114,7 +107,7 @@ pub async fn apply(
         writer.amend_record(&mut stored, &record).await?;
     }
     // The API server may take 100 ms to check that we hold the rights that we give, and the pod needs them only later.
-    let rights_error = writer.put_in_turn([role, account, binding]).await.err().or(unreadable);
+    let rights_error = writer.correct_in_turn([role, account, binding], &stored).await.err().or(unreadable);
     if effects.is_installed {
         writer.mark_installed(provisioning, &record).await?;
     }
@@ -144,12 +137,28 @@ pub async fn unprotect_record(client: &Client, owner: &Key, record: &StoredRecor
     Ok(())
 }
 
-/// The write that an object needs, if any. One that an earlier release or an earlier resource made has other owners.
-fn correction(wanted: Object, existing: Option<DynamicObject>) -> Option<Object> {
-    let Some(mut existing) = existing else { return Some(wanted) };
-    let is_outdated = existing.owner_references() != wanted.body.owner_references();
-    existing.metadata.owner_references = wanted.body.metadata.owner_references;
-    is_outdated.then_some(Object { resource: wanted.resource, body: existing })
+/// An object that the plan wants, and what is stored under its name.
+struct Wanted {
+    object: Object,
+    existing: Option<DynamicObject>,
+}
+
+impl Wanted {
+    /// The write that it needs, if any. What an earlier release or an earlier resource made has other owners.
+    fn correction(self, record: &ObjectMeta) -> Option<Object> {
+        let wanted = self.object.kept_by(Some(record));
+        let Some(mut existing) = self.existing else { return Some(wanted) };
+        let is_outdated = existing.owner_references() != wanted.body.owner_references();
+        existing.metadata.owner_references = wanted.body.metadata.owner_references;
+        is_outdated.then_some(Object { resource: wanted.resource, body: existing })
+    }
+}
+
+#[derive(Default)]
+struct ReporterAccess {
+    role: Option<Wanted>,
+    account: Option<Wanted>,
+    binding: Option<Wanted>,
 }
 
 struct Writer<'a> {
@@ -169,20 +178,31 @@ impl Writer<'_> {
         Ok(self.noted(Objects::new(self.client, &object.resource, &self.key.namespace).put(&object.body).await?))
     }
 
-    async fn put_in_turn(&self, objects: impl IntoIterator<Item = Option<Object>>) -> Result<(), Error> {
-        for object in objects.into_iter().flatten() {
+    async fn correct_in_turn(
+        &self,
+        wanted: impl IntoIterator<Item = Option<Wanted>>,
+        record: &ObjectMeta,
+    ) -> Result<(), Error> {
+        for object in wanted.into_iter().flatten().filter_map(|wanted| wanted.correction(record)) {
             self.put(&object).await?;
         }
         Ok(())
     }
 
+    async fn read_access(&self, access: Option<&[Object; 3]>) -> Result<ReporterAccess, Error> {
+        let Some([role, account, binding]) = access else { return Ok(ReporterAccess::default()) };
+        let (role, account, binding) =
+            tokio::try_join!(self.read_own(role), self.read_own(account), self.read_own(binding))?;
+        Ok(ReporterAccess { role: Some(role), account: Some(account), binding: Some(binding) })
+    }
+
     /// Fails if somebody else has an object of this name.
-    async fn read_own(&self, Object { resource, body }: &Object) -> Result<Option<DynamicObject>, Error> {
+    async fn read_own(&self, object @ Object { resource, body }: &Object) -> Result<Wanted, Error> {
         match Objects::new(self.client, resource, &self.key.namespace).get(&body.name_any()).await? {
             Some(found) if !self.snapshot.owns(&found.metadata) => {
                 Err(Error::NotOurs(format!("{} {}", resource.kind, body.name_any())))
             }
-            found => Ok(found),
+            existing => Ok(Wanted { object: object.clone(), existing }),
         }
     }
 
@@ -249,8 +269,7 @@ impl Writer<'_> {
     }
 
     async fn patch_metadata(&self, provisioning: &mut DynamicObject, metadata: serde_json::Value) -> ApiResult<()> {
-        let provisionings = Objects::of::<Provisioning>(self.client, &self.key.namespace);
-        let patched = provisionings.merge_unchanged(&provisioning.metadata, json!({"metadata": metadata})).await?;
+        let patched = finalizer::patch_metadata(self.client, &provisioning.metadata, metadata).await?;
         provisioning.metadata = self.noted(patched).metadata;
         Ok(())
     }

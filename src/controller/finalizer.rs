@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::{Client, ResourceExt, api::DynamicObject};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
 use crate::{
@@ -43,9 +43,10 @@ pub fn is_needless(snapshot: &Snapshot) -> bool {
         && snapshot.own_kubeconfig().is_none()
 }
 
-async fn set(client: Client, read: ObjectMeta, finalizers: Option<Vec<String>>) -> ApiResult<RawObject> {
-    let provisionings = Objects::of::<Provisioning>(&client, read.namespace.as_deref().unwrap_or_default());
-    provisionings.merge_unchanged(&read, json!({"metadata": {"finalizers": finalizers}})).await
+/// Fails if the Provisioning has changed since it was read.
+pub async fn patch_metadata(client: &Client, read: &ObjectMeta, patch: Value) -> ApiResult<RawObject> {
+    let provisionings = Objects::of::<Provisioning>(client, read.namespace.as_deref().unwrap_or_default());
+    provisionings.merge_unchanged(read, json!({"metadata": patch})).await
 }
 
 /// Adds the finalizer to a newcomer while its first plan is still being made, since most first plans need it.
@@ -53,7 +54,8 @@ pub struct Provisional(JoinHandle<ApiResult<RawObject>>);
 
 impl Provisional {
     pub fn add(client: &Client, newcomer: &DynamicObject) -> Self {
-        Self(tokio::spawn(set(client.clone(), newcomer.metadata.clone(), with_ours(&newcomer.metadata))))
+        let (client, read) = (client.clone(), newcomer.metadata.clone());
+        Self(tokio::spawn(async move { patch_metadata(&client, &read, json!({"finalizers": with_ours(&read)})).await }))
     }
 
     /// The Provisioning with its finalizer. Fails if the copy was outdated. After any other failure, `apply` makes the write
@@ -67,7 +69,6 @@ impl Provisional {
 
     pub async fn withdraw(self, client: &Client) -> ApiResult<()> {
         let Some(RawObject { metadata, .. }) = self.written().await? else { return Ok(()) };
-        let others = without_ours(&metadata);
-        set(client.clone(), metadata, others).await.map(drop)
+        patch_metadata(client, &metadata, json!({"finalizers": without_ours(&metadata)})).await.map(drop)
     }
 }

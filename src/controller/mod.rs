@@ -11,6 +11,7 @@ mod election;
 mod events;
 mod expectations;
 mod finalizer;
+mod gather;
 pub mod health;
 mod leadership;
 mod machines;

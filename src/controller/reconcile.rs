@@ -11,86 +11,27 @@ use super::{
     driver::{Error, Reconciled},
     events,
     expectations::{ReconcileResult, SelfEvent},
-    finalizer::Provisional,
+    gather::{self, Gathered},
 };
 use crate::{
-    client::{Objects, kind, or_none},
-    crd::{
-        self, ClusterRestore, Provisioning, ProvisioningStatus, Reason, Software, SoftwareStatus, Status,
-        StatusAdditions, keys,
-    },
+    client::{Objects, or_none},
+    crd::{self, Provisioning, ProvisioningStatus, Reason, Software, SoftwareStatus, Status, StatusAdditions, keys},
     domain::Key,
     error::describe,
-    planner::{self, Decision, Input, Plan, Snapshot, backup_objects::Found, class},
+    planner::{self, Decision, Input, Plan, Snapshot},
     reader::Reader,
     store::{Basis, Record, StoredRecord},
 };
 
-/// How long a new cluster waits so that an older one that wants the same machine can claim it first. This is only for
-/// fairness: the claim index is what prevents a double claim.
-const HEAD_START: Duration = Duration::from_millis(400);
 /// Well within the 25 s for which a reporter tries to deliver its last report.
 const RIGHTS_RECHECK: Duration = Duration::from_secs(5);
 
 pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
-    let provisionings = Objects::of::<Provisioning>(&context.client, &key.namespace);
-    let reader = Reader::Cluster(&context.client);
-    // A newcomer's other objects are read at once, going by the watch's copy. Its record is looked for beside them.
-    let newcomer = context.state.provisionings.lock().take_newcomer(&key);
-    let newcomer = newcomer.filter(|_| !context.state.claim_index.lock().has_record(&key));
-    let is_newcomer = newcomer.is_some();
-    let (provisioning, record) = match newcomer {
-        Some(_) => (newcomer, StoredRecord::Absent),
-        None => tokio::try_join!(provisionings.get(&key.name), reader.record(&key))?,
+    let (mut snapshot, provisional) = match gather::cluster(&context, &key).await? {
+        Gathered::Gone(record) => return forget(&context, &key, &record).await,
+        Gathered::GivesWay(wait) => return Ok(ReconcileResult { requeue_after: Some(wait), expected: Vec::new() }),
+        Gathered::Present(snapshot, provisional) => (snapshot, provisional),
     };
-    let Some(mut provisioning) = provisioning else {
-        // Someone removed our finalizer from the Provisioning. Its record's finalizer would otherwise stay for ever.
-        if record.metadata().is_some_and(|metadata| metadata.deletion_timestamp.is_some()) {
-            apply::unprotect_record(&context.client, &key, &record).await?;
-        }
-        context.state.set_claims(&key, Basis::Planned, None);
-        context.monitors.set(&key, None);
-        context.state.set_choosing(&key, false);
-        context.state.set_unstartable(&key, false);
-        if context.state.admission_queue.lock().set(&key, None) {
-            context.state.advance_admission_queue();
-        }
-        context.state.forget(&key);
-        return Ok(ReconcileResult::default());
-    };
-    let contested_since = context.state.provisionings.lock().contested_since(&key);
-    let head_start = contested_since.and_then(|since| HEAD_START.checked_sub(since.elapsed()));
-    if head_start.is_some() && matches!(record, StoredRecord::Absent) {
-        return Ok(ReconcileResult { requeue_after: head_start, ..ReconcileResult::default() });
-    }
-    let provisional = is_newcomer.then(|| Provisional::add(&context.client, &provisioning));
-    let live_class = reader.class_of(&provisioning).await?;
-    let class = class::inherit(&mut provisioning, record.decoded(), live_class.as_ref());
-    // Before the reads, so that a Secret which comes just after them is not missed.
-    if class.is_some() {
-        context.state.provisionings.lock().put_merged(&provisioning);
-    }
-    let has_unread_record = async { Ok(is_newcomer && !matches!(reader.record(&key).await?, StoredRecord::Absent)) };
-    let (snapshot, has_unread_record) = tokio::try_join!(reader.snapshot(provisioning, record), has_unread_record)?;
-    if has_unread_record {
-        if let Some(provisional) = provisional {
-            provisional.withdraw(&context.client).await?;
-        }
-        return Ok(ReconcileResult { requeue_after: Some(Duration::ZERO), ..ReconcileResult::default() });
-    }
-    let mut snapshot = Snapshot { class, ..snapshot };
-    context.state.complete(&mut snapshot);
-    // A restore that was applied a moment before its Provisioning must not be overtaken by an install.
-    if snapshot.record.decoded().is_none() && snapshot.provisioning.data["spec"]["backup"].is_object() {
-        snapshot.backups.restores = reader.list(&kind::<ClusterRestore>(), &key, "").await?;
-        snapshot.backups.restores.retain(|restore| Found::addressee(restore).is_some());
-    }
-    reader.add_stored_backups(&mut snapshot).await?;
-    if let Some((health, cordoned)) = context.monitors.health(&key) {
-        (snapshot.health, snapshot.cordoned) = (Some(health), cordoned);
-    }
-    snapshot.child_operator = context.monitors.child_operator(&key);
-
     let mut plan = decide(&context, &mut snapshot);
     context.monitors.set_through(&key, plan.workload.clone(), snapshot.jump.clone());
     let mut provisioning = snapshot.provisioning.clone();
@@ -142,6 +83,22 @@ pub async fn cluster(context: Arc<Context>, key: Key) -> Reconciled {
             Err(error)
         }
     }
+}
+
+async fn forget(context: &Context, key: &Key, record: &StoredRecord) -> Reconciled {
+    // Someone removed our finalizer from the Provisioning. Its record's finalizer would otherwise stay for ever.
+    if record.metadata().is_some_and(|metadata| metadata.deletion_timestamp.is_some()) {
+        apply::unprotect_record(&context.client, key, record).await?;
+    }
+    context.state.set_claims(key, Basis::Planned, None);
+    context.monitors.set(key, None);
+    context.state.set_choosing(key, false);
+    context.state.set_unstartable(key, false);
+    if context.state.admission_queue.lock().set(key, None) {
+        context.state.advance_admission_queue();
+    }
+    context.state.forget(key);
+    Ok(ReconcileResult::default())
 }
 
 /// The watch events that this reconcile's writes will cause. A plan with more stages to go expects none, because those
