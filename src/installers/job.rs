@@ -29,8 +29,8 @@ const MANIFESTS_FOLDER: &str = "/run/bpa/manifests";
 const BASTION_FOLDER: &str = "/run/bpa/bastion";
 const VOLUME_FOLDER: &str = "/run/bpa/volume";
 const PRELUDE: &str = include_str!("../../templates/job/prelude.sh");
-/// The template gets this, since reading the script as YAML would be a third of a plan's work. [`verbatim`] keeps users'
-/// text from equalling it.
+/// The built-in template gets this, since reading the script as YAML would be a third of a plan's work. A user's template
+/// may put the script inside other text, so it gets the real one. [`verbatim`] keeps users' text from equalling this.
 const SCRIPT_STAND_IN: &str = "$script";
 
 /// All that one Job is asked to do.
@@ -143,6 +143,7 @@ pub fn spec(
         _ => env.extend(settings.environment()),
     }
     env.extend(settings.no_sidecars.then_some(("BPA_LIFELINE", LIFELINE)));
+    let script = script(installer(kind).script());
     let values = json!({
         "name": name,
         "inventory": inventory_name(&cluster.name),
@@ -151,7 +152,7 @@ pub fn spec(
         "installer": {
             "name": kind,
             "image": settings.image(kind),
-            "script": SCRIPT_STAND_IN,
+            "script": if templates.overrides().contains_key(templates::JOB) { &script } else { SCRIPT_STAND_IN },
             "args": Vec::from_iter(arguments.iter().map(|word| verbatim(word))),
             "env": Vec::from_iter(env.iter().map(|(name, value)| json!({"name": name, "value": verbatim(value)}))),
             "isKud": privilege == Privilege::Host,
@@ -165,7 +166,7 @@ pub fn spec(
         },
     });
     let mut job = templates.render_yaml(templates::JOB, &values)?;
-    put_script(&mut job, &script(installer(kind).script()));
+    put_script(&mut job, &script);
     match job.get_mut("spec").filter(|spec| spec["template"]["metadata"].is_object()) {
         // A second pod would be a second install.
         Some(spec) if spec["backoffLimit"] == 0 => {
@@ -254,7 +255,7 @@ fn verbatim(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use clap::ValueEnum;
+    use clap::{Args, FromArgMatches, ValueEnum};
 
     use super::*;
     use crate::crd::InstallerKind;
@@ -276,6 +277,18 @@ mod tests {
             .arg(format!("{function}; requested bpa_hosts; requested bpa_playbooks"))
             .env("request", file.path());
         assert_eq!(Vec::from_iter(String::from_utf8(shell.output().unwrap().stdout).unwrap().lines()), calls);
+    }
+
+    #[test]
+    fn a_users_template_may_put_the_script_inside_other_text() {
+        let source = "spec:\n  backoffLimit: 0\n  template: {metadata: {}}\n  text: |\n    eval {{installer.script}}";
+        let templates = Templates::new(|name| Ok((name == templates::JOB).then(|| source.into()))).unwrap();
+        let (operation, topology) = (&crate::ops::Reset {}.into(), &Topology::default());
+        let request = Request { operation, topology, targets: &[], former_key: None };
+        let flags = InstallerSettings::augment_args(clap::Command::new("bpa")).get_matches_from(["bpa"]);
+        let settings = InstallerSettings::from_arg_matches(&flags).unwrap();
+        let job = spec("job", request, &Invocation::Arguments(Vec::new()), "edge", &settings, &templates).unwrap();
+        assert!(job["text"].as_str().unwrap().starts_with("eval \"set -eu"), "{job}");
     }
 
     #[test]
