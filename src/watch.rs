@@ -143,7 +143,8 @@ impl Watch {
                 Ok(Some(Err(error))) => return Ended::from(error),
                 Err(_) => return Ended::late(),
             };
-            // On one thread, the next page is asked for only while this task waits. A relist saves the memory instead.
+            // On one thread, the next page is asked for only while this task waits. A relist does without that, so that it
+            // holds one page and not two.
             if is_listing && is_first_list {
                 yield_now().await;
             }

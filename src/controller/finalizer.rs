@@ -35,11 +35,10 @@ pub fn is_newcomer(provisioning: &DynamicObject) -> bool {
     is_new(provisioning) && with_ours(&provisioning.metadata).is_some()
 }
 
-/// Whether the finalizer can only be a provisional one, which a plan that leaves no record has no use for. It stays if a
-/// launch that was given up has left the kubeconfig Secret to clean up.
+/// A new Provisioning with no record and no kubeconfig Secret of its own has nothing to clean up.
 pub fn is_needless(snapshot: &Snapshot) -> bool {
     is_new(&snapshot.provisioning)
-        && matches!(snapshot.record, StoredRecord::Absent)
+        && matches!(snapshot.record, StoredRecord::Absent | StoredRecord::Foreign)
         && snapshot.own_kubeconfig().is_none()
 }
 

@@ -68,6 +68,13 @@ fn a_new_provisioning_whose_records_name_is_in_use_gets_no_job_and_no_finalizer(
         cluster.assert_jobs_stay_at(jobs);
         assert_eq!(cluster.object()["metadata"]["finalizers"], Value::Null);
     }
+
+    // As a crash would leave it.
+    site.create(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "left-record"}}));
+    let finalizer = json!({"metadata": {"finalizers": ["bpa.akraino.org/cleanup"]}});
+    let left = site.apply_object(with(site.manifest("left", kubeadm(site.spec(&[5], &[]))), finalizer));
+    left.await_reason("NameConflict");
+    assert_eq!(left.object()["metadata"]["finalizers"], Value::Null);
 }
 
 #[test]
