@@ -195,19 +195,23 @@ pub fn status(cx: &Context, record: &Record) -> Option<ClassStatus> {
         (Some((next, awaited)), _) => Some(format!("revision {next} waits for {awaited}")),
         (None, ClassStage::Soaking) => soak_end(cx, adopted).map(|at| format!("it soaks until {}", window::date(at))),
         (None, ClassStage::Failed) => sickness(cx, record, adopted),
-        (None, ClassStage::Updating | ClassStage::Settled) => None,
+        (None, ClassStage::Settled) => kept_version(cx, record).map(|warning| warning.to_string()),
+        (None, ClassStage::Updating) => None,
     };
     let (name, revision) = (adopted.name.clone(), adopted.revision.revision.clone());
     let awaits_retry = offered.is_some() && awaits_retry(cx, record);
     Some(ClassStatus { name, revision, stage: adopted.stage, rolled_out: adopted.rolled_out, awaits_retry, message })
 }
 
+fn kept_version(cx: &Context, record: &Record) -> Option<Warning> {
+    let Inheritance { own, adopted, .. } = cx.snapshot.class.as_ref()?;
+    let (asked, reached) = version_of(&adopted.as_ref()?.revision.defaults).zip(reached_version(record))?;
+    (asked < reached && own["kubernetesVersion"].is_null()).then_some(Warning::NotDowngraded { asked, reached })
+}
+
 pub fn warnings(cx: &Context, record: &Record) -> Vec<Warning> {
-    let Some(Inheritance { live, own, adopted: Some(adopted), .. }) = &cx.snapshot.class else { return Vec::new() };
-    let versions = version_of(&adopted.revision.defaults).zip(reached_version(record));
-    let kept = versions.filter(|(asked, reached)| asked < reached && own["kubernetesVersion"].is_null());
-    let kept = kept.map(|(asked, reached)| Warning::NotDowngraded { asked, reached });
-    live.as_ref().err().cloned().map(Warning::ClassLost).into_iter().chain(kept).collect()
+    let Some(Inheritance { live, adopted: Some(_), .. }) = &cx.snapshot.class else { return Vec::new() };
+    live.as_ref().err().cloned().map(Warning::ClassLost).into_iter().chain(kept_version(cx, record)).collect()
 }
 
 pub fn deadlines(cx: &Context, record: &Record) -> impl Iterator<Item = i64> {

@@ -138,8 +138,12 @@ fn decide(class: &Class, tally: &Tally, is_undo: bool) -> (RolloutPhase, Vec<Str
     let wave_of = |moving: &[&Subscriber]| Vec::from_iter(BTreeSet::from_iter(names(moving.iter().chain(blocked))));
     let failures = Vec::from_iter(failed.iter().chain(blocked.iter().filter(|_| !is_undo)).copied());
     let halted = |clusters: &[&Subscriber]| {
-        let ways = "mend that and run `bpa retry`, edit the class, or run `bpa rollout undo`";
-        (RolloutPhase::Halted, wave_of(on_trial), format!("it has failed on {}; {ways}", are(clusters)))
+        let (names, undo) = (are(clusters), if is_undo { "" } else { ", or run `bpa rollout undo`" });
+        let words = match clusters.iter().all(|it| blocked.contains(it)) {
+            true => format!("it waits for {names}, where an earlier run has failed; mend that and run `bpa retry`"),
+            false => format!("it has failed on {names}; mend that and run `bpa retry`, or edit the class{undo}"),
+        };
+        (RolloutPhase::Halted, wave_of(on_trial), words)
     };
     let rolling = |moving: &[&Subscriber], words| (RolloutPhase::Rolling, wave_of(moving), words);
     if failures.len() > class.max_failures || failures.iter().any(|it| it.is_canary_of(class)) {

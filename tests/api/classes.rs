@@ -104,6 +104,8 @@ fn a_rollout_is_planned_paused_resumed_and_undone_with_no_downgrade() {
     first.await_message("WaitingForSecret", &["fleet"]);
     site.create(with(site.ssh_secret(), json!({"metadata": {"name": "fleet"}})));
     let second = site.apply("second", classed(&site, 2));
+    second.await_reason("Installing");
+    assert_mentions(rollout(&site, "status").stdout, &["NotInstalled"]);
     [&first, &second].into_iter().for_each(|cluster| cluster.complete(1));
     await_phase(&site, "Complete", 2);
     assert_mentions(rollout(&site, "undo").exits(1).stderr, &["no earlier revision"]);
@@ -127,6 +129,7 @@ fn a_rollout_is_planned_paused_resumed_and_undone_with_no_downgrade() {
     site.succeed(&upgrade);
     await_phase(&site, "Complete", 2);
     first.await_status_mentioning(&["stays at 1.34.3"]);
+    assert_mentions(rollout(&site, "status").stdout, &["stays at 1.34.3"]);
 
     site.delete(CLASS, "sites");
     second.await_status_mentioning(&["keeps the revision that it has"]);

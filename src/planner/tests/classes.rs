@@ -107,6 +107,8 @@ fn a_failed_canary_halts_it_and_no_edit_undo_or_deletion_repeats_its_run_or_down
 
     fleet.edit("vars", json!({"upgrade_batch": 2}));
     fleet.run(10);
+    let message = &fleet.status().conditions[0].message;
+    assert!(message.ends_with("where an earlier run has failed; mend that and run `bpa retry`"), "{message}");
     fleet.class.data["spec"]["defaults"] = fleet.status().previous.unwrap().defaults.into();
     fleet.run(10);
     let canary = &mut fleet.sites[1].site;
