@@ -7,9 +7,9 @@ use kube::{Client, Config};
 use crate::{domain::Kubeconfig, error::describe, tunnel::Route};
 
 /// A machine that loses power closes no connection, so only a watch that is renewed often notices.
-pub(super) const WATCH_SECONDS: u32 = 15;
+pub(super) const WATCH_SECONDS: u32 = 20;
 pub(super) const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
-pub(super) const SILENCE_DEADLINE: Duration = Duration::from_secs(2 * WATCH_SECONDS as u64);
+pub(super) const SILENCE_DEADLINE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
 
 pub async fn connect(kubeconfig: &Kubeconfig) -> Result<Client, String> {
     Client::try_from(config(kubeconfig).await?).map_err(|error| unusable(&error))
