@@ -1,9 +1,13 @@
 //! The Handlebars templates: built in, strict, and with every value escaped for its destination.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    sync::Arc,
+};
 
 use anyhow::Context as _;
 use handlebars::{Handlebars, no_escape};
+use parking_lot::Mutex;
 use serde_json::Value;
 
 pub const JOB: &str = "job.yaml.hbs";
@@ -30,11 +34,15 @@ const BUILT_IN: &[(&str, &str)] = &[
     (LIBVIRT_DOMAIN, include_str!("../templates/libvirt-domain.xml.hbs")),
     (LIBVIRT_VOLUME, include_str!("../templates/libvirt-volume.xml.hbs")),
 ];
+/// A blank is this, and then the JSON pointer to its value.
+const BLANK: &str = "$blank";
 
 #[derive(Clone)]
 pub struct Templates {
     registry: Handlebars<'static>,
     overrides: BTreeMap<String, String>,
+    /// The built-in Job with blanks for its values, by the flags that it was rendered with.
+    blank_jobs: Arc<Mutex<BTreeMap<String, Value>>>,
 }
 
 impl Templates {
@@ -49,7 +57,7 @@ impl Templates {
             let source = overrides.get(name).map_or(built_in, String::as_str).trim_start_matches('\u{feff}');
             registry.register_template_string(name, source).with_context(|| format!("the template {name} is wrong"))?;
         }
-        Ok(Self { registry, overrides })
+        Ok(Self { registry, overrides, blank_jobs: Arc::default() })
     }
 
     /// The source of each template that is not the built-in one.
@@ -63,7 +71,21 @@ impl Templates {
         serde_saphyr::from_str(&text).map_err(|error| format!("the template {name} does not give YAML: {error}"))
     }
 
-    /// The same as text, with the template's comments.
+    /// Reading the Job as YAML would be most of a plan's work, so the built-in template is read once and then filled in.
+    /// A user's template may put a value inside other text, and is read each time.
+    pub(crate) fn render_job(&self, values: &Value) -> Result<Value, String> {
+        if self.overrides.contains_key(JOB) {
+            return self.render_yaml(JOB, values);
+        }
+        let (blanks, mut blank_jobs) = (blanked(values, BLANK), self.blank_jobs.lock());
+        let job = match blank_jobs.entry(blanks.to_string()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => unknown.insert(self.render_yaml(JOB, &blanks)?),
+        };
+        Ok(filled(job, values))
+    }
+
+    /// Like [`Self::render_yaml`], but as text, with the template's comments.
     pub fn render_yaml_text(&self, name: &str, values: &Value) -> Result<String, String> {
         self.render(name, &escaped(values))
     }
@@ -75,6 +97,23 @@ impl Templates {
 
     fn render(&self, name: &str, values: &Value) -> Result<String, String> {
         self.registry.render(name, values).map_err(|error| format!("the template {name} fails: {error}"))
+    }
+}
+
+/// Flags stay, since the template branches on them.
+fn blanked(value: &Value, path: &str) -> Value {
+    match value {
+        Value::Object(map) => map.iter().map(|(key, item)| (key, blanked(item, &format!("{path}/{key}")))).collect(),
+        Value::Bool(_) => value.clone(),
+        _ => path.into(),
+    }
+}
+
+fn filled(form: &Value, values: &Value) -> Value {
+    match form {
+        Value::Object(map) => map.iter().map(|(key, item)| (key, filled(item, values))).collect(),
+        Value::Array(items) => items.iter().map(|item| filled(item, values)).collect(),
+        _ => form.as_str().and_then(|text| values.pointer(text.strip_prefix(BLANK)?)).unwrap_or(form).clone(),
     }
 }
 
@@ -124,6 +163,30 @@ mod tests {
             let values = json!({"text": text, "list": [text, {"key": text}]});
             assert_eq!(templates.render_yaml(JOB, &json!({"a": values})), Ok(values));
         }
+    }
+
+    #[test]
+    fn the_filled_in_job_is_the_one_that_its_template_gives() {
+        let templates = Templates::load(None).unwrap();
+        for case in 0..16 {
+            let (flag, text) = (|bit: u8| case & bit != 0, |name| format!("{BLANK}/name{name}\n{case}"));
+            let values = json!({
+                "name": text("a"), "inventory": "$blank/name", "sshSecret": text("b"), "imagePullSecrets": [{"name": case}],
+                "installer": {
+                    "name": text("c"), "image": text("d"), "script": text("e"), "args": ["$blank/name"], "env": [],
+                    "isKud": flag(1), "isNonRoot": flag(2),
+                },
+                "reporter": {"image": text("f"), "isSidecar": flag(4), "account": text("g"), "secret": text("h")},
+            });
+            assert_eq!(templates.render_job(&values).unwrap(), templates.render_yaml(JOB, &values).unwrap());
+        }
+        assert_eq!(templates.blank_jobs.lock().len(), 8);
+    }
+
+    #[test]
+    fn a_users_job_may_put_a_value_inside_other_text() {
+        let job = overridden("command: eval {{script}}").render_job(&json!({"script": "true"}));
+        assert_eq!(job, Ok(json!({"command": "eval \"true\""})));
     }
 
     #[test]

@@ -29,9 +29,6 @@ const MANIFESTS_FOLDER: &str = "/run/bpa/manifests";
 const BASTION_FOLDER: &str = "/run/bpa/bastion";
 const VOLUME_FOLDER: &str = "/run/bpa/volume";
 const PRELUDE: &str = include_str!("../../templates/job/prelude.sh");
-/// The built-in template gets this, since reading the script as YAML would be a third of a plan's work. A user's template
-/// may put the script inside other text, so it gets the real one. [`verbatim`] keeps users' text from equalling this.
-const SCRIPT_STAND_IN: &str = "$script";
 
 /// All that one Job is asked to do.
 #[derive(Clone, Copy)]
@@ -143,7 +140,6 @@ pub fn spec(
         _ => env.extend(settings.environment()),
     }
     env.extend(settings.no_sidecars.then_some(("BPA_LIFELINE", LIFELINE)));
-    let script = script(installer(kind).script());
     let values = json!({
         "name": name,
         "inventory": inventory_name(&cluster.name),
@@ -152,7 +148,7 @@ pub fn spec(
         "installer": {
             "name": kind,
             "image": settings.image(kind),
-            "script": if templates.overrides().contains_key(templates::JOB) { &script } else { SCRIPT_STAND_IN },
+            "script": script(installer(kind).script()),
             "args": Vec::from_iter(arguments.iter().map(|word| verbatim(word))),
             "env": Vec::from_iter(env.iter().map(|(name, value)| json!({"name": name, "value": verbatim(value)}))),
             "isKud": privilege == Privilege::Host,
@@ -165,8 +161,7 @@ pub fn spec(
             "secret": kubeconfig_name(&cluster.name),
         },
     });
-    let mut job = templates.render_yaml(templates::JOB, &values)?;
-    put_script(&mut job, &script);
+    let mut job = templates.render_job(&values)?;
     match job.get_mut("spec").filter(|spec| spec["template"]["metadata"].is_object()) {
         // A second pod would be a second install.
         Some(spec) if spec["backoffLimit"] == 0 => {
@@ -239,15 +234,6 @@ fn script(own_part: &str) -> String {
     PRELUDE.lines().chain(own_part.lines()).filter(is_code).flat_map(|line| [line, "\n"]).collect()
 }
 
-fn put_script(value: &mut Value, script: &str) {
-    match value {
-        Value::Object(fields) => fields.values_mut().for_each(|field| put_script(field, script)),
-        Value::Array(items) => items.iter_mut().for_each(|item| put_script(item, script)),
-        Value::String(text) if text == SCRIPT_STAND_IN => *text = script.into(),
-        _ => {}
-    }
-}
-
 /// Kubernetes expands `$(NAME)` in arguments and environment values, and reads `$$` as `$`.
 fn verbatim(text: &str) -> String {
     text.replace('$', "$$")
@@ -255,7 +241,7 @@ fn verbatim(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use clap::{Args, FromArgMatches, ValueEnum};
+    use clap::ValueEnum;
 
     use super::*;
     use crate::crd::InstallerKind;
@@ -277,18 +263,6 @@ mod tests {
             .arg(format!("{function}; requested bpa_hosts; requested bpa_playbooks"))
             .env("request", file.path());
         assert_eq!(Vec::from_iter(String::from_utf8(shell.output().unwrap().stdout).unwrap().lines()), calls);
-    }
-
-    #[test]
-    fn a_users_template_may_put_the_script_inside_other_text() {
-        let source = "spec:\n  backoffLimit: 0\n  template: {metadata: {}}\n  text: |\n    eval {{installer.script}}";
-        let templates = Templates::new(|name| Ok((name == templates::JOB).then(|| source.into()))).unwrap();
-        let (operation, topology) = (&crate::ops::Reset {}.into(), &Topology::default());
-        let request = Request { operation, topology, targets: &[], former_key: None };
-        let flags = InstallerSettings::augment_args(clap::Command::new("bpa")).get_matches_from(["bpa"]);
-        let settings = InstallerSettings::from_arg_matches(&flags).unwrap();
-        let job = spec("job", request, &Invocation::Arguments(Vec::new()), "edge", &settings, &templates).unwrap();
-        assert!(job["text"].as_str().unwrap().starts_with("eval \"set -eu"), "{job}");
     }
 
     #[test]
