@@ -100,7 +100,7 @@ impl Templates {
     }
 }
 
-/// Flags stay, since the template branches on them.
+/// Flags stay, and are all that the built-in template may branch on.
 fn blanked(value: &Value, path: &str) -> Value {
     match value {
         Value::Object(map) => map.iter().map(|(key, item)| (key, blanked(item, &format!("{path}/{key}")))).collect(),

@@ -101,8 +101,9 @@ fn describe(name: &str, status: &ProvisioningClassStatus, is_fresh: bool, cluste
         let trouble = released.ready().filter(|ready| ready.status != "True").map(|ready| ready.message.clone());
         let (stage, message) = match status.skipped.get(&name) {
             Some(why) => ("Skipped".into(), Some(why.clone())),
+            // Every installed cluster has a health, if only `Unknown`.
             None if added.health.is_none() => ("NotInstalled".into(), trouble),
-            None if status.failed.contains(&name) => ("Failed".into(), own.message.or(trouble)),
+            None if own.awaits_retry => ("Failed".into(), own.message.or(trouble)),
             None if is_current => (format!("{:?}", own.stage), own.message.or(trouble)),
             None => ("Waiting".into(), own.message.or(trouble)),
         };

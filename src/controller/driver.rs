@@ -32,7 +32,7 @@ pub enum Error {
     Call(#[from] CallError),
     #[error("BareMetalHost {0} has just been claimed by another, or deleted")]
     HostTaken(Key),
-    #[error("{0} exists and is not this Provisioning's; delete it, or use another name")]
+    #[error("{0} exists and is not this Provisioning's; delete it")]
     NotOurs(String),
     #[error("the API server did not answer within {} s", DEADLINE.as_secs())]
     Deadline,

@@ -46,8 +46,8 @@ pub async fn cluster(context: &Context, key: &Key) -> ApiResult<Gathered> {
     })
 }
 
-/// Reads all at once, going by the watch's copy, which the finalizer's write then proves current. `None` if there is a
-/// record after all.
+/// Reads all at once, going by the watch's copy. The finalizer's write, which precedes all others, fails if that copy is
+/// outdated. Returns `None` if there is a record after all.
 async fn newcomer(context: &Context, key: &Key, copy: DynamicObject) -> ApiResult<Option<Gathered>> {
     let provisional = Provisional::add(&context.client, &copy);
     let record = Reader::Cluster(&context.client).record(key);

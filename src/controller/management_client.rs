@@ -16,7 +16,7 @@ const CALLS_AT_ONCE: usize = 128;
 const MAX_BUFFER_BYTES: usize = 16 << 10;
 
 /// kube's own client has no limit to its buffers, and its retries could repeat a write after leadership is lost.
-/// This one knows no proxy, and the Lease's client has refused any before it is made.
+/// This one supports no proxy. A configured proxy has already been refused when the Lease's client was made.
 pub fn connect(config: &Config, fencing: FencingLayer) -> kube::Result<Client> {
     // A call that finds an idle connection first leaves its new one to be made in the background, beyond its own deadline.
     let connector =

@@ -9,6 +9,7 @@ use crate::{domain::Kubeconfig, error::describe, tunnel::Route};
 /// A machine that loses power closes no connection, so only a watch that is renewed often notices.
 pub(super) const WATCH_SECONDS: u32 = 20;
 pub(super) const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
+/// A quiet watch says nothing until it ends, and a slow link may bring that late.
 pub(super) const SILENCE_DEADLINE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
 
 pub async fn connect(kubeconfig: &Kubeconfig) -> Result<Client, String> {
