@@ -139,7 +139,7 @@ fn decide(class: &Class, tally: &Tally, is_undo: bool) -> (RolloutPhase, Vec<Str
     let failures = Vec::from_iter(failed.iter().chain(blocked.iter().filter(|_| !is_undo)).copied());
     let halted = |clusters: &[&Subscriber]| {
         let (names, undo) = (are(clusters), if is_undo { "" } else { ", or run `bpa rollout undo`" });
-        let words = match clusters.iter().all(|it| blocked.contains(it)) {
+        let words = match failed.is_empty() {
             true => format!("it waits for {names}, where an earlier run has failed; mend that and run `bpa retry`"),
             false => format!("it has failed on {names}; mend that and run `bpa retry`, or edit the class{undo}"),
         };
