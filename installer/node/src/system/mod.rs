@@ -12,6 +12,7 @@ pub mod lock;
 pub mod netlink;
 pub mod release;
 pub mod static_pods;
+pub mod succession;
 pub mod systemd;
 
 use std::{

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use reqwest::blocking::Client;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{api::Api, each_at_once, files, http, patiently, systemd};
+use super::{api::Api, each_at_once, files, http, patiently, succession, systemd};
 use crate::{
     decide::{manifests, messages},
     model::{
@@ -27,7 +27,7 @@ pub const COMPONENTS: [&str; 3] = [API_SERVER, "kube-controller-manager", "kube-
 /// The kubelet waits up to five minutes before it starts a container that has often died.
 pub const START_SECONDS: u32 = 360;
 /// A kubelet that has just restarted can take two minutes to act on a changed manifest.
-const NOTICE_SECONDS: u32 = 150;
+pub const NOTICE_SECONDS: u32 = 150;
 /// An API server would wait a minute for its clients' watches, and serve nobody meanwhile.
 const STOP_SECONDS: u32 = 5;
 
@@ -70,7 +70,7 @@ pub fn process(name: &str) -> Result<Option<Pid>> {
 }
 
 /// Kills the process unless it ends soon by itself.
-fn hasten_end(name: &str, pid: Pid) -> Result<()> {
+pub fn hasten_end(name: &str, pid: Pid) -> Result<()> {
     let has_ended = || {
         patiently(STOP_SECONDS, || {
             (process(name)? != Some(pid)).then_some(()).with_context(|| format!("{name} does not stop"))
@@ -111,9 +111,8 @@ pub fn release(name: &str) -> Result<()> {
 
 /// Gives it a new manifest, and waits until the new pod is healthy or has died three times.
 pub fn replace(name: &str, text: &str, address: IpAddr, seconds: u32) -> Result<()> {
-    let (former_process, former_log) = (process(name)?, newest_log(name));
-    files::write(manifest(name), text, 0o600)?;
-    former_process.map_or(Ok(()), |pid| hasten_end(name, pid))?;
+    let former_log = newest_log(name);
+    succession::rewrite(name, text)?;
     let outcome = patiently(seconds, || {
         let log = newest_log(name).filter(|log| log.parent() != former_log.as_ref().and_then(|log| log.parent()));
         let restarts =

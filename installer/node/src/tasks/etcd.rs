@@ -19,6 +19,7 @@ use crate::{
         lock::Lock,
         patiently,
         static_pods::{self, ETCD},
+        succession,
     },
 };
 
@@ -96,7 +97,7 @@ pub fn patch(node: &Node, tag: &str, _: &Lock) -> Result<()> {
     let (new, manifest) = (format!("{untagged}:{tag}"), files::read(paths::ETCD_MANIFEST)?);
     let api = Api::local()?;
     await_health(node.address, CHANGE_SECONDS)?;
-    files::write(paths::ETCD_MANIFEST, &manifest.replace(&old, &new), 0o600)?;
+    succession::rewrite(ETCD, &manifest.replace(&old, &new))?;
     let restarted = patiently(RESTART_SECONDS, || {
         let pod: Pod = api.get(&format!("{SYSTEM}/pods/etcd-{}", node.name))?;
         let is_new = pod.spec.containers.iter().any(|container| container.image == new);
@@ -104,7 +105,7 @@ pub fn patch(node: &Node, tag: &str, _: &Lock) -> Result<()> {
         Ok(())
     });
     restarted.and_then(|()| await_health(node.address, CHANGE_SECONDS)).or_else(|error| {
-        files::write(paths::ETCD_MANIFEST, &manifest, 0o600)?;
+        succession::rewrite(ETCD, &manifest)?;
         Err(error.context(format!("etcd did not come back with {new}, so it was given {old} again")))
     })
 }

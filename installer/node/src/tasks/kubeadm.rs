@@ -27,7 +27,7 @@ use crate::{
         command::{LONG_LIMIT_SECONDS, PATH, program},
         files,
         lock::Lock,
-        patiently, release, systemd,
+        patiently, release, succession, systemd,
     },
 };
 
@@ -314,7 +314,8 @@ pub fn upgrade(settings: &Settings, lock: &Lock) -> Result<()> {
         arguments.extend(["--patches", paths::KUBEADM_PATCHES]);
     }
     let before = last_changes();
-    Kubeadm::new(settings, lock).call_upgrade(&arguments).map_err(|error| match last_changes() == before {
+    let outcome = succession::during(|| Kubeadm::new(settings, lock).call_upgrade(&arguments));
+    outcome.map_err(|error| match last_changes() == before {
         true => Untouched(format!("{error:#}")).into(),
         false => error,
     })

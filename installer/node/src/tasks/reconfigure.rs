@@ -187,6 +187,8 @@ fn apply_to_control_plane(settings: &Settings, rendered: &Rendered) -> Result<()
         }
         static_pods::replace(name, wanted, address, settings.vars.cluster_ready_timeout)?;
     }
+    // It stops with its etcd member.
+    static_pods::await_healthy(API_SERVER, address, RECOVERY_SECONDS)?;
     match needs_names {
         true => certificates::await_served(API_SERVER, SocketAddr::new(address, API_PORT), "apiserver"),
         false => Ok(()),

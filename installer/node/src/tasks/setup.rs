@@ -28,7 +28,7 @@ use crate::{
         owners_kubelet,
         services::{self, File, Host, KUBELET, REBOOTERS, RESOLVED_SERVERS, Service},
     },
-    system::{cni, files, joined, lock::Lock, release, systemd},
+    system::{cni, files, joined, lock::Lock, release, succession, systemd},
 };
 
 const KUBELET_HEALTH_PORT: u16 = 10248;
@@ -96,7 +96,11 @@ pub fn activate(settings: &Settings, _: &Lock) -> Result<()> {
     if sets_cgroup_driver(family)? {
         files::write(paths::KUBELET_FLAGS, &services::without_cgroup_flag(&files::read(paths::KUBELET_FLAGS)?), 0o644)?;
     }
-    start_services(settings, family, true)
+    start_services(settings, family, true)?;
+    if settings.node.is_control_plane() {
+        succession::await_new_kubelet(&settings.node.name)?;
+    }
+    Ok(())
 }
 
 /// Whether our drop-in makes the kubelet follow an owner's containerd, so that it needs no flag for that.
