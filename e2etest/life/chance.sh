@@ -18,7 +18,7 @@ kill_operator() {
   on_host 0 sh -c 'for pid in $(pidof bpa); do grep -qzx run /proc/$pid/cmdline && kill -KILL $pid && echo $pid; done' | grep .
 }
 
-kill_job() { kubectl delete pods -l "job-name=$1" --field-selector status.phase=Running --now --wait=false -o name | grep .; }
+kill_job() { kubectl delete pods -l "job-name=$1" --field-selector status.phase=Running --now --wait=false -o name | grep ^pod/; }
 
 # strike operator|job SECONDS: that long into the event's first Job, or in a later one if that has ended.
 strike() {

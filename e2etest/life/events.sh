@@ -2,6 +2,8 @@
 # What can befall a site. Each event ends once its effect has come about.
 
 readonly EVENTS=(growth removal setting addon upgrade expiry new_address power_cut dead_master restore pruning)
+# A power cut tests nothing without it.
+readonly FSYNC='{name: "unsafe-no-fsync", value: "false"}'
 
 members() { printf '%s\n' "${!host_of[@]}" | grep "^${1:-}" | sort || true; }
 
@@ -44,24 +46,40 @@ removal() {
   remove_hosts "$host"
 }
 
+watch_masters() {
+  local name hosts=()
+  for name in $(members master); do hosts+=("${host_of[$name]}"); done
+  watch_quorum "${hosts[@]}"
+}
+
 pod_limits() { guest "$NAME" get nodes -o json | jq -r '[.items[].status.capacity.pods] | unique[]'; }
 
+# has_flag PROGRAM FLAG
 has_flag() {
   local name
   for name in $(members master); do
-    on_host "${host_of[$name]}" sh -c "grep -qzx -e $1 /proc/\$(pidof kube-apiserver)/cmdline" || return
+    on_host "${host_of[$name]}" sh -c "grep -qzx -e $2 /proc/\$(pidof $1)/cmdline" || return
   done
 }
 
 setting() {
-  draw kubelet api-server
-  if [[ $drawn == kubelet ]]; then
-    edit "{vars: {kubeadm_kubelet_config: {maxPods: $((50 + turn))}}}"
-    converge equals $((50 + turn)) pod_limits
-  else
-    edit "{vars: {kubeadm_cluster_config: {apiServer: {extraArgs: [{name: \"audit-log-maxage\", value: \"$turn\"}]}}}}"
-    converge has_flag "--audit-log-maxage=$turn"
-  fi
+  draw kubelet api-server etcd
+  watch_masters
+  case $drawn in
+    kubelet)
+      edit "{vars: {kubeadm_kubelet_config: {maxPods: $((50 + turn))}}}"
+      converge equals $((50 + turn)) pod_limits
+      ;;
+    api-server)
+      edit "{vars: {kubeadm_cluster_config: {apiServer: {extraArgs: [{name: \"audit-log-maxage\", value: \"$turn\"}]}}}}"
+      converge has_flag kube-apiserver "--audit-log-maxage=$turn"
+      ;;
+    etcd)
+      edit "{vars: {kubeadm_cluster_config: {etcd: {local: {extraArgs: [$FSYNC, {name: \"max-wals\", value: \"$((5 + turn))\"}]}}}}}"
+      converge has_flag etcd "--max-wals=$((5 + turn))"
+      ;;
+  esac
+  expect_quorum_kept
 }
 
 addon() {
@@ -73,8 +91,10 @@ addon() {
 }
 
 upgrade() {
+  watch_masters
   edit "{kubernetesVersion: \"$KUBERNETES\"}"
   converge equals "$KUBERNETES" field "$NAME" '{.status.kubernetesVersion}'
+  expect_quorum_kept
 }
 
 serves_for_a_month() { openssl s_client -connect "$(host_address "$1"):6443" </dev/null | openssl x509 -noout -checkend 2592000; }
@@ -141,6 +161,8 @@ pruning() {
   local spec
   spec=$(kubectl get provisioning "$NAME" -o json | jq -c .spec)
   delete_provisioning
+  # Its Jobs' names will come again, and must not excuse a failure.
+  sed -i 's/^/former /' "$SCRATCH/killed"
   await_record
   provision "$NAME" "($spec + {import: true})"
   converge

@@ -85,7 +85,7 @@ load_first_release
 use_first_release
 start_hosts --kind python "${host_of[@]}"
 provision "$NAME" "{kubernetesVersion: \"$KUBERNETES_PREVIOUS\", masters: $(entries master), workers: $(entries worker),
-  vars: (\$vars * {kubeadm_cluster_config: {etcd: {local: {extraArgs: [{name: \"unsafe-no-fsync\", value: \"false\"}]}}}})}"
+  vars: (\$vars * {kubeadm_cluster_config: {etcd: {local: {extraArgs: [$FSYNC]}}}})}"
 await_reason "$NAME" Installed
 start_ledger
 check_identities

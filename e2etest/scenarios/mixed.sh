@@ -33,12 +33,14 @@ expect "it no longer reboots by itself" not may_reboot_by_itself
 expect "no probe is left" equals "" guest "$NAME" -n kube-system get pods -l bpa.akraino.org/network-probe -o name
 
 say "Upgrading to $KUBERNETES"
+watch_quorum 12 $FLATCAR 14
 edit "{kubernetesVersion: \"$KUBERNETES\"}"
 kill_run_when "the second etcd member's patch" etcd_runs $FLATCAR 3.5.32
 await "$VERIFY_TIMEOUT" "the last etcd member's patch" etcd_runs 14 3.5.32
 expect "no member went to etcd 3.6 before all were patched" etcd_runs 12 3.5.32
 kill_run_when "the second control plane's upgrade" etcd_runs $FLATCAR 3.6
 verify
+expect_quorum_kept
 for n in "${HOSTS[@]}"; do
   expect "host $n runs kubelet $KUBERNETES" equals "Kubernetes v$KUBERNETES" running_kubelet "$n"
   expect "it has no Python" not has_python "$n"
