@@ -78,25 +78,6 @@ running_kubelet() { on_host "$1" "/proc/$(kubelet_pid "$1")/exe" --version; }
 
 agent_pid() { on_host "$1" systemctl show --value --property=MainPID bpa-agent; }
 
-# watch_quorum N...: notes when more than one of these hosts' etcd members is away.
-watch_quorum() {
-  local n address addresses away
-  mapfile -t addresses < <(for n; do host_address "$n"; done)
-  : >"$SCRATCH/without-quorum"
-  while sleep 0.5; do
-    away=0
-    for address in "${addresses[@]}"; do { : <>"/dev/tcp/$address/2379"; } 2>/dev/null || away=$((away + 1)); done
-    ((away < 2)) || printf '%(%T)T\n' >>"$SCRATCH/without-quorum"
-  done &
-  quorum_watcher=$!
-}
-
-expect_quorum_kept() {
-  kill "$quorum_watcher"
-  [[ ! -s $SCRATCH/without-quorum ]] || die "two etcd members were away at $(uniq "$SCRATCH/without-quorum" | xargs)"
-  say "ok: etcd has kept its quorum"
-}
-
 last_job() { field "$NAME" '{.status.runs[-1:].job}'; }
 
 # kill_run WHAT COMMAND...: kills the running Job's pod as soon as COMMAND succeeds.

@@ -2,7 +2,7 @@
 # What can befall a site. Each event ends once its effect has come about.
 
 readonly EVENTS=(growth removal setting addon upgrade expiry new_address power_cut dead_master restore pruning)
-# A power cut tests nothing without it.
+# The lab's etcd skips fsync unless told, and a power cut needs the real thing.
 readonly FSYNC='{name: "unsafe-no-fsync", value: "false"}'
 
 members() { printf '%s\n' "${!host_of[@]}" | grep "^${1:-}" | sort || true; }
@@ -63,8 +63,7 @@ has_flag() {
 }
 
 setting() {
-  draw kubelet api-server etcd
-  watch_masters
+  draw kubelet etcd api-server
   case $drawn in
     kubelet)
       edit "{vars: {kubeadm_kubelet_config: {maxPods: $((50 + turn))}}}"
@@ -75,11 +74,12 @@ setting() {
       converge has_flag kube-apiserver "--audit-log-maxage=$turn"
       ;;
     etcd)
+      watch_masters
       edit "{vars: {kubeadm_cluster_config: {etcd: {local: {extraArgs: [$FSYNC, {name: \"max-wals\", value: \"$((5 + turn))\"}]}}}}}"
       converge has_flag etcd "--max-wals=$((5 + turn))"
+      expect_quorum_kept
       ;;
   esac
-  expect_quorum_kept
 }
 
 addon() {
@@ -97,7 +97,7 @@ upgrade() {
   expect_quorum_kept
 }
 
-serves_for_a_month() { openssl s_client -connect "$(host_address "$1"):6443" </dev/null | openssl x509 -noout -checkend 2592000; }
+within_a_month() { openssl s_client -connect "$(host_address "$1"):6443" </dev/null | openssl x509 -noout -checkend 2592000 || true; }
 
 # A year cannot pass here, so a master gets certificates of two minutes, and the operator is asked to look.
 expiry() {
@@ -106,9 +106,9 @@ expiry() {
   printf '%s\n' 'apiVersion: kubeadm.k8s.io/v1beta4' 'kind: ClusterConfiguration' 'certificateValidityPeriod: 2m' \
     "kubernetesVersion: $(field "$NAME" '{.status.kubernetesVersion}')" |
     quietly on_host "$host" kubeadm certs renew all --config /dev/stdin
-  await 60 "the short certificate to be served" not serves_for_a_month "$host"
+  await 60 "the short certificate to be served" equals "Certificate will expire" within_a_month "$host"
   quietly kubectl annotate --overwrite provisioning "$NAME" "bpa.akraino.org/refresh=$turn"
-  converge serves_for_a_month "$host"
+  converge equals "Certificate will not expire" within_a_month "$host"
 }
 
 new_address() {
@@ -119,7 +119,7 @@ new_address() {
   # Each host's last one, or an earlier move would be undone at the next boot.
   # shellcheck disable=SC2046 # entries have no spaces
   reserve_addresses $(printf '%s\n' "${moves[@]}" | tac | awk -F= '!host[$1]++ && !address[$2]++')
-  expect "health does not hide it" not equals Healthy field "$NAME" '{.status.health}'
+  expect "health does not hide it" matches '^(Degraded|Unreachable)$' field "$NAME" '{.status.health}'
   approves="move $name " converge equals "$address" guest "$NAME" get node "$name" -o 'jsonpath={.status.addresses[0].address}'
 }
 

@@ -6,6 +6,8 @@
 . "$REPO/e2etest/first-release.sh"
 # shellcheck source=e2etest/object-store.sh
 . "$REPO/e2etest/object-store.sh"
+# shellcheck source=e2etest/quorum.sh
+. "$REPO/e2etest/quorum.sh"
 # shellcheck source=e2etest/life/chance.sh
 . "$REPO/e2etest/life/chance.sh"
 # shellcheck source=e2etest/life/events.sh
@@ -56,8 +58,11 @@ converge() {
       [[ $answered == "$plan" ]] || bpa approve "$NAME"
       answered=$plan
     elif [[ $stalled == True ]]; then
+      [[ -z $failed || $answered != "$failed" ]] || continue
       grep -qxF "job $failed" "$SCRATCH/killed" || die "it has stalled: $message"
-      [[ $answered == "$failed" ]] || bpa retry "$NAME"
+      # A kill excuses one stall.
+      sed -i "s/^job $failed$/retried &/" "$SCRATCH/killed"
+      bpa retry "$NAME"
       answered=$failed
     elif [[ $last == "Installed Healthy " && -z $failing ]] && "${@:-true}" &>/dev/null; then
       return

@@ -2,6 +2,9 @@
 # One cluster on five kinds of host, none with Python. Its install, upgrade and reset are each killed halfway and run
 # again, and the whole site loses power in between.
 
+# shellcheck source=e2etest/quorum.sh
+. "$REPO/e2etest/quorum.sh"
+
 readonly HOSTS=(12 13 14 15 16) FLATCAR=13 AGENT_LIMIT_KIB=$((15 * 1024))
 
 has_python() { on_host "$1" sh -c 'ls /usr/bin /usr/local/bin /opt/bin 2>/dev/null | grep -E "^(python|pypy)"'; }

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use reqwest::blocking::Client;
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -27,7 +27,7 @@ pub const COMPONENTS: [&str; 3] = [API_SERVER, "kube-controller-manager", "kube-
 /// The kubelet waits up to five minutes before it starts a container that has often died.
 pub const START_SECONDS: u32 = 360;
 /// A kubelet that has just restarted can take two minutes to act on a changed manifest.
-pub const NOTICE_SECONDS: u32 = 150;
+const NOTICE_SECONDS: u32 = 150;
 /// An API server would wait a minute for its clients' watches, and serve nobody meanwhile.
 const STOP_SECONDS: u32 = 5;
 
@@ -83,7 +83,12 @@ pub fn hasten_end(name: &str, pid: Pid) -> Result<()> {
 }
 
 /// The kubelet starts it again. So, unlike moving its manifest away, this leaves nothing to undo if we are killed.
-pub fn stop(name: &str) -> Result<()> {
+pub fn restart(name: &str) -> Result<()> {
+    ensure!(systemd::is_active(KUBELET), "{name} cannot be restarted, since the kubelet does not run");
+    stop(name)
+}
+
+fn stop(name: &str) -> Result<()> {
     let Some(pid) = process(name)? else { return Ok(()) };
     let _ = kill_process(pid, Signal::TERM);
     hasten_end(name, pid)

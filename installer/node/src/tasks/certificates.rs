@@ -127,7 +127,7 @@ pub fn renew(settings: &Settings, lock: &Lock) -> Result<()> {
         // This also ends its waiting before it starts the containers that have been dying.
         systemd::start("restart", KUBELET)?;
     }
-    each_at_once(&COMPONENTS, |name| static_pods::stop(name)).into_iter().collect::<Result<()>>()?;
+    each_at_once(&COMPONENTS, |name| static_pods::restart(name)).into_iter().collect::<Result<()>>()?;
     COMPONENTS.into_iter().try_for_each(|name| static_pods::await_healthy(name, address, START_SECONDS))?;
     await_served(API_SERVER, SocketAddr::new(address, API_PORT), "apiserver")?;
     match files::exists(paths::ETCD_MANIFEST) {

@@ -104,8 +104,12 @@ pub fn patch(node: &Node, tag: &str, _: &Lock) -> Result<()> {
         ensure!(is_new && pod.is_ready(), "its pod is not ready: {}", pod.trouble());
         Ok(())
     });
-    restarted.and_then(|()| await_health(node.address, CHANGE_SECONDS)).or_else(|error| {
-        succession::rewrite(ETCD, &manifest)?;
-        Err(error.context(format!("etcd did not come back with {new}, so it was given {old} again")))
-    })
+    if let Err(error) = restarted {
+        let failure = format!("etcd did not come back with {new}");
+        succession::rewrite(ETCD, &manifest)
+            .with_context(|| format!("{failure}: {error:#}; and it is not back at {old}"))?;
+        return Err(error.context(format!("{failure}, so it was given {old} again")));
+    }
+    // No reason to go back: the member that fails this may be another, and then this one cannot be spared.
+    await_health(node.address, CHANGE_SECONDS)
 }

@@ -176,7 +176,7 @@ fn apply_to_control_plane(settings: &Settings, rendered: &Rendered) -> Result<()
         if manifests::is_same_pod(&files::read(static_pods::manifest(name))?, wanted) {
             // It watches its certificate, but can miss a change.
             if name == API_SERVER && needs_names {
-                static_pods::stop(name)?;
+                static_pods::restart(name)?;
                 static_pods::await_healthy(name, address, RECOVERY_SECONDS)?;
             }
             continue;
@@ -187,7 +187,7 @@ fn apply_to_control_plane(settings: &Settings, rendered: &Rendered) -> Result<()
         }
         static_pods::replace(name, wanted, address, settings.vars.cluster_ready_timeout)?;
     }
-    // It stops with its etcd member.
+    // Replacing etcd restarts the API server too.
     static_pods::await_healthy(API_SERVER, address, RECOVERY_SECONDS)?;
     match needs_names {
         true => certificates::await_served(API_SERVER, SocketAddr::new(address, API_PORT), "apiserver"),
