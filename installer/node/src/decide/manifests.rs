@@ -20,13 +20,6 @@ pub fn is_same_pod(present: &str, wanted: &str) -> bool {
     present == wanted
 }
 
-/// Whether a process with this `/proc/PID/cmdline` was started by that command. The kubelet expands `$(NAME)`.
-pub fn is_command_line(command: &[String], line: &str) -> bool {
-    let words = Vec::from_iter(line.split_terminator('\0'));
-    let is_same = |(written, word): (&String, &&str)| written == word || written.contains('$');
-    command.len() > 1 && words.len() == command.len() && command.iter().zip(&words).skip(1).all(is_same)
-}
-
 /// Each is the configuration and the file of flags. The kubelet reads its taints only when it first registers, and the
 /// host's own drop-in overrides `resolvConf`.
 pub fn is_same_kubelet(present: &[String; 2], wanted: &[String; 2]) -> bool {
@@ -60,15 +53,6 @@ mod tests {
         let flags =
             ["--encryption-provider-config=/e.yaml", "--tls-private-key-file=/k", "--runtime-config=api/all=true"];
         assert_eq!(configuration_files(&flags.map(String::from)), [PathBuf::from("/e.yaml")]);
-    }
-
-    #[test]
-    fn a_process_with_a_flag_more_or_less_or_another_value_is_not_the_manifests() {
-        let command = ["etcd", "--name=$(NODE)", "--v=2"].map(String::from);
-        assert!(is_command_line(&command, "/bin/etcd\0--name=a\0--v=2\0"));
-        for line in ["etcd\0--name=a\0", "etcd\0--name=a\0--v=3\0", "etcd\0--name=a\0--v=2\0--new\0"] {
-            assert!(!is_command_line(&command, line), "{line:?}");
-        }
     }
 
     #[test]

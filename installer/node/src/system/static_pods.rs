@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::{api::Api, each_at_once, files, http, patiently, succession, systemd};
 use crate::{
-    decide::{manifests, messages},
+    decide::messages,
     model::{
         objects::{Container, Pod},
         paths,
@@ -26,8 +26,6 @@ pub const API_SERVER: &str = "kube-apiserver";
 pub const COMPONENTS: [&str; 3] = [API_SERVER, "kube-controller-manager", "kube-scheduler"];
 /// The kubelet waits up to five minutes before it starts a container that has often died.
 pub const START_SECONDS: u32 = 360;
-/// A kubelet that has just restarted can take two minutes to act on a changed manifest.
-const NOTICE_SECONDS: u32 = 150;
 /// An API server would wait a minute for its clients' watches, and serve nobody meanwhile.
 const STOP_SECONDS: u32 = 5;
 
@@ -130,16 +128,6 @@ pub fn replace(name: &str, text: &str, address: IpAddr, seconds: u32) -> Result<
 
 pub fn await_healthy(name: &str, address: IpAddr, seconds: u32) -> Result<()> {
     patiently(seconds, || check(name, address)).map_err(|error| unhealthy(name, &error))
-}
-
-/// Gives the kubelet time to end the process of a command that is in no manifest any more.
-pub fn await_end(command: &[String]) {
-    let is_it = |folder: &PathBuf| {
-        files::read(folder.join("cmdline")).is_ok_and(|line| manifests::is_command_line(command, &line))
-    };
-    // A kubelet that is down ends nothing, and the caller's own checks say so.
-    let _ =
-        patiently(NOTICE_SECONDS, || (!files::list("/proc").iter().any(is_it)).then_some(()).context("it still runs"));
 }
 
 pub fn unhealthy(name: &str, error: &anyhow::Error) -> anyhow::Error {

@@ -17,6 +17,8 @@ use super::{
 };
 use crate::{model::objects::Pod, render::services::KUBELET};
 
+/// How soon the kubelet starts a container again, when it does not hold that back.
+const RETURN_SECONDS: u32 = 3;
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 /// Gives a pod a new manifest, and makes way for its successor.
@@ -60,17 +62,21 @@ impl Watched {
     }
 }
 
-/// Ends the former process soon, unless no kubelet would start another.
-fn make_way(name: &str, former: Pid) -> Result<()> {
-    if !systemd::is_active(KUBELET) {
+/// Ends the process that ran under a pod's former manifest, unless no kubelet would start another.
+pub fn make_way(name: &str, former: Pid) -> Result<()> {
+    if !systemd::is_active(KUBELET) || process(name)?.is_some_and(|running| running != former) {
         return Ok(());
+    }
+    if name != ETCD {
+        return hasten_end(name, former);
     }
     // A running API server keeps etcd from ending. It then accepts the kubelet's calls without answering, and the kubelet
     // waits for each before it starts the new etcd. Together that takes about two minutes.
-    if name == ETCD {
-        restart(API_SERVER)?;
-    }
-    hasten_end(name, former)
+    restart(API_SERVER)?;
+    hasten_end(ETCD, former)?;
+    // After a first restart it is back at once. After a second, the kubelet leaves it off for long enough.
+    let is_back = patiently(RETURN_SECONDS, || process(API_SERVER)?.context("it is off")).is_ok();
+    if is_back && process(ETCD)?.is_none() { restart(API_SERVER) } else { Ok(()) }
 }
 
 /// A kubelet of another version may replace every static pod a moment after it starts. Until then the former pods pass

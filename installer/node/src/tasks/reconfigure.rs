@@ -27,7 +27,7 @@ use crate::{
         lock::Lock,
         patiently, release,
         static_pods::{self, API_SERVER, COMPONENTS, ETCD},
-        systemd,
+        succession, systemd,
     },
 };
 
@@ -67,7 +67,8 @@ pub fn undo(_: &Lock) -> Result<bool> {
     added.iter().try_for_each(files::remove)?;
     let has_differed = |path: &Path, text: &String| !files::read(path).is_ok_and(|present| present == *text);
     let changed = Vec::from_iter(saved.iter().filter(|(path, former)| has_differed(path, &former.text)));
-    let abandoned = commands();
+    let replaced = pods().filter(|name| changed.iter().any(|(path, _)| **path == static_pods::manifest(name)));
+    let abandoned = Vec::from_iter(replaced.filter_map(|name| Some((name, static_pods::process(name).ok()??))));
     // A service without its stamp is restarted, so that is not lost if we are killed in between.
     let stamp = |name: &str| Path::new(paths::STATE).join(name);
     for (path, Saved { text, mode }) in changed {
@@ -83,14 +84,9 @@ pub fn undo(_: &Lock) -> Result<bool> {
         program("systemctl", &["reset-failed", name]).attempt()?;
         systemd::start("restart", name)?;
     }
-    // Until the kubelet has ended such a pod, it passes the health checks in place of the former one.
-    let restored = commands();
-    abandoned.iter().filter(|command| !restored.contains(command)).for_each(|command| static_pods::await_end(command));
+    // Until such a process has ended, it passes the health checks in place of the restored pod.
+    abandoned.into_iter().try_for_each(|(name, process)| succession::make_way(name, process))?;
     files::remove(FORMER_FILES).map(|()| true)
-}
-
-fn commands() -> Vec<Vec<String>> {
-    pods().flat_map(static_pods::command).collect()
 }
 
 /// The node must have recovered from any earlier try. The change stays open until `conclude`, since only the cluster can say
