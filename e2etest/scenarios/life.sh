@@ -15,7 +15,7 @@
 # shellcheck source=e2etest/life/ledger.sh
 . "$REPO/e2etest/life/ledger.sh"
 
-# An upgrade of three masters takes a quarter of an hour on two cores.
+# An upgrade of three masters takes nearly twenty minutes.
 VERIFY_TIMEOUT=1800
 
 readonly SEED=${LIFE_SEED:-1} PLAN=${LIFE_EVENTS:-12}
