@@ -80,7 +80,8 @@ pub fn hasten_end(name: &str, pid: Pid) -> Result<()> {
     })
 }
 
-/// The kubelet starts it again. So, unlike moving its manifest away, this leaves nothing to undo if we are killed.
+/// Only stops it, for the kubelet to start it again. Unlike moving its manifest away, that leaves nothing to undo if we
+/// are killed.
 pub fn restart(name: &str) -> Result<()> {
     ensure!(systemd::is_active(KUBELET), "{name} cannot be restarted, since the kubelet does not run");
     stop(name)

@@ -70,11 +70,11 @@ pub fn make_way(name: &str, former: Pid) -> Result<()> {
     if name != ETCD {
         return hasten_end(name, former);
     }
-    // A running API server keeps etcd from ending. It then accepts the kubelet's calls without answering, and the kubelet
-    // waits for each before it starts the new etcd. Together that takes about two minutes.
+    // The API server should be off until the new etcd runs. Its watches keep the old one from ending, and without etcd it
+    // leaves the kubelet's calls unanswered, which delays the new one. Together that takes up to two minutes.
     restart(API_SERVER)?;
     hasten_end(ETCD, former)?;
-    // After a first restart it is back at once. After a second, the kubelet leaves it off for long enough.
+    // The kubelet starts it again at once the first time, and holds it back only from the second.
     let is_back = patiently(RETURN_SECONDS, || process(API_SERVER)?.context("it is off")).is_ok();
     if is_back && process(ETCD)?.is_none() { restart(API_SERVER) } else { Ok(()) }
 }

@@ -112,6 +112,8 @@ pub fn renew(settings: &Settings, lock: &Lock) -> Result<()> {
     reconfigure::undo(lock)?;
     let address = settings.node.address;
     let was_working = Api::local().and_then(|api| api.check_ready()).is_ok();
+    // New files would hide that the running programs still have the old ones.
+    ensure!(!was_working || systemd::is_active(KUBELET), "the kubelet does not run, so nothing could be restarted");
     let has_super_admin = files::exists(Path::new(paths::KUBERNETES).join("super-admin.conf"));
     let said = Kubeadm::new(settings, lock).configured(&["certs", "renew", "all"])?;
     // kubeadm passes over what it cannot renew, and succeeds.

@@ -97,6 +97,7 @@ pub fn patch(node: &Node, tag: &str, _: &Lock) -> Result<()> {
     let (new, manifest) = (format!("{untagged}:{tag}"), files::read(paths::ETCD_MANIFEST)?);
     let api = Api::local()?;
     await_health(node.address, CHANGE_SECONDS)?;
+    let former = static_pods::process(ETCD)?;
     succession::rewrite(ETCD, &manifest.replace(&old, &new))?;
     let restarted = patiently(RESTART_SECONDS, || {
         let pod: Pod = api.get(&format!("{SYSTEM}/pods/etcd-{}", node.name))?;
@@ -105,6 +106,12 @@ pub fn patch(node: &Node, tag: &str, _: &Lock) -> Result<()> {
         Ok(())
     });
     if let Err(error) = restarted {
+        // That was asked of the API server, which has restarted too and may be the one at fault.
+        if static_pods::process(ETCD)? != former
+            && static_pods::await_healthy(ETCD, node.address, CHECK_SECONDS).is_ok()
+        {
+            return Err(error.context(format!("etcd runs with {new}, but the API server does not show that")));
+        }
         let failure = format!("etcd did not come back with {new}");
         succession::rewrite(ETCD, &manifest)
             .with_context(|| format!("{failure}: {error:#}; and it is not back at {old}"))?;

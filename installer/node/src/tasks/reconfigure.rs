@@ -84,8 +84,11 @@ pub fn undo(_: &Lock) -> Result<bool> {
         program("systemctl", &["reset-failed", name]).attempt()?;
         systemd::start("restart", name)?;
     }
-    // Until such a process has ended, it passes the health checks in place of the restored pod.
-    abandoned.into_iter().try_for_each(|(name, process)| succession::make_way(name, process))?;
+    // Until such a process has ended, it passes the health checks in place of the restored pod. Without a kubelet that
+    // comes up it has no successor, and `await_recovery` says why.
+    if !abandoned.is_empty() && setup::await_kubelet().is_ok() {
+        abandoned.into_iter().try_for_each(|(name, process)| succession::make_way(name, process))?;
+    }
     files::remove(FORMER_FILES).map(|()| true)
 }
 
