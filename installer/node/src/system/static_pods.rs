@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use reqwest::blocking::Client;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{api::Api, each_at_once, files, http, patiently, succession, systemd};
+use super::{api::Api, each_at_once, files, http, patiently, systemd};
 use crate::{
     decide::messages,
     model::{
@@ -113,20 +113,6 @@ pub fn release(name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Gives it a new manifest, and waits until the new pod is healthy or has died three times.
-pub fn replace(name: &str, text: &str, address: IpAddr, seconds: u32) -> Result<()> {
-    let former_log = newest_log(name);
-    succession::rewrite(name, text)?;
-    let outcome = patiently(seconds, || {
-        let log = newest_log(name).filter(|log| log.parent() != former_log.as_ref().and_then(|log| log.parent()));
-        let restarts =
-            log.context("the kubelet has not started it")?.file_stem().and_then(|it| it.to_str()?.parse::<u32>().ok());
-        let outcome = check(name, address);
-        if restarts >= Some(2) && process(name)?.is_none() { Ok(outcome) } else { outcome.map(Ok) }
-    });
-    outcome.flatten().map_err(|error| unhealthy(name, &error))
-}
-
 pub fn await_healthy(name: &str, address: IpAddr, seconds: u32) -> Result<()> {
     patiently(seconds, || check(name, address)).map_err(|error| unhealthy(name, &error))
 }
@@ -136,7 +122,7 @@ pub fn unhealthy(name: &str, error: &anyhow::Error) -> anyhow::Error {
 }
 
 /// Asks what the manifest's own probe asks, since the user's flags may have moved that.
-fn check(name: &str, address: IpAddr) -> Result<()> {
+pub(super) fn check(name: &str, address: IpAddr) -> Result<()> {
     if name == API_SERVER {
         return Api::local()?.check_ready();
     }
@@ -157,7 +143,7 @@ fn prober() -> Result<Client> {
 }
 
 /// Each pod has a folder, and each of its containers a log that is named after the restarts before it.
-fn newest_log(name: &str) -> Option<PathBuf> {
+pub(super) fn newest_log(name: &str) -> Option<PathBuf> {
     let prefix = format!("kube-system_{name}-");
     let is_its = |pod: &PathBuf| pod.file_name().is_some_and(|it| it.to_string_lossy().starts_with(&prefix));
     let logs = files::list(paths::POD_LOGS).into_iter().filter(is_its).flat_map(|pod| files::list(pod.join(name)));

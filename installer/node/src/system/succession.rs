@@ -1,6 +1,7 @@
 //! The gap between a static pod and its successor, which a new manifest or a new kubelet opens.
 
 use std::{
+    net::IpAddr,
     sync::mpsc::{self, RecvTimeoutError},
     thread,
     time::Duration,
@@ -12,7 +13,9 @@ use rustix::process::Pid;
 use super::{
     api::Api,
     files, patiently,
-    static_pods::{API_SERVER, ETCD, START_SECONDS, hasten_end, manifest, process, restart},
+    static_pods::{
+        API_SERVER, ETCD, START_SECONDS, check, hasten_end, manifest, newest_log, process, restart, unhealthy,
+    },
     systemd,
 };
 use crate::{model::objects::Pod, render::services::KUBELET};
@@ -28,9 +31,24 @@ pub fn rewrite(name: &str, text: &str) -> Result<()> {
     former.map_or(Ok(()), |former| make_way(name, former))
 }
 
+/// Gives a pod a new manifest, and waits until its successor is healthy or has died three times.
+pub fn replace(name: &str, text: &str, address: IpAddr, seconds: u32) -> Result<()> {
+    let former_log = newest_log(name);
+    rewrite(name, text)?;
+    let outcome = patiently(seconds, || {
+        let log = newest_log(name).filter(|log| log.parent() != former_log.as_ref().and_then(|log| log.parent()));
+        let restarts =
+            log.context("the kubelet has not started it")?.file_stem().and_then(|it| it.to_str()?.parse::<u32>().ok());
+        let outcome = check(name, address);
+        if restarts >= Some(2) && process(name)?.is_none() { Ok(outcome) } else { outcome.map(Ok) }
+    });
+    outcome.flatten().map_err(|error| unhealthy(name, &error))
+}
+
 /// Runs `work`, such as kubeadm, and makes way whenever that rewrites a manifest.
 pub fn during<T>(work: impl FnOnce() -> T) -> T {
-    let mut watched = [ETCD, API_SERVER].map(|name| Watched { name, seen: None });
+    let present = [ETCD, API_SERVER].into_iter().filter(|name| manifest(name).exists());
+    let mut watched = Vec::from_iter(present.map(|name| Watched { name, seen: None }));
     // A failure here costs only time, and `work` judges the outcome.
     let mut look = move || watched.iter_mut().for_each(|pod| drop(pod.look()));
     look();

@@ -97,26 +97,19 @@ pub fn patch(node: &Node, tag: &str, _: &Lock) -> Result<()> {
     let (new, manifest) = (format!("{untagged}:{tag}"), files::read(paths::ETCD_MANIFEST)?);
     let api = Api::local()?;
     await_health(node.address, CHANGE_SECONDS)?;
-    let former = static_pods::process(ETCD)?;
-    succession::rewrite(ETCD, &manifest.replace(&old, &new))?;
-    let restarted = patiently(RESTART_SECONDS, || {
-        let pod: Pod = api.get(&format!("{SYSTEM}/pods/etcd-{}", node.name))?;
-        let is_new = pod.spec.containers.iter().any(|container| container.image == new);
-        ensure!(is_new && pod.is_ready(), "its pod is not ready: {}", pod.trouble());
-        Ok(())
-    });
-    if let Err(error) = restarted {
-        // That was asked of the API server, which has restarted too and may be the one at fault.
-        if static_pods::process(ETCD)? != former
-            && static_pods::await_healthy(ETCD, node.address, CHECK_SECONDS).is_ok()
-        {
-            return Err(error.context(format!("etcd runs with {new}, but the API server does not show that")));
-        }
+    if let Err(error) = succession::replace(ETCD, &manifest.replace(&old, &new), node.address, RESTART_SECONDS) {
         let failure = format!("etcd did not come back with {new}");
         succession::rewrite(ETCD, &manifest)
             .with_context(|| format!("{failure}: {error:#}; and it is not back at {old}"))?;
         return Err(error.context(format!("{failure}, so it was given {old} again")));
     }
-    // No reason to go back: the member that fails this may be another, and then this one cannot be spared.
+    // What fails from here on may be the API server or another member, and is no reason to go back.
+    patiently(RESTART_SECONDS, || {
+        let pod: Pod = api.get(&format!("{SYSTEM}/pods/etcd-{}", node.name))?;
+        let is_new = pod.spec.containers.iter().any(|container| container.image == new);
+        ensure!(is_new && pod.is_ready(), "its pod is not ready: {}", pod.trouble());
+        Ok(())
+    })
+    .with_context(|| format!("etcd runs with {new}, but the API server does not show that"))?;
     await_health(node.address, CHANGE_SECONDS)
 }

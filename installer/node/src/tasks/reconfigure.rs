@@ -184,7 +184,7 @@ fn apply_to_control_plane(settings: &Settings, rendered: &Rendered) -> Result<()
         if name == ETCD {
             etcd::await_health(address, 10)?;
         }
-        static_pods::replace(name, wanted, address, settings.vars.cluster_ready_timeout)?;
+        succession::replace(name, wanted, address, settings.vars.cluster_ready_timeout)?;
     }
     // Replacing etcd restarts the API server too.
     static_pods::await_healthy(API_SERVER, address, RECOVERY_SECONDS)?;
