@@ -145,6 +145,7 @@ pub struct Container {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
+    pub phase: String,
     #[serde(rename = "podIP")]
     pub pod_ip: String,
     pub message: String,

@@ -9,6 +9,7 @@ pub mod files;
 pub mod http;
 pub mod link;
 pub mod lock;
+pub mod mirror;
 pub mod netlink;
 pub mod release;
 pub mod static_pods;

@@ -12,7 +12,9 @@ use rustix::process::Pid;
 
 use super::{
     api::Api,
-    files, patiently,
+    files,
+    mirror::Mirror,
+    patiently,
     static_pods::{
         API_SERVER, ETCD, START_SECONDS, check, hasten_end, manifest, newest_log, process, restart, unhealthy,
     },
@@ -46,11 +48,11 @@ pub fn replace(name: &str, text: &str, address: IpAddr, seconds: u32) -> Result<
 }
 
 /// Runs `work`, such as kubeadm, and makes way whenever that rewrites a manifest.
-pub fn during<T>(work: impl FnOnce() -> T) -> T {
+pub fn during<T>(node: &str, work: impl FnOnce() -> T) -> T {
     let present = [ETCD, API_SERVER].into_iter().filter(|name| manifest(name).exists());
-    let mut watched = Vec::from_iter(present.map(|name| Watched { name, seen: None }));
+    let mut watched = Vec::from_iter(present.map(|name| Watched { name, seen: None, awaited: None }));
     // A failure here costs only time, and `work` judges the outcome.
-    let mut look = move || watched.iter_mut().for_each(|pod| drop(pod.look()));
+    let mut look = move || watched.iter_mut().for_each(|pod| drop(pod.look(node)));
     look();
     thread::scope(|scope| {
         let (_working, has_ended) = mpsc::channel::<()>();
@@ -67,16 +69,19 @@ struct Watched {
     name: &'static str,
     /// A manifest, and the process that ran before it was read. That one cannot be a successor.
     seen: Option<(String, Option<Pid>)>,
+    awaited: Option<Mirror>,
 }
 
 impl Watched {
-    fn look(&mut self) -> Result<()> {
+    fn look(&mut self, node: &str) -> Result<()> {
         let running = process(self.name)?;
         let text = files::read(manifest(self.name))?;
-        match self.seen.replace((text.clone(), running)) {
-            Some((before, Some(former))) if before != text => make_way(self.name, former),
-            _ => Ok(()),
+        if let Some((_, former)) = self.seen.replace((text.clone(), running)).filter(|(before, _)| *before != text) {
+            self.awaited = Some(Mirror::of(self.name, node));
+            return former.map_or(Ok(()), |former| make_way(self.name, former));
         }
+        self.awaited.take_if(|mirror| mirror.current().is_ok());
+        Ok(())
     }
 }
 

@@ -22,7 +22,7 @@ pub fn deaths(service: &str) -> u32 {
     property(service, "NRestarts").parse().unwrap_or_default()
 }
 
-/// `verb` is start or restart.
+/// `verb` is start, restart or try-restart.
 pub fn start(verb: &str, service: &str) -> Result<()> {
     systemctl(&[verb, service]).map_err(|_| will_not_start(service))
 }

@@ -8,15 +8,15 @@ use super::kubeadm;
 use crate::{
     decide::etcd::{self, Member},
     model::{
-        objects::Pod,
         paths,
         settings::{Node, Settings},
     },
     system::{
-        api::{Api, SYSTEM},
+        api::Api,
         etcd::Etcd,
         files,
         lock::Lock,
+        mirror::Mirror,
         patiently,
         static_pods::{self, ETCD},
         succession,
@@ -95,7 +95,6 @@ pub fn patch(node: &Node, tag: &str, _: &Lock) -> Result<()> {
     let old = running_image()?.context("etcd's manifest has gone")?;
     let untagged = old.split('@').next().and_then(|image| image.rsplit_once(':')).map_or(&*old, |(name, _)| name);
     let (new, manifest) = (format!("{untagged}:{tag}"), files::read(paths::ETCD_MANIFEST)?);
-    let api = Api::local()?;
     await_health(node.address, CHANGE_SECONDS)?;
     if let Err(error) = succession::replace(ETCD, &manifest.replace(&old, &new), node.address, RESTART_SECONDS) {
         let failure = format!("etcd did not come back with {new}");
@@ -104,10 +103,10 @@ pub fn patch(node: &Node, tag: &str, _: &Lock) -> Result<()> {
         return Err(error.context(format!("{failure}, so it was given {old} again")));
     }
     // What fails from here on may be the API server or another member, and is no reason to go back.
+    let mut mirror = Mirror::of(ETCD, &node.name);
     patiently(RESTART_SECONDS, || {
-        let pod: Pod = api.get(&format!("{SYSTEM}/pods/etcd-{}", node.name))?;
-        let is_new = pod.spec.containers.iter().any(|container| container.image == new);
-        ensure!(is_new && pod.is_ready(), "its pod is not ready: {}", pod.trouble());
+        let pod = mirror.current()?;
+        ensure!(pod.is_ready(), "its pod is not ready: {}", pod.trouble());
         Ok(())
     })
     .with_context(|| format!("etcd runs with {new}, but the API server does not show that"))?;

@@ -314,7 +314,7 @@ pub fn upgrade(settings: &Settings, lock: &Lock) -> Result<()> {
         arguments.extend(["--patches", paths::KUBEADM_PATCHES]);
     }
     let before = last_changes();
-    let outcome = succession::during(|| Kubeadm::new(settings, lock).call_upgrade(&arguments));
+    let outcome = succession::during(&node.name, || Kubeadm::new(settings, lock).call_upgrade(&arguments));
     outcome.map_err(|error| match last_changes() == before {
         true => Untouched(format!("{error:#}")).into(),
         false => error,

@@ -1,0 +1,54 @@
+//! The cluster's copy of a static pod, which kubeadm waits for.
+//!
+//! A kubelet that has lost its API server tries it ever more seldom, and leaves that copy stale for up to two minutes
+//! after the server is back. A kubelet that is started again renews it at once, and its containers run on meanwhile.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{
+    api::{Api, SYSTEM},
+    static_pods, systemd,
+};
+use crate::{model::objects::Pod, render::services::KUBELET};
+
+/// Time enough for a kubelet that has kept its connection.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// The mirror pod of a static pod that has just been given another image.
+pub struct Mirror {
+    name: &'static str,
+    path: String,
+    stale_since: Option<Instant>,
+    has_restarted_kubelet: bool,
+}
+
+impl Mirror {
+    pub fn of(name: &'static str, node: &str) -> Self {
+        Self { name, path: format!("{SYSTEM}/pods/{name}-{node}"), stale_since: None, has_restarted_kubelet: false }
+    }
+
+    /// Fails until it shows the new pod as running. Called again and again, it restarts a slow kubelet once.
+    pub fn current(&mut self) -> Result<Pod> {
+        let (api, stale_since) = (Api::local()?, self.stale_since.take());
+        api.check_ready()?;
+        let outcome = self.read(&api);
+        if outcome.is_err() && !self.has_restarted_kubelet {
+            self.stale_since = stale_since.or(Some(Instant::now()));
+            if stale_since.is_some_and(|since| since.elapsed() > GRACE) {
+                self.has_restarted_kubelet = true;
+                systemd::start("try-restart", KUBELET)?;
+            }
+        }
+        outcome
+    }
+
+    fn read(&self, api: &Api) -> Result<Pod> {
+        let wanted = static_pods::container(self.name)?.context("its manifest has gone")?.image;
+        let pod: Pod = api.get(&self.path)?;
+        ensure!(pod.spec.containers.iter().any(|container| container.image == wanted), "its pod is the former one");
+        ensure!(pod.status.phase == "Running", "its pod does not run: {}", pod.trouble());
+        Ok(pod)
+    }
+}
