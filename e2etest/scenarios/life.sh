@@ -89,8 +89,10 @@ touch "$SCRATCH/killed"
 load_first_release
 use_first_release
 start_hosts --kind python "${host_of[@]}"
+# The logs lie elsewhere, since the installer looks for them when it replaces a static pod.
 provision "$NAME" "{kubernetesVersion: \"$KUBERNETES_PREVIOUS\", masters: $(entries master), workers: $(entries worker),
-  vars: (\$vars * {kubeadm_cluster_config: {etcd: {local: {extraArgs: [$FSYNC]}}}})}"
+  vars: (\$vars * {kubeadm_cluster_config: {etcd: {local: {extraArgs: [$FSYNC]}}},
+    kubeadm_kubelet_config: {podLogsDir: \"/var/log/site\"}})}"
 await_reason "$NAME" Installed
 start_ledger
 check_identities

@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use reqwest::blocking::Client;
 use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
 
 use super::{api::Api, each_at_once, files, http, patiently, systemd};
 use crate::{
@@ -142,11 +143,18 @@ fn prober() -> Result<Client> {
     Ok(http::cluster_client(&fs::read(paths::CA)?, 5)?.tls_danger_accept_invalid_certs(true).build()?)
 }
 
+/// The kubelet's `podLogsDir` moves it.
+fn log_folder() -> PathBuf {
+    let config = files::read(paths::KUBELET_CONFIG).ok().and_then(|text| serde_saphyr::from_str::<Value>(&text).ok());
+    let moved = config.as_ref().and_then(|config| config["podLogsDir"].as_str()).filter(|folder| !folder.is_empty());
+    moved.unwrap_or(paths::POD_LOGS).into()
+}
+
 /// Each pod has a folder, and each of its containers a log that is named after the restarts before it.
 pub(super) fn newest_log(name: &str) -> Option<PathBuf> {
     let prefix = format!("kube-system_{name}-");
     let is_its = |pod: &PathBuf| pod.file_name().is_some_and(|it| it.to_string_lossy().starts_with(&prefix));
-    let logs = files::list(paths::POD_LOGS).into_iter().filter(is_its).flat_map(|pod| files::list(pod.join(name)));
+    let logs = files::list(log_folder()).into_iter().filter(is_its).flat_map(|pod| files::list(pod.join(name)));
     logs.max_by_key(|log| log.metadata().and_then(|it| it.modified()).ok())
 }
 
