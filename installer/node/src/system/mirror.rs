@@ -1,7 +1,7 @@
 //! The cluster's copy of a static pod, which kubeadm waits for.
 //!
 //! A kubelet that has lost its API server tries it ever more seldom, and leaves that copy stale for up to two minutes
-//! after the server is back. A kubelet that is started again renews it at once, and its containers run on meanwhile.
+//! after the server is back. A kubelet that is started again renews it at once.
 
 use std::time::{Duration, Instant};
 
@@ -9,24 +9,26 @@ use anyhow::{Context, Result, ensure};
 
 use super::{
     api::{Api, SYSTEM},
-    static_pods, systemd,
+    release, static_pods, systemd,
 };
 use crate::{model::objects::Pod, render::services::KUBELET};
 
 /// Time enough for a kubelet that has kept its connection.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// The mirror pod of a static pod that has just been given another image.
+/// The mirror pod of a static pod that has just been replaced. Only another image tells it from the former one.
 pub struct Mirror {
     name: &'static str,
     path: String,
     stale_since: Option<Instant>,
-    has_restarted_kubelet: bool,
+    may_restart_kubelet: bool,
 }
 
 impl Mirror {
     pub fn of(name: &'static str, node: &str) -> Self {
-        Self { name, path: format!("{SYSTEM}/pods/{name}-{node}"), stale_since: None, has_restarted_kubelet: false }
+        // An owner's unit may have changed since it was started, and then the kubelet might not come back.
+        let may_restart_kubelet = !release::is_imported();
+        Self { name, path: format!("{SYSTEM}/pods/{name}-{node}"), stale_since: None, may_restart_kubelet }
     }
 
     /// Fails until it shows the new pod as running. Called again and again, it restarts a slow kubelet once.
@@ -34,10 +36,10 @@ impl Mirror {
         let (api, stale_since) = (Api::local()?, self.stale_since.take());
         api.check_ready()?;
         let outcome = self.read(&api);
-        if outcome.is_err() && !self.has_restarted_kubelet {
+        if outcome.is_err() && self.may_restart_kubelet {
             self.stale_since = stale_since.or(Some(Instant::now()));
             if stale_since.is_some_and(|since| since.elapsed() > GRACE) {
-                self.has_restarted_kubelet = true;
+                self.may_restart_kubelet = false;
                 systemd::start("try-restart", KUBELET)?;
             }
         }

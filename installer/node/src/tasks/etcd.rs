@@ -1,6 +1,6 @@
 //! Checks etcd, takes members out of it and patches them, through this control plane's member.
 
-use std::{net::IpAddr, path::PathBuf};
+use std::{net::IpAddr, path::PathBuf, slice};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
@@ -96,19 +96,28 @@ pub fn patch(node: &Node, tag: &str, _: &Lock) -> Result<()> {
     let untagged = old.split('@').next().and_then(|image| image.rsplit_once(':')).map_or(&*old, |(name, _)| name);
     let (new, manifest) = (format!("{untagged}:{tag}"), files::read(paths::ETCD_MANIFEST)?);
     await_health(node.address, CHANGE_SECONDS)?;
-    if let Err(error) = succession::replace(ETCD, &manifest.replace(&old, &new), node.address, RESTART_SECONDS) {
+    let (former, mut mirror) = (static_pods::process(ETCD)?, Mirror::of(ETCD, &node.name));
+    succession::rewrite(ETCD, &manifest.replace(&old, &new))?;
+    let restarted = patiently(RESTART_SECONDS, || {
+        let pod = mirror.current()?;
+        ensure!(pod.is_ready(), "its pod is not ready: {}", pod.trouble());
+        // kubeadm refuses to go on otherwise, and a restarted kubelet may need a moment.
+        let nodes = Api::local()?.nodes(slice::from_ref(&node.name))?;
+        ensure!(nodes.iter().all(|node| node.is_ready()), "its node is not Ready");
+        Ok(())
+    });
+    if let Err(error) = restarted {
+        // That was asked of the API server, which has restarted too and may be the one at fault.
+        if static_pods::process(ETCD)? != former
+            && static_pods::await_healthy(ETCD, node.address, CHECK_SECONDS).is_ok()
+        {
+            return Err(error.context(format!("etcd runs with {new}, but the API server does not show that")));
+        }
         let failure = format!("etcd did not come back with {new}");
         succession::rewrite(ETCD, &manifest)
             .with_context(|| format!("{failure}: {error:#}; and it is not back at {old}"))?;
         return Err(error.context(format!("{failure}, so it was given {old} again")));
     }
-    // What fails from here on may be the API server or another member, and is no reason to go back.
-    let mut mirror = Mirror::of(ETCD, &node.name);
-    patiently(RESTART_SECONDS, || {
-        let pod = mirror.current()?;
-        ensure!(pod.is_ready(), "its pod is not ready: {}", pod.trouble());
-        Ok(())
-    })
-    .with_context(|| format!("etcd runs with {new}, but the API server does not show that"))?;
+    // No reason to go back: the member that fails this may be another, and then this one cannot be spared.
     await_health(node.address, CHANGE_SECONDS)
 }
