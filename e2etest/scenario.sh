@@ -88,11 +88,18 @@ kill_run() {
   expect "the run is killed at $1" equals Failed field "$NAME" "{.status.runs[?(@.job=='$killed_job')].result}"
 }
 
+# Status tells of the failed run until the next has begun.
+retry() {
+  local failed
+  failed=$(last_job)
+  bpa retry "$NAME"
+  await 120 "the next run" not equals "$failed" last_job
+}
+
 # kill_run_when WHAT COMMAND...: the same, and asks for the run again.
 kill_run_when() {
   kill_run "$@"
-  bpa retry "$NAME"
-  await 120 "the next run" not equals "$killed_job" last_job
+  retry
 }
 
 # expect_failure WHAT REGEX: the run of the current spec fails with such a message.

@@ -64,3 +64,13 @@ expect_failure "kubeadm's reason is given" 'this host will not do'
 with '{}'
 await_reason "$NAME" Installed
 expect "the kubelet ran on" equals "$before" kubelet_pid 22
+
+say "An upgrade on a master where someone has left a flag that the kubelet will not take"
+on_host 22 sh -ec "rm -r /opt/bpa/kubernetes/$KUBERNETES; echo KUBELET_EXTRA_ARGS=--left-behind >/etc/default/kubelet"
+with "{kubernetesVersion: \"$KUBERNETES\"}"
+expect_failure "its last words are given" 'kubelet will not start: .*unknown flag: --left-behind'
+expect "the kubelet lasted until the control plane was upgraded" \
+  matches "\"gitVersion\": \"v$KUBERNETES\"" guest "$NAME" get --raw /version
+on_host 22 rm /etc/default/kubelet
+retry
+verify

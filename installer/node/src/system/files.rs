@@ -3,8 +3,9 @@
 use std::{
     fs::{self, File, OpenOptions},
     io::{self, ErrorKind, Read, Write},
-    os::unix::fs::OpenOptionsExt,
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
+    time::{Duration, SystemTime},
 };
 
 use anyhow::{Context, Result};
@@ -81,6 +82,12 @@ pub fn list(folder: impl AsRef<Path>) -> Vec<PathBuf> {
 
 pub fn exists(path: impl AsRef<Path>) -> bool {
     path.as_ref().exists()
+}
+
+/// When it was last written or moved here. A copy can keep its original's time of modification, but not this one.
+pub fn changed(path: impl AsRef<Path>) -> Option<SystemTime> {
+    let found = fs::metadata(path).ok()?;
+    Some(SystemTime::UNIX_EPOCH + Duration::new(found.ctime().try_into().ok()?, found.ctime_nsec().try_into().ok()?))
 }
 
 /// Copies, and returns the SHA-256 of what passed.

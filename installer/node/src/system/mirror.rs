@@ -3,18 +3,33 @@
 //! A kubelet that has lost its API server tries it ever more seldom, and leaves that copy stale for up to two minutes
 //! after the server is back. A kubelet that is started again renews it at once.
 
-use std::time::{Duration, Instant};
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
 
 use super::{
     api::{Api, SYSTEM},
-    release, static_pods, systemd,
+    files, release, static_pods, systemd,
 };
-use crate::{model::objects::Pod, render::services::KUBELET};
+use crate::{
+    model::{objects::Pod, paths},
+    render::services::KUBELET,
+};
 
 /// Time enough for a kubelet that has kept its connection.
 const GRACE: Duration = Duration::from_secs(5);
+
+/// A kubelet that stayed away would make kubeadm roll back a control plane that works. So it has to start with what it
+/// runs with now, and we cannot know all that an imported node's kubelet reads.
+fn would_kubelet_return() -> bool {
+    let settings = [paths::KUBELET_CONFIG, paths::KUBELET_FLAGS, paths::KUBELET_DROP_INS];
+    let settings = settings.into_iter().chain(paths::KUBELET_EXTRA_FLAGS).map(PathBuf::from);
+    let inputs = settings.chain(files::list(paths::KUBELET_DROP_INS)).chain(systemd::unit_files(KUBELET));
+    !release::is_imported() && inputs.filter_map(files::changed).max() < systemd::started(KUBELET)
+}
 
 /// The mirror pod of a static pod that has just been replaced. Only another image tells it from the former one.
 pub struct Mirror {
@@ -26,9 +41,7 @@ pub struct Mirror {
 
 impl Mirror {
     pub fn of(name: &'static str, node: &str) -> Self {
-        // An owner's unit may have changed since it was started, and then the kubelet might not come back.
-        let may_restart_kubelet = !release::is_imported();
-        Self { name, path: format!("{SYSTEM}/pods/{name}-{node}"), stale_since: None, may_restart_kubelet }
+        Self { name, path: format!("{SYSTEM}/pods/{name}-{node}"), stale_since: None, may_restart_kubelet: true }
     }
 
     /// Fails until it shows the new pod as running. Called again and again, it restarts a slow kubelet once.
@@ -40,7 +53,9 @@ impl Mirror {
             self.stale_since = stale_since.or(Some(Instant::now()));
             if stale_since.is_some_and(|since| since.elapsed() > GRACE) {
                 self.may_restart_kubelet = false;
-                systemd::start("try-restart", KUBELET)?;
+                if would_kubelet_return() {
+                    systemd::start("try-restart", KUBELET)?;
+                }
             }
         }
         outcome

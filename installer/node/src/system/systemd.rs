@@ -1,6 +1,12 @@
 //! Starts services, and finds out why one does not run.
 
+use std::{
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
+
 use anyhow::{Result, anyhow};
+use rustix::time::{ClockId, clock_gettime};
 
 use super::command::program;
 use crate::decide::messages;
@@ -15,6 +21,19 @@ pub fn property(service: &str, name: &str) -> String {
 
 pub fn is_active(service: &str) -> bool {
     property(service, "ActiveState") == "active"
+}
+
+/// The unit's own file, and then its drop-ins.
+pub fn unit_files(service: &str) -> Vec<PathBuf> {
+    let listed = ["FragmentPath", "DropInPaths"].map(|name| property(service, name)).join(" ");
+    listed.split_whitespace().map(PathBuf::from).collect()
+}
+
+/// When its process was last started.
+pub fn started(service: &str) -> Option<SystemTime> {
+    let after_boot = Duration::from_micros(property(service, "ExecMainStartTimestampMonotonic").parse().ok()?);
+    let uptime = Duration::try_from(clock_gettime(ClockId::Monotonic)).ok()?;
+    SystemTime::now().checked_sub(uptime.checked_sub(after_boot)?)
 }
 
 /// How often it has died since it was last started by hand.

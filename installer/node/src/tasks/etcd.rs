@@ -1,6 +1,6 @@
 //! Checks etcd, takes members out of it and patches them, through this control plane's member.
 
-use std::{net::IpAddr, path::PathBuf, slice};
+use std::{net::IpAddr, path::PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
@@ -101,9 +101,6 @@ pub fn patch(node: &Node, tag: &str, _: &Lock) -> Result<()> {
     let restarted = patiently(RESTART_SECONDS, || {
         let pod = mirror.current()?;
         ensure!(pod.is_ready(), "its pod is not ready: {}", pod.trouble());
-        // kubeadm refuses to go on otherwise, and a restarted kubelet may need a moment.
-        let nodes = Api::local()?.nodes(slice::from_ref(&node.name))?;
-        ensure!(nodes.iter().all(|node| node.is_ready()), "its node is not Ready");
         Ok(())
     });
     if let Err(error) = restarted {

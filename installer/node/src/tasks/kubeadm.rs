@@ -3,8 +3,10 @@
 use std::{
     collections::BTreeMap,
     fmt,
-    os::unix::fs::{DirBuilderExt, MetadataExt},
+    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
+    slice,
+    time::SystemTime,
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -23,7 +25,7 @@ use crate::{
         services::{CONTAINERD, KUBELET},
     },
     system::{
-        api,
+        api::{self, Api},
         command::{LONG_LIMIT_SECONDS, PATH, program},
         files,
         lock::Lock,
@@ -136,9 +138,10 @@ impl<'a> Kubeadm<'a> {
 
     /// Before an upgrade, kubeadm gives a Job of its own 15 s to finish. A controller manager or scheduler that has just
     /// restarted, as they do when their only etcd member has, takes longer than that to lead again. It also gives up after
-    /// 10 s without an API server. Both come before it changes anything.
+    /// 10 s without an API server, and at once if a kubelet that has just restarted is not Ready yet. All of these come
+    /// before it changes anything.
     fn call_upgrade(&self, arguments: &[&str]) -> Result<()> {
-        let passing = ["[ERROR CreateJob]", "unable to fetch the kubeadm-config"];
+        let passing = ["[ERROR CreateJob]", "[ERROR ControlPlaneNodesReady]", "unable to fetch the kubeadm-config"];
         patiently(120, || match self.call(arguments) {
             Err(error) if passing.iter().any(|words| error.to_string().contains(words)) => Err(error),
             outcome => Ok(outcome),
@@ -318,18 +321,24 @@ pub fn upgrade(settings: &Settings, lock: &Lock) -> Result<()> {
     outcome.map_err(|error| match last_changes() == before {
         true => Untouched(format!("{error:#}")).into(),
         false => error,
-    })
+    })?;
+    if node.is_control_plane() {
+        // Its kubelet may just have restarted, and the drain that follows would not wait for the pods of a dead node.
+        let _ = patiently(30, || {
+            let found = Api::local()?.nodes(slice::from_ref(&node.name))?;
+            found.iter().all(|it| it.is_ready()).then_some(()).context("it is not Ready")
+        });
+    }
+    Ok(())
 }
 
 /// When each file that kubeadm upgrades was last changed. It changes these before anything in the cluster, and a file
 /// that it has rolled back counts as changed.
-fn last_changes() -> Vec<(PathBuf, i64, i64)> {
+fn last_changes() -> Vec<(Option<SystemTime>, PathBuf)> {
     let folders = ["", "manifests", "pki", "pki/etcd"].map(|folder| Path::new(paths::KUBERNETES).join(folder));
     let all = folders
         .into_iter()
         .flat_map(files::list)
         .chain([paths::KUBELET_CONFIG, paths::KUBELET_FLAGS].map(PathBuf::from));
-    let changed =
-        |path: PathBuf| path.metadata().ok().filter(|it| it.is_file()).map(|it| (path, it.ctime(), it.ctime_nsec()));
-    all.filter_map(changed).collect()
+    all.filter(|path| path.is_file()).map(|path| (files::changed(&path), path)).collect()
 }

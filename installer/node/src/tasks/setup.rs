@@ -110,9 +110,8 @@ pub fn sets_cgroup_driver(family: Family) -> Result<bool> {
 
 /// The arguments with which the owner's unit starts the kubelet, whatever our drop-in has made of that.
 pub fn owners_kubelet_arguments() -> Result<String> {
-    let listed = ["FragmentPath", "DropInPaths"].map(|name| systemd::property(KUBELET, name)).join(" ");
-    let theirs =
-        listed.split_whitespace().filter(|path| paths::drop_in(KUBELET, owners_kubelet::DROP_IN) != Path::new(path));
+    let ours = paths::drop_in(KUBELET, owners_kubelet::DROP_IN);
+    let theirs = systemd::unit_files(KUBELET).into_iter().filter(|path| *path != ours);
     owners_kubelet::arguments(&theirs.map(files::read).collect::<Result<Vec<_>>>()?).context(
         "its unit kubelet does not start the kubelet itself, so no upgrade could; let ExecStart name that program",
     )
