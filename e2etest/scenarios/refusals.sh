@@ -35,8 +35,9 @@ expect_failure "the cause is named" "$cause"
 for n in 22 23; do expect "host $n is untouched" is_untouched $n; done
 
 say "A containerd that will not start"
-with_vars '{containerd_cri_options: {max_concurrent_downloads: "many"}}'
-expect_failure "its last words are given" 'containerd will not start: .*(many|MaxConcurrentDownloads|max_concurrent_downloads)'
+# The operator would refuse a wrong type itself, but does not look into containerd's inner tables.
+with_vars '{containerd_cri_options: {cni: {max_conf_num: "many"}}}'
+expect_failure "its last words are given" 'containerd will not start: .*(many|MaxConfNum|max_conf_num)'
 
 say "A kubelet that will not start"
 with_vars '{kubeadm_kubelet_args: {"no-such-flag": "1"}}'
