@@ -13,7 +13,7 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 use tokio::{
-    sync::mpsc,
+    sync::{mpsc, watch},
     task::{JoinSet, yield_now},
     time::{Instant, sleep, timeout},
 };
@@ -83,7 +83,17 @@ impl Watch {
     }
 
     /// Passes every change to `on`, and lists again after each error. It never returns.
-    pub async fn follow<K: Watched>(mut self, client: Client, mut on: impl FnMut(Change<K>)) {
+    pub async fn follow<K: Watched>(self, client: Client, on: impl FnMut(Change<K>)) {
+        self.follow_on_demand(client, None, on).await;
+    }
+
+    /// The same, but a watch that has expired is not begun again while `is_needed` is false.
+    pub(crate) async fn follow_on_demand<K: Watched>(
+        mut self,
+        client: Client,
+        mut is_needed: Option<watch::Receiver<bool>>,
+        mut on: impl FnMut(Change<K>),
+    ) {
         let mut known = HashMap::new();
         let mut delay = FIRST_RETRY;
         on(Change::State(SourceState::Syncing));
@@ -99,7 +109,12 @@ impl Watch {
                 delay = FIRST_RETRY;
             }
             match ended {
-                Ended::Expired => on(Change::State(SourceState::Syncing)),
+                Ended::Expired => {
+                    if let Some(is_needed) = &mut is_needed {
+                        let _ = is_needed.wait_for(|is_needed| *is_needed).await;
+                    }
+                    on(Change::State(SourceState::Syncing));
+                }
                 Ended::Failed(cause) => on(Change::State(SourceState::Failing(cause))),
                 Ended::NotServed => {
                     known.drain().for_each(|(key, _)| on(Change::Gone(key)));

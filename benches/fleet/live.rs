@@ -14,7 +14,7 @@ use crate::{
     api::{CLASS, JOB, MAP, PROVISIONING, SECRET},
     fleet::{self, FLEET, NODES},
     for_each, latency,
-    processes::Operator,
+    processes::{Entry, Operator},
     sites::{Plug, Sites},
 };
 
@@ -68,10 +68,10 @@ pub async fn bring_to_life(bench: &Bench, operator: &Operator, sites: &Sites) {
 }
 
 /// Of one core, in per cent, and the requests to the management cluster meanwhile.
-async fn sample(bench: &Bench, operator: &Operator) -> (f64, f64) {
-    let (began, cpu, requests) = (Instant::now(), operator.cpu(), bench.plane.requests().len());
+async fn sample(bench: &Bench, operator: &Operator) -> (f64, Vec<Entry>) {
+    let (began, cpu, requests) = (Instant::now(), operator.cpu(), bench.plane.audit().len());
     sleep(SAMPLE).await;
-    (100.0 * (operator.cpu() - cpu).div_duration_f64(began.elapsed()), (bench.plane.requests().len() - requests) as f64)
+    (100.0 * (operator.cpu() - cpu).div_duration_f64(began.elapsed()), bench.plane.audit().split_off(requests))
 }
 
 /// The sites are on before and after. Each rest follows a reconcile of every cluster, so no resync falls into it.
@@ -85,7 +85,7 @@ pub async fn outage(bench: &Bench, operator: &Operator, sites: &Sites, plug: &mu
     sleep(Duration::from_secs(75)).await;
     let (cpu, requests) = sample(bench, operator).await;
     table.row("% of a core, none reachable", String::new(), cpu, 5.0);
-    table.row("requests, none reachable", String::new(), requests, 0.0);
+    table.no_requests("requests, none reachable", &requests);
 
     *plug = Some(sites.power_on());
     let returning = latency::of_neighbour(bench, |_| unreachable() > 0).await;
@@ -93,7 +93,7 @@ pub async fn outage(bench: &Bench, operator: &Operator, sites: &Sites, plug: &mu
     operator.await_rest().await;
     let (cpu, requests) = sample(bench, operator).await;
     table.row("% of a core, all reachable", String::new(), cpu, 2.0);
-    table.row("requests, all reachable", String::new(), requests, 0.0);
+    table.no_requests("requests, all reachable", &requests);
 }
 
 /// Counts the clusters of which any object is written, once the first wave has begun.
@@ -104,7 +104,7 @@ pub async fn class_edit(bench: &Bench, operator: &Operator, table: &mut Table) {
     bench.admin.until(CLASS, FLEET, "sites", |it| it["status"]["wave"].is_array()).await;
     operator.await_rest().await;
     let entries = bench.plane.audit().split_off(before);
-    let writes = entries.iter().filter(|entry| !["get", "list"].contains(&entry.verb.as_str()));
+    let writes = entries.iter().filter(|entry| !entry.is_read());
     let numbers = writes.filter_map(|entry| entry.uri.split_once("burst-")?.1.split(['-', '/', '?']).next());
     let written = BTreeSet::from_iter(numbers).len();
     assert!(written > 0, "the wave has not begun");

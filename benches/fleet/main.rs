@@ -26,7 +26,7 @@ use self::{
     baseline::Baseline,
     fleet::{BARE, FLEET, NODES},
     latency::Rounds,
-    processes::{Operator, Plane},
+    processes::{Entry, Operator, Plane},
     sites::{Manner, Sites},
 };
 
@@ -59,6 +59,12 @@ impl Table {
             "{measure:<38} {figure:>7.2} {target:>7.2}  {:<7}{detail}",
             if figure > target { "MISSED" } else { "" }
         );
+    }
+
+    /// A miss names the first few, since the audit log does not outlast the run.
+    fn no_requests(&mut self, measure: &str, requests: &[Entry]) {
+        let first = Vec::from_iter(requests.iter().take(5).map(|entry| format!("{} {}", entry.verb, entry.uri)));
+        self.row(measure, first.join(", "), requests.len() as f64, 0.0);
     }
 
     fn ratio(&mut self, measure: &str, ours: &[Duration], theirs: &[Duration], target: f64) {
@@ -180,7 +186,7 @@ async fn burst(bench: &Bench, baseline: &Baseline, operator: &Operator, table: &
     operator.await_rest().await;
     let mut requests = bench.plane.audit().split_off(requests);
     requests.retain(|entry| entry.uri.contains(&format!("/namespaces/{FLEET}/")));
-    let reads = requests.iter().filter(|entry| entry.verb == "get").count();
+    let reads = requests.iter().filter(|entry| entry.is_read()).count();
     let each_cluster = |count: usize| count as f64 / CLUSTERS as f64;
     let detail = format!("and {:.1} reads", each_cluster(reads));
     table.row("writes from create to Ready", detail, each_cluster(requests.len() - reads), (16 + NODES) as f64);
@@ -197,6 +203,6 @@ async fn rest(bench: &Bench, operator: &Operator, table: &mut Table) {
     for_each(0..1000, async |n| drop(bench.admin.patch(HOST, FLEET, &fleet::host_name(n * 10), patch.clone()).await))
         .await;
     sleep(Duration::from_secs(10)).await;
-    table.row("requests at rest", String::new(), (bench.plane.requests().len() - requests) as f64, 0.0);
+    table.no_requests("requests at rest", &bench.plane.audit().split_off(requests));
     table.row("reconciles at rest", String::new(), operator.metric("bpa_reconciles_total") - reconciles, 0.0);
 }

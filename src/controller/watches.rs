@@ -1,7 +1,10 @@
 //! The watches on our own resources and objects. Each keeps [`State`] current, and enqueues the resources that its
 //! changes affect.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use k8s_openapi::{
     api::{
@@ -12,7 +15,10 @@ use k8s_openapi::{
 };
 use kube::{Resource, ResourceExt, api::DynamicObject};
 use parking_lot::Mutex;
-use tokio::task::JoinSet;
+use tokio::{
+    sync::watch::{Receiver, Sender, channel},
+    task::JoinSet,
+};
 
 use super::{
     Context, admission_queue, classes,
@@ -61,8 +67,11 @@ pub fn start(context: &Arc<Context>, tasks: &mut JoinSet<()>) {
         spawner.spawn(watch(kind::<ClusterBackup>()), on_request(|state| &state.backup_requests));
         spawner.spawn(watch(kind::<ClusterRestore>()), on_request(|state| &state.restore_requests));
         spawner.spawn(watch(kind::<Pod>()).labels(&ours).pages_of(SMALL_PAGE), on_pod);
-        spawner.spawn(watch(kind::<Event>()).fields("reason=FailedCreate,involvedObject.kind=Job"), on_pod_refusal);
-        spawner.spawn(watch(kind::<Job>()).labels(keys::CLUSTER).pages_of(SMALL_PAGE), on_cluster_object(job_event));
+        // Events get no bookmarks, so a quiet watch of them expires every few minutes, and each list reads them all from etcd.
+        let (tell, has_unfinished_job) = channel(false);
+        let refusals = watch(kind::<Event>()).fields("reason=FailedCreate,involvedObject.kind=Job");
+        spawner.spawn_on_demand(refusals, Some(has_unfinished_job), on_pod_refusal);
+        spawner.spawn(watch(kind::<Job>()).labels(keys::CLUSTER).pages_of(SMALL_PAGE), on_job(tell));
         spawner
             .spawn(watch(kind::<ConfigMap>()).labels(&format!("!{}", keys::RECORD)), on_nameable(IndexKey::ConfigMap));
         for resource in cloud_provider::kinds().into_iter().filter(|resource| *resource != kind::<ConfigMap>()) {
@@ -89,7 +98,16 @@ struct Spawner<'a> {
 
 impl Spawner<'_> {
     /// Starts a watch that must sync before any reconcile. `on` gets each object, or `None` once it is gone.
-    fn spawn<K: Watched>(&mut self, watch: Watch, mut on: impl FnMut(&State, Key, Option<K>) + Send + 'static) {
+    fn spawn<K: Watched>(&mut self, watch: Watch, on: impl FnMut(&State, Key, Option<K>) + Send + 'static) {
+        self.spawn_on_demand(watch, None, on);
+    }
+
+    fn spawn_on_demand<K: Watched>(
+        &mut self,
+        watch: Watch,
+        is_needed: Option<Receiver<bool>>,
+        mut on: impl FnMut(&State, Key, Option<K>) + Send + 'static,
+    ) {
         let state = self.context.state.clone();
         let plural = watch.resource.plural.clone();
         let name =
@@ -97,7 +115,8 @@ impl Spawner<'_> {
         let name = name.trim_end().to_owned();
         state.set_unsynced(&name, Some("loading".into()));
         let mut last = SourceState::Syncing;
-        self.tasks.spawn(watch.follow(self.context.client.clone(), move |change: Change<K>| match change {
+        let client = self.context.client.clone();
+        self.tasks.spawn(watch.follow_on_demand(client, is_needed, move |change: Change<K>| match change {
             Change::Put(object) => on(&state, Key::of(&object), Some(object)),
             Change::Gone(key) => on(&state, key, None),
             Change::State(current) if current == last => {}
@@ -131,6 +150,19 @@ fn job_event(job: &RawObject) -> Option<SelfEvent> {
     let is_over =
         job.metadata.deletion_timestamp.is_some() || items(&job.field("status")["conditions"]).iter().any(is_end);
     (!is_over).then_some(SelfEvent::JobIsUnfinished)
+}
+
+/// Also tells whether any Job is unfinished.
+fn on_job(tell: Sender<bool>) -> impl FnMut(&State, Key, Option<RawObject>) {
+    let (mut on_own, mut unfinished) = (on_cluster_object(job_event), HashSet::new());
+    move |state, key, job| {
+        match job.as_ref().and_then(job_event) {
+            Some(_) => unfinished.insert(key.clone()),
+            None => unfinished.remove(&key),
+        };
+        tell.send_replace(!unfinished.is_empty());
+        on_own(state, key, job);
+    }
 }
 
 fn on_provisioning(state: &State, key: Key, provisioning: Option<RawObject>) {

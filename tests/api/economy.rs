@@ -1,6 +1,9 @@
 //! What a cluster costs the API server, in requests.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::SeqCst},
+};
 
 use parking_lot::Mutex;
 
@@ -33,4 +36,34 @@ fn an_install_takes_few_writes_and_rest_takes_none() {
     site.create(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "unrelated"}}));
     site.await_idle();
     assert_eq!((calls.lock().clone(), site.operator().metric("bpa_reconciles_total")), (vec![], reconciles));
+}
+
+#[test]
+fn events_are_listed_again_only_for_a_job_whose_pod_may_be_refused() {
+    let site = Site::stopped(&[1]);
+    let (calls, expire) = (Arc::new(Mutex::new(Vec::<Call>::new())), Arc::new(AtomicBool::new(false)));
+    let (seen, is_due) = (calls.clone(), expire.clone());
+    let proxy = Proxy::start(&site.plane.file("operator.conf"), move |call, watches| {
+        seen.lock().extend((call.method == "GET").then(|| call.clone()));
+        if is_due.swap(false, SeqCst) {
+            watches.suffer(Mishap::Expire);
+        }
+        Fate::Pass
+    });
+    site.adopt(site.replica(&proxy.kubeconfig, &[]));
+    let watches_of =
+        |plural| json!(calls.lock().iter().filter(|call| call.is_watch() && call.path.ends_with(plural)).count());
+    until(|| watches_of("/events"), |count| *count == 1);
+    // After two rounds, a list of Events would long have come.
+    for round in 1..=2 {
+        until(|| watches_of("/secrets"), |count| *count == round);
+        expire.store(true, SeqCst);
+    }
+    until(|| watches_of("/secrets"), |count| *count == 3);
+    assert_eq!(calls.lock().iter().filter(|call| call.path.ends_with("/events")).count(), 2, "a list and its watch");
+
+    let none = json!({"pods": "0"});
+    let quota = json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "none"}});
+    site.create(with(quota, json!({"spec": {"hard": none}, "status": {"hard": none, "used": none}})));
+    site.apply("edge", kubeadm(site.spec(&[1], &[]))).await_message("Installing", &["its pod is refused", "quota"]);
 }
