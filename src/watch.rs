@@ -101,7 +101,12 @@ impl Watch {
             let began = Instant::now();
             // Each round starts with a new list. A watch that resumed would be silent until the next event, so we could
             // not tell that it had recovered.
-            let ended = self.until_error(&client, &mut known, &mut on).await;
+            let mut has_listed = false;
+            let mut pass_on = |change| {
+                has_listed |= matches!(change, Change::State(SourceState::Ready));
+                on(change);
+            };
+            let ended = self.until_error(&client, &mut known, &mut pass_on).await;
             if !known.is_empty() {
                 self.config.page_size = self.config.page_size.min(Some(PAGE));
             }
@@ -110,7 +115,8 @@ impl Watch {
             }
             match ended {
                 Ended::Expired => {
-                    if let Some(is_needed) = &mut is_needed {
+                    // A list can expire too, and the operator is not ready without its first.
+                    if let Some(is_needed) = is_needed.as_mut().filter(|_| has_listed) {
                         let _ = is_needed.wait_for(|is_needed| *is_needed).await;
                     }
                     on(Change::State(SourceState::Syncing));

@@ -104,7 +104,7 @@ pub async fn class_edit(bench: &Bench, operator: &Operator, table: &mut Table) {
     bench.admin.until(CLASS, FLEET, "sites", |it| it["status"]["wave"].is_array()).await;
     operator.await_rest().await;
     let entries = bench.plane.audit().split_off(before);
-    let writes = entries.iter().filter(|entry| !entry.is_read());
+    let writes = entries.iter().filter(|entry| !["get", "list"].contains(&entry.verb.as_str()));
     let numbers = writes.filter_map(|entry| entry.uri.split_once("burst-")?.1.split(['-', '/', '?']).next());
     let written = BTreeSet::from_iter(numbers).len();
     assert!(written > 0, "the wave has not begun");

@@ -186,7 +186,7 @@ async fn burst(bench: &Bench, baseline: &Baseline, operator: &Operator, table: &
     operator.await_rest().await;
     let mut requests = bench.plane.audit().split_off(requests);
     requests.retain(|entry| entry.uri.contains(&format!("/namespaces/{FLEET}/")));
-    let reads = requests.iter().filter(|entry| entry.is_read()).count();
+    let reads = requests.iter().filter(|entry| entry.verb == "get").count();
     let each_cluster = |count: usize| count as f64 / CLUSTERS as f64;
     let detail = format!("and {:.1} reads", each_cluster(reads));
     table.row("writes from create to Ready", detail, each_cluster(requests.len() - reads), (16 + NODES) as f64);

@@ -29,12 +29,6 @@ pub struct Entry {
     pub uri: String,
 }
 
-impl Entry {
-    pub fn is_read(&self) -> bool {
-        ["get", "list"].contains(&self.verb.as_str())
-    }
-}
-
 pub struct Plane {
     script: Child,
     answers: Lines<BufReader<ChildStdout>>,

@@ -42,13 +42,14 @@ fn an_install_takes_few_writes_and_rest_takes_none() {
 fn events_are_listed_again_only_for_a_job_whose_pod_may_be_refused() {
     let site = Site::stopped(&[1]);
     let (calls, expire) = (Arc::new(Mutex::new(Vec::<Call>::new())), Arc::new(AtomicBool::new(false)));
-    let (seen, is_due) = (calls.clone(), expire.clone());
+    let (seen, is_due, is_first) = (calls.clone(), expire.clone(), AtomicBool::new(true));
     let proxy = Proxy::start(&site.plane.file("operator.conf"), move |call, watches| {
         seen.lock().extend((call.method == "GET").then(|| call.clone()));
         if is_due.swap(false, SeqCst) {
             watches.suffer(Mishap::Expire);
         }
-        Fate::Pass
+        // The first list expires too, which must not keep the operator from becoming ready.
+        if call.path.ends_with("/events") && is_first.swap(false, SeqCst) { Fate::Refuse(410) } else { Fate::Pass }
     });
     site.adopt(site.replica(&proxy.kubeconfig, &[]));
     let watches_of =
@@ -60,10 +61,10 @@ fn events_are_listed_again_only_for_a_job_whose_pod_may_be_refused() {
         expire.store(true, SeqCst);
     }
     until(|| watches_of("/secrets"), |count| *count == 3);
-    assert_eq!(calls.lock().iter().filter(|call| call.path.ends_with("/events")).count(), 2, "a list and its watch");
+    assert_eq!(calls.lock().iter().filter(|call| call.path.ends_with("/events")).count(), 3, "two lists and a watch");
 
     let none = json!({"pods": "0"});
     let quota = json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "none"}});
     site.create(with(quota, json!({"spec": {"hard": none}, "status": {"hard": none, "used": none}})));
-    site.apply("edge", kubeadm(site.spec(&[1], &[]))).await_message("Installing", &["its pod is refused", "quota"]);
+    site.apply("edge", kubeadm(site.spec(&[1], &[]))).await_message("InstallStuck", &["its pod is refused", "quota"]);
 }

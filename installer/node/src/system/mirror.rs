@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     model::{objects::Pod, paths},
-    render::services::KUBELET,
+    render::services::{KUBELET, KUBELET_DROP_IN},
 };
 
 /// Time enough for a kubelet that has kept its connection.
@@ -25,9 +25,16 @@ const GRACE: Duration = Duration::from_secs(5);
 /// A kubelet that stayed away would make kubeadm roll back a control plane that works. So it has to start with what it
 /// runs with now, and we cannot know all that an imported node's kubelet reads.
 fn would_kubelet_return() -> bool {
-    let settings = [paths::KUBELET_CONFIG, paths::KUBELET_FLAGS, paths::KUBELET_DROP_INS];
-    let settings = settings.into_iter().chain(paths::KUBELET_EXTRA_FLAGS).map(PathBuf::from);
-    let inputs = settings.chain(files::list(paths::KUBELET_DROP_INS)).chain(systemd::unit_files(KUBELET));
+    let settings = [paths::KUBELET_CONFIG, paths::KUBELET_FLAGS, paths::KUBELET_DROP_INS].map(PathBuf::from);
+    // Only its folder shows that such a file has been deleted.
+    let optional =
+        paths::KUBELET_EXTRA_FLAGS.map(PathBuf::from).into_iter().chain([paths::drop_in(KUBELET, KUBELET_DROP_IN)]);
+    let optional = optional.flat_map(|file| [file.with_file_name(""), file]);
+    let inputs = settings
+        .into_iter()
+        .chain(optional)
+        .chain(files::list(paths::KUBELET_DROP_INS))
+        .chain(systemd::unit_files(KUBELET));
     !release::is_imported() && inputs.filter_map(files::changed).max() < systemd::started(KUBELET)
 }
 
