@@ -50,10 +50,15 @@ create=("$BPA" bundle create "$bundle" -f "$SCRATCH/site.json" --kubernetes-vers
   --binary-mirror "$BINARY_MIRROR" --image-mirror "$IMAGE_MIRROR"
   --registry-mirror "images.test=$IMAGE_MIRROR" --registry-mirror "own.test=http://$OWN_REGISTRY")
 
+# A whole layer also stays among the partial ones for a moment, until it has been checked.
+has_part_of_a_layer() {
+  find "$bundle/partial" -size +1M -size -10M -exec sha256sum {} + | grep -vE '^([0-9a-f]{64}) .*/\1$'
+}
+
 # stop_within_a_layer PID: stops it for each look, so that what is seen is what it leaves.
 stop_within_a_layer() {
   kill -STOP "$1" || return
-  grep -q '^image ' "$SCRATCH/create.log" && find "$bundle/partial" -size +1M -size -10M | grep -q . && return
+  grep -q '^image ' "$SCRATCH/create.log" && has_part_of_a_layer && return
   kill -CONT "$1"
   return 1
 }
