@@ -82,6 +82,7 @@ last_job() { field "$NAME" '{.status.runs[-1:].job}'; }
 
 # kill_run WHAT COMMAND...: kills the running Job's pod as soon as COMMAND succeeds.
 kill_run() {
+  local killed_job
   AWAIT_INTERVAL=0.3 await "$VERIFY_TIMEOUT" "$@"
   killed_job=$(last_job)
   quietly kubectl delete pods -l "job-name=$killed_job" --now
